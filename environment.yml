@@ -1,0 +1,32 @@
+# conda env create -f environment.yml && conda activate inductive-bias-lab && pip install --no-deps -e .
+name: inductive-bias-lab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - h5netcdf>=1.8
+  - h5py
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - numpy>=2.0
+  - pandas>=2.2
+  - papermill>=2.6
+  - psutil>=5.9
+  - pytorch>=2.9
+  - pyyaml>=6.0
+  - scipy>=1.13
+  - torchvision>=0.24
+  - tqdm>=4.66
+  - xarray>=2025.10
+  # For installing and testing
+  - hatchling>=1.27
+  - mypy
+  - nbval>=0.11
+  - pip
+  - pytest>=8
+  - python-build
+  - ruff
