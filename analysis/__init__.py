@@ -1,0 +1,34 @@
+"""Five instruments for asking what a neural network architecture will learn, and why."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from analysis import data, features, geometry, gradients, guidance, models, partition, training
+    from analysis.results import load, save
+
+__all__ = [
+    "data",
+    "features",
+    "geometry",
+    "gradients",
+    "guidance",
+    "load",
+    "models",
+    "partition",
+    "save",
+    "training",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing on first use keeps torch out of `analysis --help`.
+    if name in ("load", "save"):
+        return getattr(import_module("analysis.results"), name)
+    if name in __all__:
+        return import_module(f"analysis.{name}")
+    raise AttributeError(f"module 'analysis' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,43 @@
+"""Argument checks whose errors name the cause and the fix."""
+
+import math
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among the known ones."""
+    names = list(known)
+    close = get_close_matches(str(name), names, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return f"Unknown {kind} {name!r}.{guess} Choose from: {listed}."
+
+
+def one_of(kind: str, name: Any, known: Iterable[str]) -> str:
+    names = list(known)
+    if name not in names:
+        raise ValueError(unknown(kind, name, names))
+    return name
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def real(
+    name: str, value: Any, low: float = 0, high: float = math.inf, *, closed: bool = False
+) -> float:
+    """A finite number between `low` and `high`, which count as inside if `closed`."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (closed and number in (low, high)):
+            return number
+    limits = f"at least {low:g}" if closed else f"above {low:g}"
+    if math.isfinite(high):
+        limits += f" and at most {high:g}" if closed else f" and below {high:g}"
+    raise ValueError(f"{name} must be a number {limits}, not {value!r}.")

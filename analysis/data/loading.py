@@ -1,0 +1,43 @@
+"""Turn a name or a path into data."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from analysis import checks
+from analysis.data import npz, standard
+from analysis.data.splits import Data
+from analysis.files import SHIPPED
+
+EMBEDDED = "fashion-mnist-14"
+
+
+def load(name_or_path: str | os.PathLike[str], *, label: str | Sequence[str] | None = None) -> Data:
+    """Load a dataset by name, or from a .npz file; docs/data.md lists both.
+
+    `label` names the file's label array, or a list of them, in place of `y`.
+    Images come back as float32 (N, C, H, W) in [0, 1].
+    """
+    if not isinstance(name_or_path, str | os.PathLike):
+        raise TypeError(f"A dataset is a name or a path, not a {type(name_or_path).__name__}.")
+    names = {_folded(name): name for name in (EMBEDDED, *standard.SOURCES)}
+    name = names.get(_folded(name_or_path)) if isinstance(name_or_path, str) else None
+    if name and label is not None:
+        raise ValueError(f"{name} has only one label. Leave out `label`, which is for your files.")
+    if name == EMBEDDED:
+        return replace(npz.read(SHIPPED / "data" / "fashion_mnist_14.npz"), name=name)
+    if name:
+        return standard.read(name)
+    path = Path(name_or_path).expanduser()
+    if path.suffix.lower() == ".npz":
+        return npz.read(path, label)
+    if path.exists():
+        raise ValueError(f"{path} is not a .npz file. {npz.LAYOUT}")
+    message = checks.unknown("dataset", str(name_or_path), names.values())
+    raise ValueError(f"{message} Or give the path of a .npz file.")
+
+
+def _folded(name: str) -> str:
+    """CIFAR-10, cifar_10 and cifar10 are one name."""
+    return name.lower().translate(str.maketrans("", "", "-_ "))

@@ -1,0 +1,79 @@
+"""Call a model on a batch, whatever the forms of its input and output."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from analysis.probing.batches import mapped, tensors_in
+
+_OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
+
+
+def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """The device and the floating-point type in which the model computes."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point():
+            return tensor.device, tensor.dtype
+    return torch.device("cpu"), torch.get_default_dtype()
+
+
+def placed(nested: Any, model: nn.Module) -> Any:
+    """Copies of the tensors, fit for the model. In-place layers cannot reach the originals."""
+    device, dtype = placement(model)
+    return mapped(
+        lambda x: x.to(device, dtype if x.is_floating_point() else None, copy=True), nested
+    )
+
+
+def call(model: nn.Module, inputs: Any) -> Any:
+    """The model's output. A mapping or tuple is unpacked if `forward` takes its entries."""
+    if not isinstance(inputs, Mapping | tuple):
+        return model(inputs)
+    inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    signature = inspect.signature(inner.forward)
+    args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        lone = len(kwargs) == 1 and "batch" not in signature.parameters
+        return model(*kwargs.values()) if lone else model(inputs)
+    return model(*args, **kwargs)
+
+
+def run(model: nn.Module, inputs: Any) -> Tensor:
+    """The main output for inputs that may lie anywhere."""
+    return main_tensor(call(model, placed(inputs, model)))
+
+
+def main_tensor(output: Any) -> Tensor:
+    """The logits of an output that may be a tuple, a mapping or an object with `.logits`."""
+    for key in _OUTPUT_KEYS:
+        named = output.get(key) if isinstance(output, Mapping) else getattr(output, key, None)
+        if isinstance(named, Tensor):
+            return named
+    tensors = tensors_in(output)
+    if not tensors:
+        raise TypeError(
+            f"The model returned a {type(output).__name__} with no tensor in it. "
+            "Wrap it in a module that returns its logits."
+        )
+    return next((tensor for tensor in tensors if tensor.ndim), tensors[0])  # Not a leading loss.
+
+
+def score(loss: Callable[[Any, Any], Tensor], output: Any, labels: Any) -> Tensor:
+    """The loss of the whole output, or of its main tensor if the loss accepts only a tensor."""
+    if labels is None:
+        raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
+    try:
+        value = loss(output, labels)
+    except (TypeError, AttributeError):
+        if isinstance(output, Tensor):
+            raise
+        value = loss(main_tensor(output), labels)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        raise ValueError("loss(output, y) must return one tensor: the mean over the examples.")
+    return value.reshape(())

@@ -1,0 +1,147 @@
+"""Join results, and save and load them as netCDF; docs/results.md describes the format."""
+
+import json
+import os
+import platform
+from collections.abc import Hashable, Iterator, Mapping
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from analysis.files import replacing
+
+FORMAT_VERSION = 1
+
+# Bookkeeping attributes, which `load` takes off again.
+_CONTAINER = "analysis_container"
+_STAMPED = "analysis_added_version"
+_AS_JSON = "analysis_json_attributes"
+
+_DISTRIBUTIONS = ("inductive-bias-lab", "torch", "numpy", "xarray")
+
+
+def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None:
+    """Write a result. If writing fails, a file already at `path` stays as it was."""
+    if not isinstance(result, xr.Dataset | xr.DataTree):
+        raise TypeError(
+            f"save takes an xarray Dataset or DataTree, not a {type(result).__name__}. "
+            "For a DataArray, call its to_dataset(name=...)."
+        )
+    is_tree = isinstance(result, xr.DataTree)
+    groups = _groups(result) if isinstance(result, xr.DataTree) else {".": result}
+    groups = {name: group.drop_encoding() for name, group in groups.items()}  # Stale ones cut text.
+    for group in groups.values():
+        for holder in _attribute_holders(group):
+            holder.attrs = _encoded(holder.attrs)
+        for variable in group.variables.values():
+            if variable.size > 1000 and variable.dtype.kind in "biuf":
+                variable.encoding = {"zlib": True, "complevel": 1}
+    root = groups["."].attrs
+    root[_CONTAINER] = "DataTree" if is_tree else "Dataset"
+    if "format_version" not in root:
+        root |= {"format_version": FORMAT_VERSION, _STAMPED: 1}
+    with replacing(Path(path).expanduser()) as temporary:
+        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result into memory: the Dataset or DataTree that was saved."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no result file at {path}. Check the path.")
+    try:
+        groups = _groups(xr.load_datatree(path, engine="h5netcdf"))
+    except OSError as error:
+        raise ValueError(
+            f"{path} is not a whole netCDF-4 file ({error}). Give a file written by analysis.save."
+        ) from error
+    root = groups["."].attrs
+    version = root.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int | np.integer) or version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this package reads up to {FORMAT_VERSION}. "
+            "Upgrade inductive-bias-lab."
+        )
+    container = root.pop(_CONTAINER, "DataTree" if len(groups) > 1 else "Dataset")
+    if root.pop(_STAMPED, 0):
+        del root["format_version"]
+    for group in groups.values():
+        for holder in _attribute_holders(group):
+            holder.attrs = _decoded(holder.attrs)
+    groups = {name: group.drop_encoding() for name, group in groups.items()}
+    return xr.DataTree.from_dict(groups) if container == "DataTree" else groups["."]
+
+
+def provenance(parameters: Mapping[str, Any], device: str, run_time: float) -> dict[str, Any]:
+    """The root attributes of a notebook's result. `run_time` is in seconds."""
+    installed = {
+        name: next(iter(metadata.distributions(name=name)), None) for name in _DISTRIBUTIONS
+    }
+    versions = {name: found.version if found else "unknown" for name, found in installed.items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "parameters": json.dumps(parameters),
+        "versions": json.dumps({"python": platform.python_version(), **versions}),
+        "device": device,
+        "run_time": run_time,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def stack(dimension: str, results: Mapping[Any, Mapping[Any, Any]]) -> xr.Dataset:
+    """Join results, each a Dataset or a mapping of numbers and DataArrays, along a new dimension.
+
+    Labels that some results lack are filled with NaN, and settings that differ are dropped.
+    """
+    datasets = [r if isinstance(r, xr.Dataset) else xr.Dataset(r) for r in results.values()]
+    joined = xr.concat(
+        datasets,
+        dimension,
+        data_vars="all",
+        coords="different",
+        compat="equals",
+        join="outer",
+        combine_attrs="drop_conflicts",
+    )
+    return joined.assign_coords({dimension: list(results)})
+
+
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset(inherit=node is tree) for name, node in tree.subtree_with_keys}
+
+
+def _attribute_holders(group: xr.Dataset) -> Iterator[xr.Dataset | xr.Variable]:
+    yield group
+    yield from group.variables.values()
+
+
+def _encoded(attributes: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """netCDF drops or alters booleans, None, lists and mappings, so these go in as JSON."""
+    encoded, as_json = dict(attributes), []
+    for name, value in attributes.items():
+        if isinstance(value, str | os.PathLike):
+            encoded[name] = str(value)
+        elif value is None or isinstance(value, bool | np.bool_ | list | tuple | dict):
+            encoded[name] = json.dumps(value, default=_plain)
+            as_json.append(name)
+    return encoded | {_AS_JSON: json.dumps(as_json)} if as_json else encoded
+
+
+def _decoded(attributes: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    decoded = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in attributes.items()
+    }
+    for name in json.loads(decoded.pop(_AS_JSON, "[]")):
+        decoded[name] = json.loads(decoded[name])
+    return decoded
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"An attribute holds a {type(value).__name__}. Turn it into text or numbers.")

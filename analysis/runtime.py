@@ -1,0 +1,119 @@
+"""Devices, seeds and the memory limit."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from analysis import checks
+
+CPU = torch.device("cpu")
+
+
+def resolve_device(device: str | torch.device = "auto") -> torch.device:
+    """`auto` is CUDA if there is one, then Apple MPS, then the CPU."""
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if device == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    kind, colon, index = str(device).partition(":")
+    if kind not in counts or (colon and not index.isdigit()):
+        raise ValueError(checks.unknown("device", str(device), ["auto", *counts]))
+    if int(index or 0) >= counts[kind]:
+        raise ValueError(
+            f"Device '{device}' is not available: torch finds {counts[kind] or 'no'} "
+            f"{kind.upper()} device(s) here. Set device to 'cpu' or 'auto'."
+        )
+    return torch.device(device)
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """The nearest device that has float64, which MPS lacks."""
+    return CPU if device.type == "mps" else device
+
+
+def to_float64(tensor: Tensor) -> Tensor:
+    return tensor.to(float64_device(tensor.device)).double()
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+def derive_seed(seed: int, *purpose: object) -> int:
+    """A seed for one purpose, unrelated to that of any other purpose or neighbouring seed."""
+    key = "/".join(map(str, (checks.whole("seed", seed, least=0), *purpose)))
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4])
+
+
+def generator(seed: int, *purpose: object) -> torch.Generator:
+    """A private generator. It lives on the CPU, so that a seed draws the same on every device."""
+    return torch.Generator(CPU).manual_seed(derive_seed(seed, *purpose))
+
+
+def gaussian(source: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=source, device=CPU, dtype=torch.float32)
+
+
+@contextmanager
+def random_state_kept(device: torch.device = CPU) -> Iterator[None]:
+    """Put the global generators of torch, NumPy and Python back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    accelerated = device.type in ("cuda", "mps")
+    devices, kind = ([device], device.type) if accelerated else ([], "cuda")
+    try:
+        with torch.random.fork_rng(devices, device_type=kind):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed the global generators for the length of the block."""
+    seed = checks.whole("seed", seed, least=0)
+    with random_state_kept(device):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
+        yield
+
+
+def chunk_elements(device: torch.device) -> int:
+    """How many numbers a streamed layer should hold: a CPU's cache, or enough to fill a GPU."""
+    return 2**20 if device.type == "cpu" else 2**26
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # A container may allow less than its host has.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
+
+
+def require_memory(n_bytes: int, device: torch.device, request: str, alternative: str) -> None:
+    """Refuse, before it starts, a request that cannot fit."""
+    free = free_memory(device)
+    if n_bytes > free:
+        raise ValueError(
+            f"{request} needs about {n_bytes / 1e9:,.1f} GB, and {device} has {free / 1e9:,.1f} GB "
+            f"free. {alternative}"
+        )

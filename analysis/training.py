@@ -1,0 +1,143 @@
+"""One training loop, with measurements at chosen steps."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
+
+from analysis import checks, probing
+from analysis.data import Split
+from analysis.progress import progress
+from analysis.results import stack
+from analysis.runtime import CPU, derive_seed, generator, random_state_kept, seeded, to_float64
+
+Loss = Callable[[Any, Any], Tensor]
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
+# The share of the learning rate in use, given the share of the steps already taken.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1,
+    "linear": lambda done: 1 - done,
+    "trapezoid": lambda done: min(done / 0.1, 1, (1 - done) / 0.3),
+}
+
+
+def squared_error(output: Tensor, y: Tensor) -> Tensor:
+    """The mean squared error against one-hot targets."""
+    return mse_loss(output, one_hot(y, output.shape[1]).to(output.dtype))
+
+
+LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "squared_error": squared_error}
+
+
+def train(
+    model: nn.Module,
+    data: Any,
+    *,
+    steps: int,
+    lr: float = 1e-3,
+    optimizer: str = "adam",
+    batch_size: int = 64,
+    loss: Loss = cross_entropy,
+    weight_decay: float = 0.0,
+    schedule: str = "constant",
+    clip: float | None = None,
+    guided: Callable[[Any], tuple[Any, Tensor]] | None = None,
+    measure: Callable[[nn.Module], Mapping[Any, Any]] | None = None,
+    at: Iterable[int] | None = None,
+    seed: int = 0,
+) -> xr.Dataset:
+    """Train the model in place, and return what `measure(model)` gave, along `step`.
+
+    `data` is a Split or an (x, y) tuple, reshuffled each epoch, or an iterable of batches, started
+    again when it ends. Step 0 is before any update; `at` defaults to the last step. `guided(x)`,
+    if given, replaces the forward pass and returns the output and a penalty to add to the loss.
+    """
+    steps = checks.whole("steps", steps, least=0)
+    moments = {steps} if at is None else {checks.whole("at", step, least=0) for step in at}
+    if max(moments, default=0) > steps:
+        raise ValueError(f"at asks for step {max(moments)} of {steps}. Raise steps or lower at.")
+    rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
+    device, _ = probing.placement(model)
+    update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
+        model.parameters(), lr=checks.real("lr", lr), weight_decay=weight_decay, fused=True
+    )
+    stream = _endless(data, model, checks.whole("batch_size", batch_size), seed)
+    records: dict[int, Mapping[Any, Any]] = {}
+
+    def record(step: int) -> None:
+        if measure is not None and step in moments:
+            with random_state_kept(device):
+                records[step] = measure(model)
+
+    model.train()
+    with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
+        record(0)
+        for step in progress(range(steps), "training"):
+            x, y = next(stream)
+            output, penalty = guided(x) if guided else (probing.call(model, x), None)
+            value = probing.score(loss, output, y)
+            update.zero_grad()
+            (value if penalty is None else value + penalty).backward()
+            if clip is not None:
+                nn.utils.clip_grad_norm_(model.parameters(), clip)
+            update.param_groups[0]["lr"] = lr * rate((step + 0.5) / steps)
+            update.step()
+            record(step + 1)
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", RuntimeWarning, stacklevel=2)
+    return stack("step", records) if records else xr.Dataset()
+
+
+def evaluate(
+    model: nn.Module, data: Any, *, loss: Loss = cross_entropy, batch_size: int = 1024
+) -> dict[str, float]:
+    """The mean `loss` and the `accuracy`. With several labels, all of them must be right."""
+    sums, total = [], 0
+    with probing.borrowed(model) as model:
+        for batch in probing.batches(data, batch_size):
+            x, y = probing.placed(batch, model)
+            output = probing.call(model, x)
+            value = probing.score(loss, output, y)
+            right = (probing.main_tensor(output).argmax(1) == y).reshape(len(y), -1).all(1)
+            sums.append(torch.stack([value * len(y), right.sum()]))
+            total += len(y)
+    mean_loss, accuracy = (to_float64(torch.stack(sums)).sum(0) / total).tolist()
+    return {"loss": mean_loss, "accuracy": math.nan if math.isnan(mean_loss) else accuracy}
+
+
+def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
+    """Up to `count` steps from 0 to `steps`, spaced evenly or evenly in their logarithm."""
+    count = checks.whole("count", count, least=2)
+    spaced = np.geomspace(steps, 1, count - 1) if log else np.linspace(0, steps, count)
+    return sorted({0, *spaced.round().astype(int).tolist()})
+
+
+def _endless(data: Any, model: nn.Module, size: int, seed: int) -> Iterator[tuple[Any, Any]]:
+    if isinstance(data, Split):
+        data = (data.x, data.y)
+    if not isinstance(data, tuple):
+        while True:
+            yield from (probing.placed(batch, model) for batch in probing.batches(data, size))
+    n = probing.count_examples(data)
+    if not n:
+        raise ValueError("The training data holds no examples.")
+    device, dtype = probing.placement(model)
+    x, y = probing.mapped(lambda t: t.to(device, dtype if t.is_floating_point() else None), data)
+    shuffler, size = generator(seed, "order"), min(size, n)
+    while True:
+        # Full batches only, as batch norm needs. Each epoch leaves out other examples.
+        order = torch.randperm(n, generator=shuffler, device=CPU)[: n - n % size].to(device)
+        for rows in order.split(size):
+            yield x[rows], y[rows]
