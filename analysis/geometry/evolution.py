@@ -1,0 +1,96 @@
+"""How the average geometry starts to move: Δ = dG/dt at initialisation."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import xarray as xr
+from torch import Tensor
+from torch.autograd import grad
+
+from analysis import checks, probing
+from analysis.geometry.average import dense_halves
+from analysis.geometry.matrices import correlation
+from analysis.geometry.probes import SEVERAL_PROBES, Probes
+from analysis.geometry.stacks import Factory, Population, Stack
+from analysis.runtime import resolve_device, to_float64, to_numpy
+
+
+def geometry_evolution(
+    make_model: Factory,
+    x: Any,
+    y: Any = None,
+    *,
+    n_models: int,
+    n_probes: int = SEVERAL_PROBES,
+    sigma: float = 1.0,
+    output: int = 0,
+    batch_size: int = 256,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> xr.Dataset:
+    """delta(row, col) = E[ġ gᵀ + g ġᵀ] under gradient flow on L = ½ Σ (f(x) − y)².
+
+    `y` holds a target per example for the output f, or a row per example for all outputs.
+    None means zeros, which for a sign-symmetric last layer gives the same mean with less noise.
+    Δ is far noisier than G: read split_half, the Corr between two halves of the models.
+    """
+    n_models = checks.whole("n_models", n_models)
+    device = resolve_device(device)
+    x = probing.as_tensor(x, "x").detach()
+    y = x.new_zeros(len(x)) if y is None else probing.as_tensor(y, "y").detach()
+    data = [
+        (inputs.to(device, copy=True), targets.reshape(len(targets), -1).to(device))
+        for inputs, targets in probing.batches(
+            (_portable(x, device), _portable(y, device)), batch_size
+        )
+    ]
+    population = Population(make_model, x.shape[1:], seed, device)
+    probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
+    first, second = dense_halves(population, "Δ", "Use smaller inputs, or top_directions for G.")
+
+    def measure(total: Tensor, stack: Stack) -> None:
+        velocity = _parameter_velocity(stack, probes, data)
+        points = probes.draw(stack)
+        f = probes.read(stack.call(points)).sum()
+        g, *slopes = grad(f, [points, *stack.parameters], create_graph=True, materialize_grads=True)
+        f_dot = torch.stack([(s * v).sum() for s, v in zip(slopes, velocity, strict=True)]).sum()
+        (g_dot,) = grad(f_dot, points, materialize_grads=True)
+        g, g_dot = (to_float64(t.detach()).reshape(-1, len(total)) for t in (g, g_dot))
+        total.addmm_(g_dot.T, g)
+
+    rows = len(data[0][0]) + n_probes
+    population.visit(n_models - n_models // 2, rows, partial(measure, first), trainable=True)
+    population.visit(n_models // 2, rows, partial(measure, second), trainable=True)
+    first, second = first + first.T, second + second.T
+    delta = (first + second) / (n_models * n_probes)
+    if not delta.isfinite().all():
+        raise ValueError("Δ holds NaN or infinity. Check x, y and the model's weights for them.")
+    return xr.Dataset(
+        {"delta": (("row", "col"), to_numpy(delta)), "split_half": correlation(first, second)},
+        attrs={"n_models": n_models, "n_examples": len(x), **probes.settings},
+    )
+
+
+def _portable(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.float() if device.type == "mps" else tensor
+
+
+def _parameter_velocity(
+    stack: Stack, probes: Probes, data: list[tuple[Tensor, Tensor]]
+) -> list[Tensor]:
+    """θ̇ = −∇L for each model of the stack."""
+    if not stack.parameters:
+        raise ValueError("The model has no trainable parameter, so G cannot move. Unfreeze some.")
+    velocity = [torch.zeros_like(parameter) for parameter in stack.parameters]
+    for x, y in data:
+        outputs = stack.call(x.to(stack.dtype).expand(stack.size, *x.shape))
+        if y.shape[1] == 1:
+            outputs = probes.read(outputs)[..., None]
+        elif y.shape[1] != outputs.shape[2]:
+            raise ValueError(f"y has {y.shape[1]} columns. Give 1, or one for each output.")
+        loss = (outputs - y.to(stack.dtype)).square().sum() / 2
+        slopes = grad(loss, stack.parameters, materialize_grads=True)
+        for total, slope in zip(velocity, slopes, strict=True):
+            total -= slope
+    return velocity

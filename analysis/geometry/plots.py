@@ -1,0 +1,48 @@
+"""Figures of the average geometry."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from analysis import plotting
+
+
+def plot_spectrum(
+    eigenvalue: xr.DataArray, hue: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Eigenvalues as shares of the largest."""
+    ax = plotting.curves(eigenvalue / eigenvalue.max("direction"), "direction", hue, ax=ax)
+    ax.set(yscale="log", xlabel="direction $j$", ylabel=r"$\lambda_j\,/\,\lambda_0$")
+    return ax
+
+
+def plot_direction(vector: Any, input_shape: Sequence[int], *, ax: Axes | None = None) -> Axes:
+    """One input direction as an image: red and blue around white, or RGB around grey."""
+    ax = ax or plotting.panels(1)[0]
+    picture = np.asarray(vector).reshape(input_shape)
+    picture = picture / np.abs(picture).max()
+    if picture.ndim == 3 and len(picture) == 3:
+        ax.imshow((picture.transpose(1, 2, 0) + 1) / 2)
+    else:
+        picture = np.hstack(list(picture)) if picture.ndim == 3 else np.atleast_2d(picture)
+        ax.imshow(picture, cmap="RdBu_r", vmin=-1, vmax=1)
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set(visible=True, color="0.8")
+    return ax
+
+
+def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: str) -> Any:
+    """A grid of directions, a row for each label along `row`: the first few, then to the last."""
+    last = eigenvector.sizes["direction"] - 1
+    chosen = sorted({min(j, last) for j in (0, 1, 2, 3, last // 16, last // 4, last // 2, last)})
+    size = (1.15 * len(chosen), 1.15 * eigenvector.sizes[row] + 0.3)
+    axes = plt.subplots(eigenvector.sizes[row], len(chosen), squeeze=False, figsize=size)[1]
+    for (i, column), ax in np.ndenumerate(axes):
+        plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
+        ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")
+        ax.set_ylabel(eigenvector[row].values[i] if column == 0 else "")
+    return axes

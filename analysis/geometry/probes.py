@@ -1,0 +1,95 @@
+"""Input gradients g = ∇ₓf at Gaussian probes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from analysis import checks
+from analysis.geometry.stacks import Population, Stack
+from analysis.runtime import gaussian, generator, to_float64
+
+SEVERAL_PROBES = 8
+_BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
+
+
+class Probes:
+    """Draws x ~ N(0, σ²I) for a population's models and reads one of their outputs there."""
+
+    def __init__(
+        self, population: Population, n_probes: int | None, sigma: float, output: int
+    ) -> None:
+        self.population = population
+        self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
+        self.sigma = checks.real("sigma", sigma, closed=True)
+        self.output = checks.whole("output", output, least=0)
+        self._source = generator(population.seed, "probes")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "input_shape": list(self.population.shape),
+            "n_probes": self.count,
+            "sigma": self.sigma,
+            "output": self.output,
+            "seed": self.population.seed,
+        }
+
+    def draw(self, stack: Stack) -> Tensor:
+        """(model, probe, *input), drawn model by model so that stacking changes nothing."""
+        shape = (self.count or SEVERAL_PROBES, *self.population.shape)
+        x = torch.stack([gaussian(self._source, *shape) for _ in range(stack.size)])
+        return (self.sigma * x.to(self.population.device, stack.dtype)).requires_grad_()
+
+    def read(self, outputs: Tensor) -> Tensor:
+        if self.output >= outputs.shape[-1]:
+            raise ValueError(
+                f"output={self.output}, but the model has {outputs.shape[-1]} output(s). "
+                "They are counted from 0."
+            )
+        if not outputs.requires_grad:
+            raise ValueError(
+                "The model's output has no gradient. Take detach or no_grad out of it."
+            )
+        return outputs[..., self.output]
+
+    def stream(self, n_models: int, consume: Callable[[Tensor], Any]) -> None:
+        """Pass the gradients of further models to `consume`, as float64 blocks of (row, input)."""
+        block: list[Tensor] = []
+
+        def flush() -> None:
+            consume(to_float64(torch.cat(block)))
+            block.clear()
+
+        def measure(stack: Stack) -> None:
+            x = self.draw(stack)
+            (g,) = torch.autograd.grad(self.read(stack.call(x)).sum(), x, materialize_grads=True)
+            g = g.reshape(*g.shape[:2], -1)
+            if self.count is None:
+                self.count = 1 if _mean_cosine(g[0]) > 0.95 else SEVERAL_PROBES
+            block.append(g[:, : self.count].flatten(0, 1))
+            rows = sum(map(len, block))
+            if rows >= _BLOCK_ROWS or rows * g.shape[-1] >= _BLOCK_ELEMENTS:
+                flush()
+
+        self.population.visit(n_models, self.count or SEVERAL_PROBES, measure)
+        if block:
+            flush()
+
+
+def require_signal(total: Tensor) -> None:
+    """Refuse a sum of gradient products that says nothing."""
+    if not total.isfinite().all():
+        raise ValueError("The input gradients hold NaN or infinity. Check the weights and sigma.")
+    if not total.any():
+        raise ValueError(
+            "Every input gradient is zero, so no direction is preferred. Check for a layer that "
+            "starts at zero, or raise sigma."
+        )
+
+
+def _mean_cosine(gradients: Tensor) -> float:
+    unit = torch.nn.functional.normalize(to_float64(gradients), dim=1, eps=1e-300)
+    n = len(unit)
+    return float((unit.sum(0).square().sum() - unit.square().sum()) / (n * (n - 1)))

@@ -1,0 +1,84 @@
+"""The leading directions of G, without the D × D matrix."""
+
+from collections.abc import Sequence
+
+import torch
+import xarray as xr
+from torch import Tensor
+
+from analysis import checks
+from analysis.geometry.average import signed
+from analysis.geometry.probes import Probes, require_signal
+from analysis.geometry.stacks import Factory, Population
+from analysis.runtime import (
+    float64_device,
+    gaussian,
+    generator,
+    require_memory,
+    resolve_device,
+    to_numpy,
+)
+
+
+def top_directions(
+    make_model: Factory,
+    input_shape: Sequence[int],
+    k: int,
+    *,
+    n_models: int,
+    n_probes: int | None = None,
+    sigma: float = 1e-3,
+    output: int = 0,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> xr.Dataset:
+    """The top `k` eigenvector(direction, input) of G, from a one-pass Nyström sketch.
+
+    Eigenvalues fitted to few gradients are inflated, so a quarter of the models is held out, and
+    eigenvalue(direction) is vᵀGv on those. `captured` is their sum over the held-out trace of G.
+    """
+    n_models = checks.whole("n_models", n_models, least=2)
+    population = Population(make_model, input_shape, seed, resolve_device(device))
+    probes = Probes(population, n_probes, sigma, output)
+    size, device = population.dimension, float64_device(population.device)
+    if checks.whole("k", k) > size:
+        raise ValueError(f"k={k} is more than the {size} input dimensions. Lower k.")
+    rank = min(size, 4 * k + 32)
+    require_memory(4 * 8 * size * rank, device, f"A sketch for {k} directions", "Lower k.")
+    n_held_out = max(1, n_models // 4)
+
+    test_matrix = gaussian(generator(seed, "sketch"), size, rank).to(device).double()
+    sketch = torch.zeros_like(test_matrix)
+    probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
+    require_signal(sketch)
+    n_probes = probes.count or 1
+    if (n_fitted := (n_models - n_held_out) * n_probes) < k:
+        raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
+    vectors = _nystrom_vectors(sketch, test_matrix, k)
+
+    energy, trace = sketch.new_zeros(k), sketch.new_zeros(())
+
+    def hold_out(g: Tensor) -> None:
+        energy.add_((g @ vectors).square().sum(0))
+        trace.add_(g.square().sum())
+
+    probes.stream(n_held_out, hold_out)
+    values, order = (energy / (n_held_out * n_probes)).sort(descending=True)
+    return xr.Dataset(
+        {
+            "eigenvalue": ("direction", to_numpy(values)),
+            "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T[order]))),
+            "captured": float(energy.sum() / trace),
+        },
+        {"direction": range(k)},
+        {"n_models": n_models, "n_held_out": n_held_out, **probes.settings},
+    )
+
+
+def _nystrom_vectors(sketch: Tensor, test_matrix: Tensor, k: int) -> Tensor:
+    """The top eigenvectors, as columns, of G ≈ Y (ΩᵀY)⁺ Yᵀ, where Y = GΩ."""
+    values, basis = torch.linalg.eigh(test_matrix.T @ sketch)
+    inverse_root = torch.where(values > 1e-12 * values[-1], values.rsqrt(), 0)
+    root = sketch @ (basis * inverse_root)  # G ≈ root rootᵀ
+    rotation = torch.linalg.eigh(root.T @ root).eigenvectors.flip(1)[:, :k]
+    return torch.linalg.qr(root @ rotation).Q  # Orthonormal even where G's rank is below k.

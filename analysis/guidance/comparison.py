@@ -1,0 +1,77 @@
+"""CKA between every layer of one model and every layer of another."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from analysis import checks, probing
+from analysis.guidance.similarity import centred, gram
+from analysis.guidance.taps import Taps
+from analysis.progress import progress
+from analysis.runtime import require_memory, to_float64, to_numpy
+
+
+def compare_layers(
+    a: nn.Module,
+    b: nn.Module,
+    data: Any,
+    *,
+    layers_a: Sequence[str] | None = None,
+    layers_b: Sequence[str] | None = None,
+    debiased: bool = True,
+    batch_size: int = 256,
+) -> xr.Dataset:
+    """similarity(layer_a, layer_b): minibatch CKA (Nguyen et al. 2021), both fed the same batches.
+
+    ⟨K, L⟩, ⟨K, K⟩ and ⟨L, L⟩ are summed over batches and divided once. Debiased, the estimate does
+    not drift with the batch size. A layer that is constant or not finite gives NaN and a warning.
+    """
+    fewest = 4 if debiased else 2
+    checks.whole("batch_size", batch_size, least=fewest)
+    taps_a, taps_b = Taps(a, layers_a), Taps(b, layers_b)
+    sums: list[Any] = [0, 0, 0]
+    names: list[list[str]] = []
+    total = 0
+
+    def reduce(rows: Tensor) -> Tensor:
+        return to_float64(gram(centred(rows), debiased)).flatten()
+
+    with probing.borrowed(a), probing.borrowed(b):
+        for batch in progress(probing.rebatched(data, batch_size, fewest), "comparing layers"):
+            n = probing.count_examples(batch)
+            if n < fewest:
+                raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
+            if not total:
+                request = f"CKA on batches of {n}"
+                require_memory(64 * n**2, probing.placement(a)[0], request, "Lower batch_size.")
+            grams = [taps.read(batch.inputs, reduce) for taps in (taps_a, taps_b)]
+            if names and names != [list(side) for side in grams]:
+                raise ValueError("A model calls other layers for other batches. Name the layers.")
+            names = [list(side) for side in grams]
+            k, m = (torch.stack(list(side.values())) for side in grams)
+            m = m.to(k.device)
+            products = [k @ m.T, k.square().sum(1), m.square().sum(1)]
+            sums = [before + now for before, now in zip(sums, products, strict=True)]
+            total += n
+
+    cross, own_a, own_b = map(to_numpy, sums)
+    norm_a, norm_b = _norms(own_a, names[0], "a"), _norms(own_b, names[1], "b")
+    return xr.Dataset(
+        {"similarity": (("layer_a", "layer_b"), cross / np.outer(norm_a, norm_b))},
+        {"layer_a": names[0], "layer_b": names[1]},
+        {"debiased": debiased, "batch_size": batch_size, "n_examples": total},
+    )
+
+
+def _norms(squares: np.ndarray, names: list[str], side: str) -> np.ndarray:
+    usable = np.isfinite(squares) & (squares > 0)
+    if not usable.all():
+        degenerate = [name for name, fine in zip(names, usable, strict=True) if not fine]
+        message = f"Layers {degenerate} of model {side} are constant or not finite, so CKA is NaN."
+        warnings.warn(message, stacklevel=3)
+    return np.sqrt(np.where(usable, squares, np.nan))

@@ -1,0 +1,114 @@
+"""Which layers are read, and which of a guide's go with which of a target's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from analysis import probing
+
+Reduce = Callable[[Tensor], Tensor]
+
+_TAPPED = (
+    *(nn.Linear, nn.modules.conv._ConvNd, nn.AdaptiveAvgPool2d, nn.RNNBase, nn.LayerNorm),
+    *(nn.MultiheadAttention, nn.TransformerDecoderLayer),
+)
+_UNTAPPED = (nn.modules.batchnorm._NormBase, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
+
+
+def spread_pairs(guide: Sequence[str], target: Sequence[str]) -> list[tuple[str, str]]:
+    """Spread the guide's layers evenly over the target's, first to first and last to last."""
+    stride = (len(target) - 1) / max(len(guide) - 1, 1)
+    return [(name, target[round(i * stride)]) for i, name in enumerate(guide)]
+
+
+class Taps:
+    """Reads layers of one model as (example, feature) rows. `labels=None` taps the usual layers."""
+
+    def __init__(self, model: nn.Module, labels: Sequence[str] | None) -> None:
+        self.model = probing.unwrap(model)
+        # Names taken from a compiled or parallel wrapper carry its prefix.
+        prefix = next(f"{name}." for name, module in model.named_modules() if module is self.model)
+        asked = [labels] if isinstance(labels, str) else labels or []
+        self._asked = {str(label).removeprefix(prefix): label for label in asked}
+        probing.check_layer_names(self.model, self._asked)
+        if labels is None:
+            self._modules = {name for name, module in self.model.named_modules() if _is_tap(module)}
+        else:
+            self._modules = {label.partition("#")[0] for label in self._asked}
+        if not self._modules:
+            raise ValueError("There is no layer to read. Name at least one from named_modules().")
+        self._axes: dict[str, int] | None = None
+
+    def keep_only(self, labels: Sequence[str]) -> None:
+        """Stop reading the usual layers other than these."""
+        self._asked = {label: label for label in labels}
+        self._modules = {label.partition("#")[0] for label in labels}
+
+    @contextmanager
+    def reading(self, inputs: Any, reduce: Reduce) -> Iterator[dict[str, Tensor]]:
+        """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows."""
+        n = probing.count_examples(inputs)
+        seen: dict[str, Tensor] = {}
+        unclear = []
+
+        def take(label: str, output: Tensor) -> None:
+            if self._axes is None:
+                seen[label] = reduce(probing.as_rows(output, 0, n))
+            elif label in self._axes:
+                seen[label] = reduce(probing.as_rows(output, self._axes[label], n))
+            else:  # It does not depend on the examples.
+                seen.pop(label, None)
+
+        def see(label: str, output: Tensor) -> None:
+            if self._asked and label not in self._asked:
+                return
+            if self._axes is None and not _plainly_batch_first(output, n):
+                seen[label] = output.clone()
+                unclear.append(label)
+            else:
+                take(label, output)
+
+        taps: dict[str, Tensor] = {}
+        with probing.watching_layers(self.model, self._modules, see):
+            yield taps
+        if unclear:
+            with probing.borrowed(self.model):
+                self._axes = probing.example_axes(self._outputs, inputs)
+            for label in unclear:
+                take(label, seen[label])
+        if missing := [label for label in self._asked if label not in seen]:
+            raise ValueError(
+                f"Layer {missing[0]!r} gave no output for the examples in this forward pass. "
+                "Name a module that the model calls, and no more calls than it makes."
+            )
+        if not seen:
+            raise ValueError("None of the usual layers was called. Name the layers to read.")
+        taps |= {given: seen[label] for label, given in self._asked.items()} or seen
+
+    def read(self, inputs: Any, reduce: Reduce) -> dict[str, Tensor]:
+        """Run the model, which the caller has borrowed, and return its taps."""
+        with self.reading(inputs, reduce) as taps:
+            probing.call(self.model, probing.placed(inputs, self.model))
+        return taps
+
+    def _outputs(self, inputs: Any) -> dict[str, Tensor]:
+        outputs = {}
+
+        def keep(label: str, output: Tensor) -> None:
+            outputs[label] = output.clone()
+
+        with probing.watching_layers(self.model, self._modules, keep):
+            probing.call(self.model, probing.placed(inputs, self.model))
+        return outputs
+
+
+def _plainly_batch_first(output: Tensor, n: int) -> bool:
+    return output.shape[:1] == (n,) and (output.ndim < 3 or output.shape[1] != n)
+
+
+def _is_tap(module: nn.Module) -> bool:
+    """The authors' layer types, and other libraries' weighted layers such as GPT-2's Conv1D."""
+    weighted_leaf = bool(module._parameters) and not module._modules
+    return isinstance(module, _TAPPED) or (weighted_leaf and not isinstance(module, _UNTAPPED))

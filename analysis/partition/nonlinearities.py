@@ -1,0 +1,123 @@
+"""Recognise a model's nonlinearities, however they are called, and say where each bends."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from analysis import probing
+from analysis.probing import FunctionCall
+
+PIECEWISE_LINEAR = {"relu", "leaky_relu", "prelu", "rrelu", "abs"}
+SMOOTH = {"gelu", "silu", "mish", "elu", "celu", "selu", "softplus"}
+MAX_POOLS = {f"max_pool{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_with_indices")}
+
+# Activations that libraries write out in tanh or sigmoid, known only by their class name.
+_HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Nonlinearity:
+    """One call. A max pool has no bends: it switches where its inputs overtake each other."""
+
+    label: str
+    call: FunctionCall
+    bends: tuple[float, ...]
+
+    @property
+    def input(self) -> Tensor:
+        return self.call.argument(0, "input")
+
+
+@contextmanager
+def watching(model: nn.Module, see: Callable[[Nonlinearity], None]) -> Iterator[set[str]]:
+    """Call `see` before each nonlinearity of one forward pass. Yields the other functions seen."""
+    labels, others = probing.Labels(), set()
+
+    def recognise(call: FunctionCall) -> None:
+        bends = _bends(call)
+        if call.function == "rnn_relu":
+            raise ValueError(
+                f"Layer {call.module_name!r} is a fused ReLU RNN, whose pre-activations cannot be "
+                "read. Write its loop with nn.Linear and relu."
+            )
+        if bends is None or not call.argument(0, "input").is_floating_point():
+            others.add(call.function)
+        else:
+            see(Nonlinearity(labels.next(_name(call)), call, bends))
+
+    with probing.watching_functions(model, recognise, _hand_written):
+        yield others
+
+
+def inputs_by_label(model: nn.Module, inputs: object, *, pools: bool) -> dict[str, Tensor]:
+    """What each nonlinearity receives in one forward pass."""
+    received = {}
+
+    def keep(found: Nonlinearity) -> None:
+        if found.bends or pools:
+            received[found.label] = found.input.clone()
+
+    with watching(model, keep):
+        probing.run(model, inputs)
+    return received
+
+
+def pool_windows(pool: Nonlinearity) -> Tensor:
+    """A max pool's input as (..., window): each output's candidates, valid ones as padding."""
+    z, call = pool.input, pool.call
+    n_axes = int(call.function[len("max_pool")])
+    kernel = call.argument(1, "kernel_size")
+    settings = [kernel, call.argument(2, "stride") or kernel]
+    settings += [call.argument(3, "padding", 0), call.argument(4, "dilation", 1)]
+    pooled = getattr(torch, f"max_pool{n_axes}d")(
+        z[:1], *settings, call.argument(5, "ceil_mode", False)
+    )
+    for axis in range(n_axes):
+        size, stride, padding, dilation = (
+            setting if isinstance(setting, int) else setting[axis % len(setting)]
+            for setting in settings
+        )
+        position = pooled.ndim - n_axes + axis
+        starts = torch.arange(pooled.shape[position], device=z.device) * stride - padding
+        index = starts[:, None] + dilation * torch.arange(size, device=z.device)
+        inside = (index >= 0) & (index < z.shape[position])
+        index = index.where(inside, (index * inside).amax(1, keepdim=True))
+        z = z.index_select(position, index.flatten()).unflatten(position, index.shape)
+        z = z.movedim(position + 1, -1)
+    return z.flatten(-n_axes)
+
+
+def _bends(call: FunctionCall) -> tuple[float, ...] | None:
+    if call.function in PIECEWISE_LINEAR or call.function in SMOOTH:
+        return (0.0,)
+    if call.function in MAX_POOLS:
+        return ()
+    if call.function == "relu6":
+        return (0.0, 6.0)
+    if call.function == "hardtanh":
+        return (call.argument(1, "min_val", -1.0), call.argument(2, "max_val", 1.0))
+    if call.function in ("clamp", "clamp_min", "clip"):
+        low, high = call.argument(1, "min"), call.argument(2, "max")
+        if not isinstance(low, Tensor) and low == 0 and high is None:  # Others guard divisions.
+            return (0.0,)
+    return None
+
+
+def _is_plain_leaf(module: nn.Module) -> bool:
+    return not (module._modules or module._parameters)
+
+
+def _hand_written(module: nn.Module) -> str | None:
+    named = _HAND_WRITTEN.search(type(module).__name__)
+    return named[0].lower().replace("swish", "silu") if named and _is_plain_leaf(module) else None
+
+
+def _name(call: FunctionCall) -> str:
+    """An activation module goes by its name, a functional call by `module.relu()`."""
+    if call.module_name and (_is_plain_leaf(call.module) or isinstance(call.module, nn.PReLU)):
+        return call.module_name
+    return f"{call.module_name}.{call.function}()".lstrip(".")
