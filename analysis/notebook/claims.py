@@ -1,0 +1,133 @@
+"""Claims: an effect against a control, its interval, and a verdict from a region set beforehand."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import stdtrit
+
+from analysis import checks
+
+FEWEST_REPEATS = 3
+NOTE = (
+    "Intervals are 95% Student-t intervals on seed-paired differences, not corrected for "
+    "multiplicity. A claim holds if its interval lies wholly inside its region, and fails if "
+    f"wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, it is inconclusive."
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`control` says in words what is subtracted from what. `differences` has one per repeat."""
+
+    statement: str
+    control: str
+    region: str
+    effect: float
+    low: float
+    high: float
+    verdict: str
+    scale: str
+    differences: list[float] = field(default_factory=list)
+
+
+def greater(
+    statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False
+) -> Claim:
+    """Claim that measured exceeds baseline. Each has a value per repeat, or baseline is a number.
+
+    With `log`, for heavy tails, the effect is the mean of log₁₀ of their ratio.
+    """
+    return _paired(statement, measured, baseline, control, log, (0, math.inf), "> 0")
+
+
+def less(statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False) -> Claim:
+    return _paired(statement, measured, baseline, control, log, (-math.inf, 0), "< 0")
+
+
+def within(
+    statement: str, measured: Any, baseline: Any, control: str, *, margin: float, log: bool = False
+) -> Claim:
+    """Claim that the two differ by less than `margin`."""
+    checks.real("margin", margin)
+    return _paired(statement, measured, baseline, control, log, (-margin, margin), f"±{margin:g}")
+
+
+def exact(statement: str, measured: Any, expected: Any, control: str, *, tolerance: float) -> Claim:
+    """Claim that every value equals its expected one. The effect is the largest error."""
+    error = float(np.abs(np.asarray(measured - expected, float)).max())
+    verdict = "inconclusive" if math.isnan(error) else "holds" if error <= tolerance else "fails"
+    return Claim(
+        statement, control, f"≤ {tolerance:g}", error, error, error, verdict, "largest error"
+    )
+
+
+def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
+    """The claims, each given with the name of its experiment, along `claim`."""
+    rows = [{"experiment": experiment, **vars(claim)} for experiment, claim in claims]
+    differences = np.full((len(rows), max([0, *(len(row["differences"]) for row in rows)])), np.nan)
+    for slots, row in zip(differences, rows, strict=True):
+        slots[: len(row["differences"])] = row["differences"]
+
+    def column(name: str, kind: type) -> tuple[str, np.ndarray]:
+        return "claim", np.array([row[name] for row in rows], kind)
+
+    return xr.Dataset(
+        {
+            **{name: column(name, float) for name in ("effect", "low", "high")},
+            **{n: column(n, str) for n in ("verdict", "experiment", "control", "region", "scale")},
+            "difference": (("claim", "repeat"), differences),
+        },
+        {"claim": column("statement", str)},
+        {"note": NOTE},
+    )
+
+
+def table(claims: xr.Dataset) -> pd.DataFrame:
+    """The claims as text for a reader."""
+    rows = claims.drop_dims("repeat").to_dataframe().reset_index()
+    unit = {"difference": "", "log10 ratio": " (log₁₀)", "largest error": " (error)"}
+    rows["effect"] = [f"{row.effect:.3g}{unit[row.scale]}" for row in rows.itertuples()]
+    rows["95% interval"] = [
+        ""
+        if row.scale == "largest error" or math.isnan(row.low)
+        else f"{row.low:.3g} to {row.high:.3g}"
+        for row in rows.itertuples()
+    ]
+    return rows[["claim", "control", "effect", "95% interval", "region", "verdict"]]
+
+
+def _paired(
+    statement: str,
+    measured: Any,
+    baseline: Any,
+    control: str,
+    log: bool,
+    region: tuple[float, float],
+    region_text: str,
+) -> Claim:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        paired = np.log10(measured) - np.log10(baseline) if log else np.subtract(measured, baseline)
+        differences = np.atleast_1d(np.asarray(paired, float))
+        dimensions = getattr(paired, "dims", ("repeat",))
+        if differences.ndim != 1 or not differences.size or dimensions not in [("repeat",), ()]:
+            raise ValueError(
+                f"The claim {statement!r} needs one value per repeat, not {np.shape(paired)} along "
+                f"{dimensions}. Select or average the other dimensions first."
+            )
+        n, effect = len(differences), float(differences.mean())
+        half = stdtrit(n - 1, 0.975) * differences.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
+    low, high = effect - float(half), effect + float(half)
+    verdict = "inconclusive"  # Also where a value is not finite, since NaN passes neither test.
+    if n >= FEWEST_REPEATS and region[0] < low and high < region[1]:
+        verdict = "holds"
+    elif n >= FEWEST_REPEATS and (high <= region[0] or low >= region[1]):
+        verdict = "fails"
+    scale = "log10 ratio" if log else "difference"
+    return Claim(
+        statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
+    )

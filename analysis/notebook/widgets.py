@@ -1,0 +1,98 @@
+"""Explorers, which move through a computed result, and run panels, which compute on a button.
+
+`draw(figure, **values)` fills an empty matplotlib figure. Each control is given as a list of its
+options, as (options, first value), or as a ready widget.
+"""
+
+import html
+import io
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from matplotlib.figure import Figure
+
+Draw = Callable[..., object]
+
+_DOTS_PER_INCH = 100
+
+
+class _Panel(ipywidgets.VBox):
+    def __init__(self, draw: Draw, size: tuple[float, float], controls: dict[str, Any]) -> None:
+        self.draw, self.size = draw, size
+        self.controls = {name: _control(name, spec) for name, spec in controls.items()}
+        self.message = ipywidgets.HTML()
+        # Without a width of its own, a box stretches and blurs the picture.
+        width = f"{size[0] * _DOTS_PER_INCH:.0f}px"
+        self.image = ipywidgets.Image(
+            layout={"width": width, "max_width": "100%", "display": "none"}
+        )
+        self.row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        super().__init__([self.row, self.message, self.image])
+
+    def render(self) -> None:
+        figure = Figure(self.size, layout="constrained")
+        self.draw(figure, **{name: control.value for name, control in self.controls.items()})
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+        self.image.value, self.image.layout.display = picture.getvalue(), None
+
+    def refresh(self, event: object = None) -> None:
+        """Redraw. Jupyter would hide a callback's error in its log, so it is shown here."""
+        try:
+            self.render()
+            self.message.value = ""
+        except (Exception, KeyboardInterrupt) as error:
+            text = html.escape(f"{type(error).__name__}: {error}")
+            self.message.value = f'<pre style="color:#c62828;white-space:pre-wrap">{text}</pre>'
+            self.image.layout.display = "none"  # It belongs to other values.
+
+    def __repr__(self) -> str:
+        return f"Run the notebook in JupyterLab to choose {', '.join(self.controls)} here."
+
+
+class Explorer(_Panel):
+    """Redraws whenever a control moves."""
+
+    def __init__(
+        self, draw: Draw, size: tuple[float, float] = (9, 3.4), /, **controls: Any
+    ) -> None:
+        super().__init__(draw, size, controls)
+        self.render()  # Unguarded, so that a broken explorer fails a batch run.
+        for control in self.controls.values():
+            control.observe(self.refresh, "value")
+
+
+class RunPanel(_Panel):
+    """Calls `draw`, which may train and measure, when its button is pressed."""
+
+    def __init__(
+        self, draw: Draw, size: tuple[float, float] = (9, 3.4), /, **controls: Any
+    ) -> None:
+        super().__init__(draw, size, controls)
+        self.button = ipywidgets.Button(description="Run", button_style="primary", icon="play")
+        self.button.on_click(self.run)
+        self.progress = ipywidgets.Output()
+        self.row.children += (self.button,)
+        self.children = (self.row, self.message, self.progress, self.image)
+
+    def run(self, event: object = None) -> None:
+        self.button.disabled, self.message.value = True, "Running…"
+        self.progress.clear_output()
+        with self.progress:
+            self.refresh()
+        self.button.disabled = False
+
+
+def _control(name: str, spec: Any) -> Any:
+    if isinstance(spec, ipywidgets.ValueWidget):
+        return spec
+    options, first = spec if isinstance(spec, tuple) else (spec, None)
+    options = np.asarray(options).tolist()
+    settings = {"description": name.replace("_", " "), "style": {"description_width": "initial"}}
+    settings["value"] = options[0] if first is None else np.asarray(first).item()
+    if isinstance(options[0], str | bool):
+        return ipywidgets.Dropdown(options=options, layout={"width": "auto"}, **settings)
+    labelled = [(f"{option:g}", option) for option in options]
+    return ipywidgets.SelectionSlider(options=labelled, continuous_update=False, **settings)
