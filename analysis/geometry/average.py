@@ -14,6 +14,7 @@ from analysis.geometry.stacks import Factory, Population
 from analysis.runtime import float64_device, require_memory, resolve_device, to_numpy
 
 
+@torch.inference_mode(False)
 def average_geometry(
     make_model: Factory,
     input_shape: Sequence[int],

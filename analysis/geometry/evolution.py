@@ -16,6 +16,7 @@ from analysis.geometry.stacks import Factory, Population, Stack
 from analysis.runtime import resolve_device, to_float64, to_numpy
 
 
+@torch.inference_mode(False)
 def geometry_evolution(
     make_model: Factory,
     x: Any,

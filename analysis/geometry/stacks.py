@@ -57,7 +57,6 @@ class Population:
         models = (probing.unwrap(self.make_model()) for _ in progress(range(n_models), "models"))
         with (
             seeded(derive_seed(self.seed, "models", self._drawn), self.device),
-            torch.inference_mode(False),
             sdpa_kernel(SDPBackend.MATH),  # Fused attention has no second derivative.
         ):
             self._drawn += n_models

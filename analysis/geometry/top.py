@@ -20,6 +20,7 @@ from analysis.runtime import (
 )
 
 
+@torch.inference_mode(False)
 def top_directions(
     make_model: Factory,
     input_shape: Sequence[int],

@@ -12,7 +12,7 @@ from analysis import probing
 from analysis.probing import FunctionCall
 
 PIECEWISE_LINEAR = {"relu", "leaky_relu", "prelu", "rrelu", "abs"}
-SMOOTH = {"gelu", "silu", "mish", "elu", "celu", "selu", "softplus"}
+SMOOTH = {"gelu", "silu", "mish", "elu", "celu", "selu", "softplus", "hardswish"}
 MAX_POOLS = {f"max_pool{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_with_indices")}
 
 # Activations that libraries write out in tanh or sigmoid, known only by their class name.
@@ -113,6 +113,8 @@ def _is_plain_leaf(module: nn.Module) -> bool:
 
 def _hand_written(module: nn.Module) -> str | None:
     named = _HAND_WRITTEN.search(type(module).__name__)
+    if type(module).__module__.startswith("torch.nn"):
+        return None
     return named[0].lower().replace("swish", "silu") if named and _is_plain_leaf(module) else None
 
 

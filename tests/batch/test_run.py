@@ -1,0 +1,101 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+import analysis
+from analysis.batch import catalogue
+from analysis.batch.planning import plan
+from analysis.cli import main
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        (["-p", "sede", "1"], "Did you mean 'seed'"),
+        (["guidance", "-p", "radius", "1"], "Unknown parameter 'radius'"),
+        (["-p", "probe_size", "many"], "gradient_directions: probe_size must be a whole number"),
+        (["-p", "dataset", "cifar-1O"], "Did you mean 'cifar10'"),
+        (["-p", "device", "cuda:99"], "Set device to 'cpu' or 'auto'"),
+        (["-p", "output_dir", "elsewhere"], "set by --out"),
+        (["--preset", "smok"], "Did you mean 'smoke'"),
+        (["guidence"], "Did you mean 'guidance'"),
+    ],
+)
+def test_a_bad_request_runs_nothing_and_touches_nothing(tmp_path, capsys, arguments, fix):
+    earlier = dict.fromkeys(["guidance.nc", "guidance.ipynb", "index.html"], "earlier")
+    for name, content in earlier.items():
+        (tmp_path / name).write_text(content)
+    assert main(["run", *arguments, "--out", str(tmp_path)]) == 2
+    assert fix in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == earlier
+
+
+def test_a_parameter_overrides_the_preset_and_reaches_only_those_that_declare_it(tmp_path):
+    overrides = {"radius": "1e-1", "steps": "7"}
+    density, guidance = plan(["partition_density", "guidance"], tmp_path, "smoke", overrides)
+    assert density.parameters.items() >= {"radius": 0.1, "steps": 7, "repeats": 2}.items()
+    assert "radius" not in guidance.parameters
+
+
+def test_copies_run_with_their_own_presets_and_edits_are_never_overwritten(tmp_path, capsys):
+    assert main(["copy", str(tmp_path)]) == 0
+    assert {path.stem for path in tmp_path.glob("*.ipynb")} == set(catalogue.NOTEBOOKS)
+    preset = tmp_path / "presets" / "guidance" / "smoke.yaml"
+    preset.write_bytes("\ufefflr: 1e-4\r\n".encode())
+    mine = shutil.copy(tmp_path / "guidance.ipynb", tmp_path / "mine.ipynb")
+    (job,) = plan([str(mine)], tmp_path / "out", "smoke", {})
+    assert (job.parameters["lr"], job.parameters["result_name"]) == (1e-4, "mine")
+    assert main(["copy", str(tmp_path)]) == 2
+    assert main(["run", str(mine), "--out", str(tmp_path)]) == 2
+    assert "would overwrite" in capsys.readouterr().err
+    assert "1e-4" in preset.read_text()
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, analysis.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ending", "problem"),
+    [
+        ("raise RuntimeError('<script>')", "&lt;script&gt;"),
+        ("import os; os._exit(1)", "The kernel died"),
+        ("raise SystemExit(0)", "without saving a result"),
+    ],
+)
+def test_a_failing_notebook_spares_its_earlier_result_and_the_others(tmp_path, ending, problem):
+    cells = nbformat.read(catalogue.find("guidance"), 4).cells
+    start = [cell for cell in cells if {"parameters", "check"} & set(cell.metadata.get("tags", []))]
+    paths = [tmp_path / "first.ipynb", tmp_path / "second #2.ipynb"]
+    for path, body in zip(paths, [f"if seed: exec({ending!r})", "pass"], strict=True):
+        cells = [
+            new_markdown_cell("# A <b>title"),
+            *start,
+            *map(new_code_cell, [body, "study.save()"]),
+        ]
+        nbformat.write(
+            new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), path
+        )
+    out = tmp_path / "out {braces} $HOME"
+    assert main(["run", str(paths[0]), "--out", str(out)]) == 0
+    earlier = {name: (out / name).read_bytes() for name in ("first.nc", "first.ipynb")}
+
+    assert main(["run", *map(str, paths), "--out", str(out), "-p", "seed", "1"]) == 1
+    assert {name: (out / name).read_bytes() for name in earlier} == earlier
+    assert json.loads(analysis.load(out / "second #2.nc").attrs["parameters"])["seed"] == 1
+    page = (out / "index.html").read_text()
+    for text in (
+        problem,
+        "earlier run",
+        "first.failed.ipynb",
+        "second%20%232.nc",
+        "A &lt;b&gt;title",
+    ):
+        assert text in page

@@ -1,0 +1,170 @@
+import pickle
+import struct
+from urllib.error import URLError
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from analysis import data
+
+RANDOM = np.random.default_rng(0)
+IMAGES, LABELS = RANDOM.integers(256, size=(30, 5, 6, 3), dtype=np.uint8), np.arange(30) % 3
+EXPECTED = torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255
+
+
+@pytest.fixture
+def load(tmp_path):
+    def save_and_load(label=None, **arrays):
+        np.savez(tmp_path / "my data.npz", **arrays)
+        return data.load(tmp_path / "my data.npz", label=label)
+
+    return save_and_load
+
+
+def test_the_embedded_data_is_all_of_fashion_mnist():
+    fashion = data.load("fashion-mnist-14")
+    assert (fashion.shape, fashion.classes[9]) == ((1, 14, 14), "Ankle boot")
+    assert fashion.train.y.bincount().tolist() == [6000] * 10
+    assert fashion.test.y.bincount().tolist() == [1000] * 10
+    assert fashion.train.x.mean() == pytest.approx(0.2860, abs=1e-4)
+    assert (fashion.train.x.dtype, fashion.train.x.min(), fashion.train.x.max()) == (
+        torch.float32,
+        0,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        IMAGES,
+        IMAGES.transpose(0, 3, 1, 2),
+        IMAGES / 255,
+        IMAGES.astype(float),
+        IMAGES.astype(">i4"),
+        IMAGES.astype("uint16") * 257,
+    ],
+)
+@pytest.mark.parametrize(
+    "labels",
+    [
+        LABELS,
+        LABELS[:, None],
+        10.0 * LABELS + 1,
+        np.eye(3)[LABELS],
+        np.array(["a", "b", "c"])[LABELS],
+    ],
+)
+def test_arrays_as_people_save_them_read_alike(load, images, labels):
+    loaded = load(
+        X_train=images[:20], y_train=labels[:20], test_images=images[20:], Y_TEST=labels[20:]
+    )
+    assert_close(torch.cat([loaded.train.x, loaded.test.x]), EXPECTED)
+    assert torch.cat([loaded.train.y, loaded.test.y]).tolist() == LABELS.tolist()
+    assert len(loaded.classes) == 3
+
+
+def test_an_unsplit_table_gets_a_repeatable_stratified_split(load):
+    table = np.arange(60.0).reshape(30, 2)
+    first, again = load(x=table, y=LABELS), load(x=table, y=LABELS)
+    assert first.test.y.bincount().tolist() == [2, 2, 2]
+    assert torch.equal(first.test.x, again.test.x)
+    assert (
+        torch.cat([first.train.x, first.test.x])[:, 0].sort().values.tolist()
+        == table[:, 0].tolist()
+    )
+
+
+def test_label_chooses_one_array_or_several(load):
+    arrays = {"x": IMAGES, "shape": LABELS, "colour": np.array(["red", "blue"] * 15)}
+    assert load("colour", **arrays).classes == ["blue", "red"]
+    both = load(["shape", "colour"], **arrays)
+    assert (both.train.y.shape, both.classes) == ((24, 2), [["0", "1", "2"], ["blue", "red"]])
+
+
+def test_standardised_pixels_are_mapped_back_with_a_warning(load):
+    with pytest.warns(UserWarning, match="mapped onto"):
+        loaded = load(
+            x_train=IMAGES / 50 - 2, y_train=LABELS, x_test=IMAGES / 50 - 2, y_test=LABELS
+        )
+    assert_close(loaded.train.x, EXPECTED)
+
+
+def test_standardising_uses_the_training_split_channel_by_channel(load):
+    loaded = load(
+        x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:4], y_test=LABELS[:4]
+    ).standardised()
+    assert_close(torch.std_mean(loaded.train.x, (0, 2, 3)), (torch.ones(3), torch.zeros(3)))
+    assert_close(loaded.test.x, loaded.train.x[:4])
+    assert [len(x) for x, _ in loaded.train.batches(16)] == [16, 14]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"pictures": IMAGES}, r"no array 'x' among \['pictures'\].*numpy.savez"),
+        ({"x": IMAGES, "y": LABELS[:5]}, "30 inputs have labels"),
+        ({"x": IMAGES, "y": 0 * LABELS}, "at least two classes"),
+        ({"x": IMAGES, "y": LABELS / 2}, "label 1 is 0.5"),
+        ({"x": np.where(LABELS == 2, np.nan, 0)[:, None], "y": LABELS}, "input 2 .*NaN"),
+        ({"x": IMAGES, "y": LABELS.astype(object)}, "never unpickled"),
+        ({"x": LABELS, "y": LABELS}, "Give rows"),
+    ],
+)
+def test_a_broken_archive_is_explained(load, arrays, message):
+    with pytest.raises(ValueError, match=f"my data.npz.*{message}"):
+        load(**arrays)
+
+
+def test_wrong_names_and_files_are_explained(tmp_path):
+    (tmp_path / "pickle.npz").write_bytes(pickle.dumps(IMAGES))
+    for source, message in [
+        ("cifar-11", "Did you mean 'cifar10'"),
+        (tmp_path / "missing.npz", "no dataset file"),
+        (tmp_path / "pickle.npz", "not a whole .npz"),
+        (tmp_path, "not a .npz file"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            data.load(source)
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    def refuse(*args, **kwargs):
+        raise URLError("no network")
+
+    monkeypatch.setenv("ANALYSIS_DATA", str(tmp_path))
+    for module in ("mnist", "cifar"):
+        monkeypatch.setattr(f"torchvision.datasets.{module}.download_and_extract_archive", refuse)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "folder"),
+    [
+        ("MNIST", "train-images-idx3-ubyte.gz", "MNIST/raw"),
+        ("Fashion-MNIST", "t10k-labels-idx1-ubyte.gz", "FashionMNIST/raw"),
+        ("CIFAR-10", "cifar-10-python.tar.gz", ""),
+        ("cifar100", "cifar-100-python.tar.gz", ""),
+    ],
+)
+def test_without_a_network_the_error_says_where_to_put_the_files(
+    offline, tmp_path, name, file, folder
+):
+    with pytest.raises(ValueError, match=file) as error:
+        data.load(name)
+    assert f"into {tmp_path / folder}." in str(error.value)
+
+
+def test_files_put_there_by_hand_are_read(offline, tmp_path):
+    (raw := tmp_path / "MNIST" / "raw").mkdir(parents=True)
+    for split in ("train", "t10k"):
+        header = struct.pack(">4I", 2051, 30, 5, 6)
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(header + IMAGES[..., 0].tobytes())
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2I", 2049, 30) + bytes(LABELS.tolist())
+        )
+    mnist = data.load("mnist")
+    assert_close(mnist.test.x, EXPECTED[:, :1])
+    assert mnist.classes == ["0 - zero", "1 - one", "2 - two"]

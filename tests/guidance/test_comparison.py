@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch import nn
+from torch.utils.data import DataLoader
+
+from analysis import guidance
+
+
+def net(width):
+    return nn.Sequential(nn.Linear(5, width), nn.ReLU(), nn.Linear(width, 3)).double()
+
+
+def unbiased_hsic(x, y):
+    """Song et al. (2012), times n (n − 3)."""
+    k, m = (side @ side.T * (1 - torch.eye(len(x))) for side in (x, y))
+    n = len(x)
+    return (k @ m).trace() + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)
+
+
+@torch.no_grad()
+def test_minibatch_cka_sums_unbiased_hsic_and_keeps_a_short_tail():
+    a, b, x = net(6), net(4), torch.randn(22, 5).double()
+    result = guidance.compare_layers(a, b, x, layers_a=["2", "1"], batch_size=10)
+
+    def hsic(f, g):
+        return sum(unbiased_hsic(f(part), g(part)) for part in (x[:10], x[10:]))
+
+    exact = [[hsic(f, g) / (hsic(f, f) * hsic(g, g)).sqrt() for g in (b[0], b)] for f in (a, a[:2])]
+    assert_allclose(result.similarity, exact, rtol=1e-9)
+    assert result.layer_a.values.tolist() == ["2", "1"]
+    assert result.attrs["n_examples"] == 22
+
+
+@pytest.mark.parametrize("debiased", [False, True])
+def test_one_batch_equals_cka_however_the_loader_cuts_it(debiased):
+    a, b, x = net(6), net(4), torch.randn(30, 5).double()
+    result = guidance.compare_layers(a, b, DataLoader(x, 3, shuffle=True), debiased=debiased)
+    assert_allclose(result.similarity[-1, -1], guidance.cka(a(x), b(x), debiased=debiased).item())
+
+
+def test_a_model_equals_itself_under_a_shuffling_loader():
+    model, loader = net(6), DataLoader(torch.randn(40, 5), 8, shuffle=True)
+    result = guidance.compare_layers(model, model, loader, batch_size=8)
+    assert_allclose(np.diag(result.similarity), 1)
+
+
+def test_a_constant_layer_gives_a_named_nan_and_spares_the_rest():
+    a, b = net(6), net(4)
+    a[2].weight.data.zero_()
+    with pytest.warns(UserWarning, match=r"\['2'\] of model a"):
+        similarity = guidance.compare_layers(a, b, torch.randn(20, 5)).similarity
+    assert similarity.isnull().values.tolist() == [[False, False], [True, True]]

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+from analysis.notebook import claims
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("repeats", [3, 5, 20])
+def test_intervals_cover_a_known_effect_95_percent_of_the_time(repeats, log):
+    random, trials = np.random.default_rng(0), 4000
+    luck = 5 * random.normal(size=(trials, repeats))  # Shared by both arms of a repeat.
+    arms = luck + np.array([0.3, 0])[:, None, None] + random.normal(size=(2, trials, repeats))
+    made = [
+        claims.greater("", a, b, "", log=log)
+        for a, b in zip(*(10**arms if log else arms), strict=True)
+    ]
+    coverage = np.mean([claim.low < 0.3 < claim.high for claim in made])
+    assert coverage == pytest.approx(0.95, abs=0.01)
+
+
+def test_the_interval_is_the_paired_t_tests():
+    a, b = np.random.default_rng(1).normal(size=(2, 6))
+    claim = claims.less("", a, b, "")
+    assert (claim.low, claim.high) == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("differences", "greater", "less", "within"),
+    [
+        ([2.0, 2.1, 1.9], "holds", "fails", "fails"),
+        ([-0.5, -0.51, -0.49], "fails", "holds", "holds"),
+        ([0.9, 1.0, 1.1], "holds", "fails", "inconclusive"),
+        ([-3.0, 0, 4], "inconclusive", "inconclusive", "inconclusive"),
+        ([0.0, 0, 0], "fails", "fails", "holds"),
+        *(
+            (few, *["inconclusive"] * 3)
+            for few in ([5.0], [5, 5.01], [5, 5, np.nan], [5, 5, np.inf])
+        ),
+    ],
+)
+def test_verdicts(differences, greater, less, within):
+    assert claims.greater("", differences, 0, "").verdict == greater
+    assert claims.less("", differences, 0, "").verdict == less
+    assert claims.within("", differences, 0, "", margin=1).verdict == within
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"), [(1e-9, "holds"), (-0.1, "fails"), (np.nan, "inconclusive")]
+)
+def test_an_exact_claim_takes_the_worst_value(error, verdict):
+    assert claims.exact("", np.array([1, 1 + error]), 1, "", tolerance=1e-6).verdict == verdict
+
+
+def test_steps_cannot_pass_for_repeats():
+    with pytest.raises(ValueError, match="one value per repeat"):
+        claims.greater("", xr.DataArray([1, 2, 3], dims="step"), 0, "")
+
+
+def test_the_saved_claims_keep_each_repeat():
+    made = [
+        claims.greater("up", [1, 2, 6], 0, "zero"),
+        claims.exact("same", 1, 1, "one", tolerance=0),
+    ]
+    saved = claims.to_dataset(("trial", claim) for claim in made)
+    np.testing.assert_array_equal(saved.difference, [[1, 2, 6], [np.nan] * 3])
+    assert claims.table(saved).iloc[0].tolist() == [
+        "up",
+        "zero",
+        "3",
+        "-3.57 to 9.57",
+        "> 0",
+        "inconclusive",
+    ]
+    assert claims.table(claims.to_dataset([])).empty

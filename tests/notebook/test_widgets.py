@@ -1,0 +1,37 @@
+import pytest
+
+from analysis.notebook import widgets
+
+
+def draw(figure, height, colour="red"):
+    if height < 0:
+        raise ValueError("<i>negative</i>")
+    figure.subplots().bar(0, height, color=colour)
+
+
+def test_an_explorer_redraws_and_shows_errors_as_text():
+    explorer = widgets.Explorer(draw, (2, 2), height=([-1, 1, 2], 1), colour=["red", "blue"])
+    first = bytes(explorer.image.value)
+    explorer.controls["colour"].value = "blue"
+    assert bytes(explorer.image.value) != first
+    explorer.controls["height"].value = -1
+    assert "ValueError: &lt;i&gt;negative" in explorer.message.value
+    assert explorer.image.layout.display == "none"
+    explorer.controls["height"].value = 2
+    assert (explorer.message.value, explorer.image.layout.display) == ("", None)
+
+
+def test_an_explorer_that_cannot_draw_fails_at_once():
+    with pytest.raises(ValueError, match="negative"):
+        widgets.Explorer(draw, height=[-1])
+
+
+def test_a_run_panel_waits_for_its_button():
+    panel = widgets.RunPanel(draw, (2, 2), height=[-1, 1])
+    panel.button.click()
+    assert "negative" in panel.message.value
+    panel.controls["height"].value = 1
+    assert not panel.image.value
+    panel.button.click()
+    assert bytes(panel.image.value).startswith(b"\x89PNG")
+    assert not panel.button.disabled

@@ -1,0 +1,153 @@
+"""The shipped notebooks. `make test` also runs each at its default size under nbval."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import papermill
+import pytest
+
+import analysis
+from analysis.batch import catalogue
+from analysis.cli import main
+
+PACKAGE = Path(analysis.__file__).parent
+EVERY_NOTEBOOK_HAS = {"seed", "repeats", "device", "dataset", "model", "experiments", "optimizer"}
+EVERY_NOTEBOOK_HAS |= {"lr", "steps", "batch_size", "output_dir"}
+
+
+def python(*arguments, cwd, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options
+    )
+
+
+@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+def test_every_parameter_has_help_and_a_rule(name):
+    path = catalogue.find(name)
+    tagged = {
+        tag: c.source for c in nbformat.read(path, 4).cells for tag in c.metadata.get("tags", [])
+    }
+    namespace = {}
+    exec(tagged["parameters"], namespace)
+    declared = {key for key in namespace if not key.startswith("_")}
+    exec(tagged["check"], namespace)
+    assert declared == set(namespace["study"].parameters) >= EVERY_NOTEBOOK_HAS
+    assert {
+        key for key, found in papermill.inspect_notebook(path).items() if found["help"]
+    } == declared
+
+
+@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
+    path = catalogue.find(name)
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not any(
+        output.output_type == "error" or output.get("name") == "stderr" for output in outputs
+    )
+    assert path.stat().st_size < 2_000_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_data", [False, True])
+def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_data):
+    monkeypatch.chdir(tmp_path)
+    images = np.random.default_rng(0).integers(256, size=(150, 7, 9, 3), dtype=np.uint8)
+    np.savez("mine.npz", x=images, y=["cat", "$dog", "<eel>$"] * 50)
+    dataset = ["-p", "dataset", "mine.npz"] if own_data else []
+    assert main(["run", "--preset", "smoke", "--out", "out", *dataset]) == 0
+    page = Path("out/index.html").read_text()
+    for name in catalogue.NOTEBOOKS:
+        result = analysis.load(f"out/{name}.nc")
+        assert set(result.children) == {
+            *json.loads(result.attrs["parameters"])["experiments"],
+            "claims",
+        }
+        assert np.isfinite(result["claims"].effect).all()
+        assert f"{name}.ipynb" in page
+        assert result["claims"].claim.values[0] in page
+    assert page.count("<img") >= 10
+
+
+@pytest.mark.slow
+def test_plain_papermill_works_from_any_folder_and_stops_at_a_typo(tmp_path):
+    name = "gradient_directions"
+    preset = catalogue.FOLDER / "presets" / name / "smoke.yaml"
+    command = ["-m", "papermill", catalogue.find(name), "out.ipynb", "-f", preset]
+    assert (
+        python(*command, "-p", "seed", "1", "-p", "experiments", "bias", cwd=tmp_path).returncode
+        == 0
+    )
+    path = tmp_path / "results" / f"{name}.nc"
+    earlier = path.read_bytes()
+    assert set(analysis.load(path).children) == {"bias", "claims"}
+
+    mistyped = python(*command, "-p", "sede", "1", cwd=tmp_path)
+    assert mistyped.returncode == 1
+    assert "Did you mean 'seed'" in mistyped.stderr
+    assert path.read_bytes() == earlier
+
+
+BROKEN_FORMULAS = {
+    "geometry_bias": (
+        "geometry/average.py",
+        "(first + second) / n_gradients",
+        "first / n_gradients",
+    ),
+    "partition_density": (
+        "partition/complexity.py",
+        "torch.cat([frame, -frame])",
+        "torch.cat([frame, frame])",
+    ),
+    "guidance": ("guidance/similarity.py", "return x - x.mean(0)", "return x"),
+    "feature_interaction": (
+        "features/combinatorial.py",
+        "miss**2 * above_chance",
+        "miss * above_chance",
+    ),
+    "gradient_directions": ("gradients/theory.py", "share * area, aa * ac", "area, aa * ac"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+def test_nbval_fails_a_notebook_whose_instrument_has_a_broken_formula(tmp_path, name):
+    file, right, wrong = BROKEN_FORMULAS[name]
+    copy = shutil.copytree(
+        PACKAGE, tmp_path / "analysis", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    shutil.copytree(catalogue.SHIPPED / "data", tmp_path / "data")
+    shutil.copy(catalogue.find(name), tmp_path)
+    source = (copy / file).read_text()
+    assert right in source
+    (copy / file).write_text(source.replace(right, wrong))
+    options = ["-x", "--nbval-lax", "--nbval-current-env", f"{name}.ipynb"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    checked = python("-m", "pytest", *options, cwd=tmp_path, env=environment)
+    assert checked.returncode == 1
+    assert "AssertionError" in checked.stdout
+
+
+@pytest.mark.slow
+def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
+    built = python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=PACKAGE.parent)
+    assert built.returncode == 0, built.stderr
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = python(
+        "-c", "from analysis.files import SHIPPED; print(SHIPPED)", cwd=tmp_path, env=environment
+    )
+    assert Path(where.stdout.strip()).is_relative_to(tmp_path)
+    for command in (["copy", "mine"], ["run", "guidance", "--preset", "smoke", "--out", "out"]):
+        done = python("-m", "analysis", *command, cwd=tmp_path, env=environment)
+        assert done.returncode == 0, done.stderr
+    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 10
+    assert (tmp_path / "out" / "guidance.nc").exists()

@@ -1,0 +1,78 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.testing import assert_close
+
+from analysis import training
+
+X, Y = torch.linspace(-2, 2, 33).reshape(11, 3).sin(), torch.arange(11) % 2
+
+
+def test_the_loop_equals_momentum_sgd_written_out():
+    model = nn.Linear(3, 2)
+    reference, velocity = copy.deepcopy(model), [0, 0]
+    for step in range(4):
+        loss = cross_entropy(reference(X), Y) + reference.weight.square().sum()
+        slopes = torch.autograd.grad(loss, [*reference.parameters()])
+        scale = min(1, 0.1 / nn.utils.parameters_to_vector(slopes).norm())
+        for i, parameter in enumerate(reference.parameters()):
+            velocity[i] = 0.9 * velocity[i] + scale * slopes[i] + 0.01 * parameter.data
+            parameter.data -= 0.5 * (1 - (step + 0.5) / 4) * velocity[i]
+
+    def guided(x):
+        return model(x), model.weight.square().sum()
+
+    settings = {"optimizer": "sgd", "schedule": "linear", "clip": 0.1, "weight_decay": 0.01}
+    training.train(model, (X, Y), steps=4, lr=0.5, guided=guided, **settings)
+    assert_close(model.state_dict(), reference.state_dict())
+
+
+def test_measuring_happens_at_the_chosen_steps_and_changes_no_bit():
+    model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
+    plain, reseeded = copy.deepcopy(model), copy.deepcopy(model)
+
+    def measure(model):
+        seen = model[1].num_batches_tracked.item()
+        return {"seen": seen, "noise": torch.rand(()).item(), **training.evaluate(model, (X, Y))}
+
+    history = training.train(model, (X, Y), steps=9, batch_size=5, measure=measure, at=[9, 0, 4])
+    training.train(plain, (X, Y), steps=9, batch_size=5)
+    training.train(reseeded, (X, Y), steps=9, batch_size=5, seed=1)
+    assert history.seen.values.tolist() == history.step.values.tolist() == [0, 4, 9]
+    assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(model[0].weight, reseeded[0].weight)
+
+
+@pytest.mark.parametrize(("data", "sizes"), [((X, Y), [4] * 5), ([(X[:3], Y[:3])] * 3, [3] * 5)])
+def test_data_starts_again_when_it_runs_out(data, sizes):
+    model, seen = nn.Linear(3, 2), []
+    model.register_forward_pre_hook(lambda module, args: seen.append(len(args[0].unique(dim=0))))
+    training.train(model, data, steps=5, batch_size=4)
+    assert seen == sizes
+
+
+def test_evaluation_weighs_batches_and_needs_every_label_right():
+    scores, y = torch.randn(11, 3, 2), torch.randint(3, (11, 2))
+    y[:4] = scores[:4].argmax(1)
+    result = training.evaluate(nn.Identity(), (scores, y), batch_size=4)
+    assert result["loss"] == pytest.approx(cross_entropy(scores, y).item())
+    assert result["accuracy"] == pytest.approx((scores.argmax(1) == y).all(1).sum().item() / 11)
+
+
+def test_divergence_is_reported_and_gives_no_accuracy():
+    model = nn.Linear(3, 2)
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        training.train(
+            model, (X, Y), steps=20, lr=1e6, optimizer="sgd", loss=training.squared_error
+        )
+    assert torch.tensor(training.evaluate(model, (X, Y))["accuracy"]).isnan()
+
+
+def test_checkpoints_span_the_run():
+    assert training.checkpoints(1000, 5, log=True) == [0, 1, 10, 100, 1000]
+    assert training.checkpoints(2, 9) == [0, 1, 2]
+    with pytest.raises(ValueError, match="step 5 of 4"):
+        training.train(nn.Linear(3, 2), (X, Y), steps=4, at=[5])
