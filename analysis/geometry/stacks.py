@@ -1,9 +1,10 @@
 """Draw many models from a factory and run them a stack at a time."""
 
+import gc
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -57,6 +58,7 @@ class Population:
         models = (probing.unwrap(self.make_model()) for _ in progress(range(n_models), "models"))
         with (
             seeded(derive_seed(self.seed, "models", self._drawn), self.device),
+            _older_objects_frozen(),
             sdpa_kernel(SDPBackend.MATH),  # Fused attention has no second derivative.
         ):
             self._drawn += n_models
@@ -122,6 +124,19 @@ class Population:
         activations = 16 * self.dimension * rows  # A rough guess is enough to bound memory.
         per_model = activations + sum(parameter.numel() for parameter in model.parameters())
         return max(1, min(LARGEST_STACK, 16 * chunk_elements(self.device) // per_model))
+
+
+@contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """Building many modules sets off full garbage collections, a third of the whole time."""
+    ours = not gc.get_freeze_count()
+    if ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if ours:
+            gc.unfreeze()
 
 
 def _outputs(output: Any, n_examples: int) -> Tensor:

@@ -41,7 +41,7 @@ def plot_combinations(examples: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax.imshow(np.vstack([np.hstack(list(row)) for row in tiles]), extent=extent)
     rows, columns = np.nonzero(~examples.seen.transpose("picture", "colour").values)
     ax.scatter(
-        columns + 0.27, rows - 0.27, 45, "white", marker="X", edgecolors="black", linewidths=0.6
+        columns + 0.25, rows - 0.25, 90, "white", marker="X", edgecolors="black", linewidths=0.6
     )
     ax.set_xticks(range(n), examples.colour.values)
     ax.set_yticks(range(n), examples.picture.values, parse_math=False)

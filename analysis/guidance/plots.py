@@ -8,7 +8,9 @@ from analysis import plotting
 _MOST_LABELS = 12
 
 
-def plot_similarity(similarity: xr.DataArray, *, ax: Axes | None = None) -> Axes:
+def plot_similarity(
+    similarity: xr.DataArray, *, ax: Axes | None = None, colorbar: bool = True
+) -> Axes:
     """similarity(layer_a, layer_b) as a heat map, with a's layers across."""
     ax = ax or plotting.panels(1)[0]
     values = similarity.transpose("layer_b", "layer_a")
@@ -18,5 +20,6 @@ def plot_similarity(similarity: xr.DataArray, *, ax: Axes | None = None) -> Axes
         axis.set_ticks(range(0, len(labels), stride), labels[::stride], fontsize=8)
     ax.tick_params("x", labelrotation=90)
     ax.set(xlabel="layer of model a", ylabel="layer of model b")
-    ax.figure.colorbar(image, ax=ax, label="CKA")
+    if colorbar:
+        ax.figure.colorbar(image, ax=ax, label="CKA")
     return ax

@@ -35,7 +35,8 @@ def local_complexity(
     A layer is one call of a nonlinearity, and z its input. `directions` is a (P, D) frame, or a
     number of random orthonormal ones; the default shrinks to D for smaller inputs. The count is
     exact in the first layer and a lower bound later. Dead units lower it too: dead(layer) counts
-    those of units(layer) that are positive at no vertex of any example.
+    those of units(layer) that are positive at no vertex of any example. The attribute
+    `uncounted` lists the model's other common nonlinearities, such as tanh and max pooling.
     """
     radius = checks.real("radius", radius)
     with probing.borrowed(model) as model:
@@ -56,7 +57,12 @@ def local_complexity(
             "dead": ("layer", [int((top <= 0).sum()) for top in highest]),
         },
         {"layer": list(counter.axes)},
-        {"radius": radius, "directions": len(frame), "seed": seed},
+        {
+            "radius": radius,
+            "directions": len(frame),
+            "seed": seed,
+            "uncounted": sorted(counter.uncounted),
+        },
     )
 
 
@@ -77,6 +83,7 @@ class _Counter:
         widest = max(pair[label].numel() // 2 for label in self.axes)
         self.chunk_size = max(1, chunk_elements(frame.device) // (self.n_vertices * widest))
         self.highest: dict[str, Tensor] = {}
+        self.uncounted: set[str] = set()
         self.at_vertices = _vertex_pass(model, sample, radius, frame)
 
     def count(self, inputs: Any) -> Tensor:
@@ -87,7 +94,9 @@ class _Counter:
             raise ValueError("The examples differ in shape. Pad or resize them to one shape.")
 
         def see(found: Nonlinearity) -> None:
-            if found.label in self.axes:
+            if not found.bends:
+                self.uncounted.add(found.call.function)
+            elif found.label in self.axes:
                 z = found.input.movedim(self.axes[found.label], 0)
                 z = z.reshape(len(points), self.n_vertices, -1)
                 low, high = z.amin(1), z.amax(1)  # Several times faster than comparing signs.
@@ -96,8 +105,9 @@ class _Counter:
                 top = high.amax(0) - found.bends[0]
                 self.highest[found.label] = top.maximum(self.highest.get(found.label, top))
 
-        with nonlinearities.watching(self.model, see):
+        with nonlinearities.watching(self.model, see) as others:
             self.at_vertices(inputs)
+        self.uncounted |= others & nonlinearities.WITHOUT_BENDS
         if list(counts) != list(self.axes):
             raise ValueError("The model calls other layers for other inputs. Pass one fixed path.")
         return torch.stack(list(counts.values()), dim=1)

@@ -14,6 +14,8 @@ from analysis.probing import FunctionCall
 PIECEWISE_LINEAR = {"relu", "leaky_relu", "prelu", "rrelu", "abs"}
 SMOOTH = {"gelu", "silu", "mish", "elu", "celu", "selu", "softplus", "hardswish"}
 MAX_POOLS = {f"max_pool{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_with_indices")}
+WITHOUT_BENDS = {"tanh", "sigmoid", "hardsigmoid", "glu", "softmax", "lstm", "gru", "rnn_tanh"}
+WITHOUT_BENDS |= {"layer_norm", "multi_head_attention_forward", "scaled_dot_product_attention"}
 
 # Activations that libraries write out in tanh or sigmoid, known only by their class name.
 _HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)

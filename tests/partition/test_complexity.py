@@ -46,6 +46,7 @@ def test_counts_equal_stored_signs_in_a_cnn_for_any_chunking(batch_size):
     assert (result.crossings.sum("example") > 0).all()
     assert result.layer.values.tolist() == ["2", "6", "8"]
     assert result.units.values.tolist() == [72, 9, 7]
+    assert result.attrs["uncounted"] == ["max_pool2d"]
 
 
 def test_more_directions_never_lower_a_count_nor_a_larger_radius_the_first():

@@ -226,7 +226,10 @@ def scripted():
         (scripted, "Layer '0' is scripted"),
         (lambda: torch.export.export(copy.deepcopy(OTHER), (X,)).module(), "exported"),
         (lambda: nn.Sequential(nn.LazyLinear(3)), "Layer '0' is lazy"),
-        (lambda: nn.Sequential(nn.BatchNorm1d(6, track_running_stats=False), OTHER), "running statistics"),
+        (
+            lambda: nn.Sequential(nn.BatchNorm1d(6, track_running_stats=False), OTHER),
+            "running statistics",
+        ),
         (lambda: torch.relu, "must be a torch.nn.Module"),
     ],
 )
