@@ -29,6 +29,11 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def shape(name: str, value: Any) -> tuple[int, ...]:
+    sizes = value if isinstance(value, Iterable) else [value]
+    return tuple(whole(f"Each size in {name}", size) for size in sizes)
+
+
 def real(
     name: str, value: Any, low: float = 0, high: float = math.inf, *, closed: bool = False
 ) -> float:

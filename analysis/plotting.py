@@ -28,6 +28,10 @@ def panels(count: int, figure: FigureBase | None = None, **options: Any) -> Any:
     return figure.subplots(1, count, squeeze=False, **options)[0]
 
 
+def wide_panel() -> Axes:
+    return panels(1, plt.figure(figsize=(9.2, 3.4), layout="constrained"))[0]
+
+
 def curves(
     values: xr.DataArray,
     x: str,

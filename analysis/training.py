@@ -117,6 +117,12 @@ def evaluate(
     return {"loss": mean_loss, "accuracy": math.nan if math.isnan(mean_loss) else accuracy}
 
 
+def predict(model: nn.Module, data: Any, *, batch_size: int = 1024) -> Tensor:
+    """The model's main output for every example."""
+    with probing.borrowed(model) as model:
+        return torch.cat([probing.run(model, b.inputs) for b in probing.batches(data, batch_size)])
+
+
 def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     """Up to `count` steps from 0 to `steps`, spaced evenly or evenly in their logarithm."""
     count = checks.whole("count", count, least=2)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from analysis import checks
-from analysis.data import npz, standard
+from analysis.data import npz, standard, tiny_imagenet
 from analysis.data.splits import Data
 from analysis.files import SHIPPED
 
@@ -14,7 +14,7 @@ EMBEDDED = "fashion-mnist-14"
 
 
 def load(name_or_path: str | os.PathLike[str], *, label: str | Sequence[str] | None = None) -> Data:
-    """Load a dataset by name, or from a .npz file; docs/data.md lists both.
+    """Load a dataset by name, from a .npz file or from Tiny ImageNet's folder; see docs/data.md.
 
     `label` names the file's label array, or a list of them, in place of `y`.
     Images come back as float32 (N, C, H, W) in [0, 1].
@@ -23,19 +23,21 @@ def load(name_or_path: str | os.PathLike[str], *, label: str | Sequence[str] | N
         raise TypeError(f"A dataset is a name or a path, not a {type(name_or_path).__name__}.")
     names = {_folded(name): name for name in (EMBEDDED, *standard.SOURCES)}
     name = names.get(_folded(name_or_path)) if isinstance(name_or_path, str) else None
-    if name and label is not None:
-        raise ValueError(f"{name} has only one label. Leave out `label`, which is for your files.")
+    path = Path(name_or_path).expanduser()
+    if (name or path.is_dir()) and label is not None:
+        raise ValueError(f"{name or path} has only one label. Leave out `label`.")
     if name == EMBEDDED:
         return replace(npz.read(SHIPPED / "data" / "fashion_mnist_14.npz"), name=name)
     if name:
         return standard.read(name)
-    path = Path(name_or_path).expanduser()
+    if tiny_imagenet.is_folder(path):
+        return tiny_imagenet.read(path)
     if path.suffix.lower() == ".npz":
         return npz.read(path, label)
     if path.exists():
-        raise ValueError(f"{path} is not a .npz file. {npz.LAYOUT}")
+        raise ValueError(f"{path} is not a .npz file or Tiny ImageNet's folder. {npz.LAYOUT}")
     message = checks.unknown("dataset", str(name_or_path), names.values())
-    raise ValueError(f"{message} Or give the path of a .npz file.")
+    raise ValueError(f"{message} Or give the path of a .npz file or of Tiny ImageNet's folder.")
 
 
 def _folded(name: str) -> str:

@@ -2,15 +2,52 @@
 
 from analysis.geometry.average import average_geometry
 from analysis.geometry.evolution import geometry_evolution
-from analysis.geometry.matrices import correlation, participation_ratio
-from analysis.geometry.tasks import donut
+from analysis.geometry.features import (
+    data_matrix,
+    gsg_features,
+    remove_directions,
+    sample_scores,
+    variance_shares,
+)
+from analysis.geometry.matrices import (
+    correlation,
+    flip,
+    participation_ratio,
+    require_dense_fits,
+    spectrum,
+)
+from analysis.geometry.stacks import BATCH_NORM_MODES
+from analysis.geometry.tasks import (
+    LABEL_RULES,
+    donut,
+    gaussian_inputs,
+    labelled_along,
+    with_coordinates,
+)
 from analysis.geometry.top import top_directions
+from analysis.geometry.trained import accumulated_delta, geometry_at, velocity
 
 __all__ = [
+    "BATCH_NORM_MODES",
+    "LABEL_RULES",
+    "accumulated_delta",
     "average_geometry",
     "correlation",
+    "data_matrix",
     "donut",
+    "flip",
+    "gaussian_inputs",
+    "geometry_at",
     "geometry_evolution",
+    "gsg_features",
+    "labelled_along",
     "participation_ratio",
+    "remove_directions",
+    "require_dense_fits",
+    "sample_scores",
+    "spectrum",
     "top_directions",
+    "variance_shares",
+    "velocity",
+    "with_coordinates",
 ]

@@ -1,5 +1,6 @@
 """The average geometry G = E[g gᵀ] of an architecture."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -8,10 +9,12 @@ import xarray as xr
 from torch import Tensor
 
 from analysis import checks
-from analysis.geometry.matrices import correlation, participation_ratio
+from analysis.geometry import matrices
 from analysis.geometry.probes import Probes, require_signal
 from analysis.geometry.stacks import Factory, Population
-from analysis.runtime import float64_device, require_memory, resolve_device, to_numpy
+from analysis.runtime import resolve_device
+
+GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.
 
 
 @torch.inference_mode(False)
@@ -23,6 +26,7 @@ def average_geometry(
     n_probes: int | None = None,
     sigma: float = 1e-3,
     output: int = 0,
+    batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> xr.Dataset:
@@ -31,52 +35,41 @@ def average_geometry(
     Gives G(row, col), falling eigenvalue(direction), eigenvector(direction, input),
     participation_ratio, and split_half: Corr between the estimates from two halves of the models.
     With n_probes=None, each model gets one probe if the first model's gradient barely varies
-    between probes, and otherwise 8. Eigenvalues often repeat: compare subspaces, not vectors.
+    between probes, and otherwise 8. With batch_norm="train", batch norm uses the statistics of each
+    model's probes. Eigenvalues often repeat: compare subspaces, not vectors.
     """
     n_models = checks.whole("n_models", n_models)
-    population = Population(make_model, input_shape, seed, resolve_device(device))
+    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device))
     probes = Probes(population, n_probes, sigma, output)
-    first, second = dense_halves(
-        population, "G", "Use top_directions, which forms no D x D matrix."
-    )
+    first, second = matrices.zeros(2, population.dimension, population.device, "G")
     probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
     probes.stream(n_models // 2, lambda g: second.addmm_(g.T, g))
-    require_signal(first + second)
     n_gradients = n_models * (probes.count or 1)
-    if n_gradients < population.dimension:
+    result = summary(first, second, n_gradients)
+    if n_gradients < GRADIENTS_PER_INPUT * population.dimension:
         warnings.warn(
-            f"{n_gradients} gradients cannot span {population.dimension} inputs, so the tail of "
-            "the spectrum is an artefact. Raise n_models, or use top_directions.",
-            stacklevel=2,
+            f"{n_gradients} gradients are too few for {population.dimension} inputs, so the tail "
+            "of the spectrum is an artefact. Raise n_models, or use top_directions.",
+            stacklevel=3,
         )
+    spectrum = matrices.spectrum(result.G)
+    return result.assign(
+        eigenvalue=spectrum.eigenvalue.clip(min=0),
+        eigenvector=spectrum.eigenvector,
+        # The lower edge of the Marchenko–Pastur law.
+        tail_shrinkage=max(0, 1 - math.sqrt(population.dimension / n_gradients)) ** 2,
+    ).assign_attrs(n_models=n_models, **probes.settings)
+
+
+def summary(first: Tensor, second: Tensor, n_gradients: int) -> xr.Dataset:
+    """G and its reliability, from two independent sums of g gᵀ."""
     g = (first + second) / n_gradients
-    g = (g + g.T) / 2
-    values, vectors = torch.linalg.eigh(g)
+    require_signal(g)
     return xr.Dataset(
         {
-            "G": (("row", "col"), to_numpy(g)),
-            "eigenvalue": ("direction", to_numpy(values.flip(0).clamp(min=0))),
-            "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T.flip(0)))),
-            "participation_ratio": participation_ratio(g),
-            "split_half": correlation(first, second),
-        },
-        {"direction": range(population.dimension)},
-        {"n_models": n_models, **probes.settings},
+            "G": matrices.labelled(g),
+            "participation_ratio": matrices.participation_ratio(g),
+            "debiased_participation_ratio": matrices.participation_ratio(first, second),
+            "split_half": matrices.correlation(first, second),
+        }
     )
-
-
-def dense_halves(population: Population, name: str, alternative: str) -> tuple[Tensor, Tensor]:
-    """Two zero D × D matrices, if there is room for them and for the work on their sum."""
-    size, device = population.dimension, float64_device(population.device)
-    request = (
-        f"A dense {name} for inputs of shape {population.shape} is {4 * size**2 / 1e9:,.0f} GB "
-        "even in float32; computing it in float64"
-    )
-    require_memory(7 * 8 * size**2, device, request, alternative)
-    first, second = torch.zeros(2, size, size, dtype=torch.float64, device=device)
-    return first, second
-
-
-def signed(vectors: Tensor) -> Tensor:
-    """Rows turned so that their largest entry is positive, since a solver's signs are arbitrary."""
-    return vectors * vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()

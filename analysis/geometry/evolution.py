@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.autograd import grad
 
 from analysis import checks, probing
-from analysis.geometry.average import dense_halves
-from analysis.geometry.matrices import correlation
+from analysis.geometry import matrices
 from analysis.geometry.probes import SEVERAL_PROBES, Probes
 from analysis.geometry.stacks import Factory, Population, Stack
-from analysis.runtime import resolve_device, to_float64, to_numpy
+from analysis.runtime import resolve_device, to_float64
 
 
 @torch.inference_mode(False)
@@ -26,6 +25,7 @@ def geometry_evolution(
     n_probes: int = SEVERAL_PROBES,
     sigma: float = 1.0,
     output: int = 0,
+    batch_norm: str = "eval",
     batch_size: int = 256,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -35,6 +35,7 @@ def geometry_evolution(
     `y` holds a target per example for the output f, or a row per example for all outputs.
     None means zeros, which for a sign-symmetric last layer gives the same mean with less noise.
     Δ is far noisier than G: read split_half, the Corr between two halves of the models.
+    With batch_norm="train", each `batch_size` examples share their statistics, as in training.
     """
     n_models = checks.whole("n_models", n_models)
     device = resolve_device(device)
@@ -46,14 +47,14 @@ def geometry_evolution(
             (_portable(x, device), _portable(y, device)), batch_size
         )
     ]
-    population = Population(make_model, x.shape[1:], seed, device)
+    population = Population(make_model, x.shape[1:], batch_norm, seed, device)
     probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
-    first, second = dense_halves(population, "Δ", "Use smaller inputs, or top_directions for G.")
+    first, second = matrices.zeros(2, population.dimension, device, "Δ")
 
     def measure(total: Tensor, stack: Stack) -> None:
         velocity = _parameter_velocity(stack, probes, data)
-        points = probes.draw(stack)
-        f = probes.read(stack.call(points)).sum()
+        points = probes.draw(stack).requires_grad_()
+        f = probes.reader.total(stack.call(points))
         g, *slopes = grad(f, [points, *stack.parameters], create_graph=True, materialize_grads=True)
         f_dot = torch.stack([(s * v).sum() for s, v in zip(slopes, velocity, strict=True)]).sum()
         (g_dot,) = grad(f_dot, points, materialize_grads=True)
@@ -68,7 +69,7 @@ def geometry_evolution(
     if not delta.isfinite().all():
         raise ValueError("Δ holds NaN or infinity. Check x, y and the model's weights for them.")
     return xr.Dataset(
-        {"delta": (("row", "col"), to_numpy(delta)), "split_half": correlation(first, second)},
+        {"delta": matrices.labelled(delta), "split_half": matrices.correlation(first, second)},
         attrs={"n_models": n_models, "n_examples": len(x), **probes.settings},
     )
 
@@ -87,7 +88,7 @@ def _parameter_velocity(
     for x, y in data:
         outputs = stack.call(x.to(stack.dtype).expand(stack.size, *x.shape))
         if y.shape[1] == 1:
-            outputs = probes.read(outputs)[..., None]
+            outputs = probes.reader.select(outputs)[..., None]
         elif y.shape[1] != outputs.shape[2]:
             raise ValueError(f"y has {y.shape[1]} columns. Give 1, or one for each output.")
         loss = (outputs - y.to(stack.dtype)).square().sum() / 2

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.patches import Circle
 
 from analysis import plotting
 
@@ -46,3 +47,18 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
         ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")
         ax.set_ylabel(eigenvector[row].values[i] if column == 0 else "")
     return axes
+
+
+def plot_boundary(
+    probability: xr.DataArray, radii: Sequence[float], *, ax: Axes | None = None
+) -> Axes:
+    """The predicted probability(u1, u2) of the outer class, its boundary, and the two circles."""
+    ax = ax or plotting.panels(1)[0]
+    grid = probability.u1, probability.u2, probability.transpose("u2", "u1")
+    ax.pcolormesh(*grid, cmap="RdBu_r", vmin=-0.4, vmax=1.4, shading="gouraud")
+    if probability.min() < 0.5 < probability.max():
+        ax.contour(*grid, levels=[0.5], colors="black", linewidths=1.2)
+    for radius, colour in zip(radii, ["#053061", "#67001f"], strict=True):
+        ax.add_patch(Circle((0, 0), radius, fill=False, color=colour, linestyle="--"))
+    ax.set(aspect="equal", xlabel="first axis", ylabel="second axis")
+    return ax

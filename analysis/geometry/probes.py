@@ -7,42 +7,23 @@ import torch
 from torch import Tensor
 
 from analysis import checks
-from analysis.geometry.stacks import Population, Stack
+from analysis.geometry.stacks import BATCH_NORM_MODES, Population, Stack
 from analysis.runtime import gaussian, generator, to_float64
 
 SEVERAL_PROBES = 8
+BATCH_OF_PROBES = 32
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
 
 
-class Probes:
-    """Draws x ~ N(0, σ²I) for a population's models and reads one of their outputs there."""
+class Reader:
+    """Reads the output f whose gradient is taken."""
 
-    def __init__(
-        self, population: Population, n_probes: int | None, sigma: float, output: int
-    ) -> None:
-        self.population = population
-        self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
-        self.sigma = checks.real("sigma", sigma, closed=True)
+    def __init__(self, output: int, batch_norm: str, seed: int) -> None:
         self.output = checks.whole("output", output, least=0)
-        self._source = generator(population.seed, "probes")
+        self.coupled = checks.one_of("batch_norm", batch_norm, BATCH_NORM_MODES) == "train"
+        self._source = generator(seed, "signs")
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {
-            "input_shape": list(self.population.shape),
-            "n_probes": self.count,
-            "sigma": self.sigma,
-            "output": self.output,
-            "seed": self.population.seed,
-        }
-
-    def draw(self, stack: Stack) -> Tensor:
-        """(model, probe, *input), drawn model by model so that stacking changes nothing."""
-        shape = (self.count or SEVERAL_PROBES, *self.population.shape)
-        x = torch.stack([gaussian(self._source, *shape) for _ in range(stack.size)])
-        return (self.sigma * x.to(self.population.device, stack.dtype)).requires_grad_()
-
-    def read(self, outputs: Tensor) -> Tensor:
+    def select(self, outputs: Tensor) -> Tensor:
         if self.output >= outputs.shape[-1]:
             raise ValueError(
                 f"output={self.output}, but the model has {outputs.shape[-1]} output(s). "
@@ -54,6 +35,58 @@ class Probes:
             )
         return outputs[..., self.output]
 
+    def total(self, outputs: Tensor) -> Tensor:
+        """The sum of f over (model, probe), whose gradient holds each probe's own.
+
+        Batch statistics couple the probes and make a plain sum nearly constant. With random signs,
+        g gᵀ at a probe has as its mean the sum of what every probe's output contributes there.
+        """
+        f = self.select(outputs)
+        if not self.coupled:
+            return f.sum()
+        if f.shape[1] < 2:
+            raise ValueError("batch_norm='train' needs at least two probes. Raise n_probes.")
+        signs = torch.stack([gaussian(self._source, len(row)).sign() for row in f])
+        return (f * signs.to(f)).sum()
+
+    def input_gradient(self, stack: Stack, x: Tensor) -> Tensor:
+        """(model, probe, input), flattened, at probes (model, probe, *input)."""
+        x = x.detach().requires_grad_()
+        (g,) = torch.autograd.grad(self.total(stack.call(x)), x, materialize_grads=True)
+        return g.reshape(*g.shape[:2], -1)
+
+
+class Probes:
+    """Draws x ~ N(0, σ²I) for a population's models."""
+
+    def __init__(
+        self, population: Population, n_probes: int | None, sigma: float, output: int
+    ) -> None:
+        self.population = population
+        self.reader = Reader(output, population.batch_norm, population.seed)
+        self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
+        if self.count is None and self.reader.coupled:
+            self.count = BATCH_OF_PROBES
+        self.sigma = checks.real("sigma", sigma, closed=True)
+        self._source = generator(population.seed, "probes")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "input_shape": list(self.population.shape),
+            "n_probes": self.count,
+            "sigma": self.sigma,
+            "output": self.reader.output,
+            "batch_norm": self.population.batch_norm,
+            "seed": self.population.seed,
+        }
+
+    def draw(self, stack: Stack) -> Tensor:
+        """(model, probe, *input), drawn model by model so that stacking changes nothing."""
+        shape = (self.count or SEVERAL_PROBES, *self.population.shape)
+        x = torch.stack([gaussian(self._source, *shape) for _ in range(stack.size)])
+        return self.sigma * x.to(self.population.device, stack.dtype)
+
     def stream(self, n_models: int, consume: Callable[[Tensor], Any]) -> None:
         """Pass the gradients of further models to `consume`, as float64 blocks of (row, input)."""
         block: list[Tensor] = []
@@ -63,9 +96,7 @@ class Probes:
             block.clear()
 
         def measure(stack: Stack) -> None:
-            x = self.draw(stack)
-            (g,) = torch.autograd.grad(self.read(stack.call(x)).sum(), x, materialize_grads=True)
-            g = g.reshape(*g.shape[:2], -1)
+            g = self.reader.input_gradient(stack, self.draw(stack))
             if self.count is None:
                 self.count = 1 if _mean_cosine(g[0]) > 0.95 else SEVERAL_PROBES
             block.append(g[:, : self.count].flatten(0, 1))

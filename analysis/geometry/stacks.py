@@ -21,6 +21,7 @@ from analysis.runtime import chunk_elements, derive_seed, gaussian, generator, s
 Factory = Callable[[], nn.Module]
 
 LARGEST_STACK = 64
+BATCH_NORM_MODES = ("eval", "train")
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,22 @@ class Population:
     """The models of a factory. It is called once for each, so its own initialisation counts."""
 
     def __init__(
-        self, make_model: Factory, input_shape: Sequence[int], seed: int, device: torch.device
+        self,
+        make_model: Factory,
+        input_shape: Sequence[int],
+        batch_norm: str,
+        seed: int,
+        device: torch.device,
     ) -> None:
         if isinstance(make_model, nn.Module) or not callable(make_model):
             raise TypeError(
                 "make_model must be a function that builds a freshly initialised model, as in "
                 f"lambda: MyNet(), not a {type(make_model).__name__}."
             )
-        sizes = input_shape if isinstance(input_shape, Sequence) else [input_shape]
-        self.shape = tuple(checks.whole("Each size in input_shape", size) for size in sizes)
+        self.shape, self.batch_norm = checks.shape("input_shape", input_shape), batch_norm
         self.dimension = math.prod(self.shape)
         self.make_model, self.seed, self.device = make_model, seed, device
-        self._example = gaussian(generator(seed, "example"), 1, 2, *self.shape).to(device)
+        self._example = gaussian(generator(seed, "example"), 1, 4, *self.shape).to(device)
         self._drawn = 0
 
     def visit(
@@ -66,8 +71,8 @@ class Population:
             for model in islice(models, 2):  # Alone, since a factory may reuse one instance.
                 leaders.append(model)
                 with self._borrowed(model):
-                    outputs.append(self._output(_alone(model)))
-                    measure(_alone(model))
+                    outputs.append(self._output(alone(model)))
+                    measure(alone(model))
             if len(outputs) < 2:
                 return
             if torch.equal(*outputs) and outputs[0].any():
@@ -81,7 +86,7 @@ class Population:
                 if not self._visit_together(group, measure, trainable):
                     for model in group:
                         with self._borrowed(model):
-                            measure(_alone(model))
+                            measure(alone(model))
 
     def _visit_together(
         self, group: list[nn.Module], measure: Callable[[Stack], None], trainable: bool
@@ -90,7 +95,7 @@ class Population:
         if len(group) == 1:
             return False
         with self._borrowed(group[-1]):
-            expected = self._output(_alone(group[-1]))
+            expected = self._output(alone(group[-1]))
         contents = [_contents(model) for model in group]
         if any(layout != contents[0][0] for layout, _ in contents):
             return False
@@ -107,7 +112,7 @@ class Population:
         return True
 
     def _borrowed(self, model: nn.Module) -> AbstractContextManager[nn.Module]:
-        return probing.borrowed(model, grad=True, device=self.device)
+        return borrowed(model, self.batch_norm, self.device)
 
     def _output(self, stack: Stack) -> Tensor:
         """What the stack's last model makes of a fixed input."""
@@ -124,6 +129,12 @@ class Population:
         activations = 16 * self.dimension * rows  # A rough guess is enough to bound memory.
         per_model = activations + sum(parameter.numel() for parameter in model.parameters())
         return max(1, min(LARGEST_STACK, 16 * chunk_elements(self.device) // per_model))
+
+
+def borrowed(
+    model: nn.Module, batch_norm: str, device: torch.device | None = None
+) -> AbstractContextManager[nn.Module]:
+    return probing.borrowed(model, grad=True, device=device, batch_statistics=batch_norm == "train")
 
 
 @contextmanager
@@ -143,7 +154,8 @@ def _outputs(output: Any, n_examples: int) -> Tensor:
     return probing.main_tensor(output).reshape(n_examples, -1)
 
 
-def _alone(model: nn.Module) -> Stack:
+def alone(model: nn.Module) -> Stack:
+    """A stack of one model, called as it is."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     dtype = probing.placement(model)[1]
     return Stack(1, dtype, trainable, lambda x: _outputs(model(x[0].clone()), len(x[0]))[None])

@@ -1,15 +1,44 @@
 """Synthetic tasks whose signal lies along chosen input directions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from analysis import checks
 from analysis.data import Split
 from analysis.probing import as_tensor
 from analysis.runtime import CPU, gaussian, generator
+
+# What is compared with its median, given a coordinate and its standardised form.
+LABEL_RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "linear": lambda z, standard: z,
+    "quadratic": lambda z, standard: z**2,
+    "sine": lambda z, standard: torch.sin(math.pi * standard),
+}
+
+
+def gaussian_inputs(
+    input_shape: Sequence[int], n: int, *, variances: Any = None, axes: Any = None, seed: int = 0
+) -> Tensor:
+    """White noise, or noise with the given `variances` along orthonormal `axes`, which are rows."""
+    if (variances is None) != (axes is None):
+        raise ValueError("Give both variances and axes, or neither.")
+    source, n = generator(seed, "inputs"), checks.whole("n", n)
+    if axes is None:
+        return gaussian(source, n, *input_shape)
+    scaled = _floats(variances).sqrt()[:, None] * _axes(axes, math.prod(input_shape))
+    return (gaussian(source, n, len(scaled)) @ scaled).reshape(n, *input_shape)
+
+
+def with_coordinates(x: Tensor, axes: Any, coordinates: Any) -> Tensor:
+    """The examples, with their coordinates (example, axis) along orthonormal axes replaced."""
+    basis, flat = _axes(axes, x[0].numel()), x.flatten(1)
+    if not torch.allclose(basis @ basis.T, torch.eye(len(basis), device=CPU), atol=1e-3):
+        raise ValueError("The axes must be orthonormal. Take different eigenvectors of one G.")
+    return (flat + (_floats(coordinates) - flat @ basis.T) @ basis).reshape(x.shape)
 
 
 def donut(
@@ -25,15 +54,40 @@ def donut(
 
     A learner blind to one axis can reach at most 1 − arcsin(inner / outer) / π.
     """
-    plane = as_tensor(axes, "axes").to(CPU, torch.float32).flatten(1)
-    if plane.shape != (2, math.prod(input_shape)):
-        raise ValueError(f"axes must be two vectors of {math.prod(input_shape)} entries each.")
-    if not torch.allclose(plane @ plane.T, torch.eye(2, device=CPU), atol=1e-3):
-        raise ValueError("The two axes must be orthonormal. Take two different eigenvectors of G.")
-    source = generator(seed, "donut")
-    y = torch.arange(checks.whole("n", n), device=CPU) % 2
-    around = torch.nn.functional.normalize(gaussian(source, n, 2), dim=1)
-    points = around * torch.tensor(radii, dtype=torch.float32, device=CPU)[y, None]
-    x = noise * gaussian(source, n, plane.shape[1])
-    x += (points - x @ plane.T) @ plane
-    return Split(x.reshape(n, *input_shape), y)
+    if len(axes) != 2:
+        raise ValueError(f"A donut has two axes, not {len(axes)}.")
+    background = noise * gaussian_inputs(input_shape, n, seed=seed)
+    y = torch.arange(n, device=CPU) % 2
+    around = torch.nn.functional.normalize(gaussian(generator(seed, "donut"), n, 2), dim=1)
+    return Split(with_coordinates(background, axes, around * _floats(radii)[y, None]), y)
+
+
+def labelled_along(
+    train: Tensor, test: Tensor, direction: Any, rule: str, *, noise: float = 0.0, seed: int = 0
+) -> tuple[Split, Split, float]:
+    """Both splits with binary labels from z = ⟨x, direction⟩, and the true rule's test accuracy.
+
+    The label says whether z, z² or sin(π × standardised z) exceeds its median in training.
+    Gaussian `noise` is added to z for the labels alone, which lowers the attainable accuracy.
+    """
+    function = LABEL_RULES[checks.one_of("rule", rule, LABEL_RULES)]
+    vector, n = _axes(_floats(direction)[None], train[0].numel())[0], len(train)
+    clean = torch.cat([x.flatten(1).to(CPU) @ vector for x in (train, test)])
+    noisy = clean + noise * gaussian(generator(seed, "label noise"), len(clean))
+    deviation, mean = torch.std_mean(noisy[:n])
+    values, true_values = (function(z, (z - mean) / deviation) for z in (noisy, clean))
+    median = values[:n].median()
+    y = (values > median).long()
+    ceiling = ((true_values > median) == y)[n:].float().mean().item()
+    return Split(train, y[:n]), Split(test, y[n:]), ceiling
+
+
+def _floats(values: Any) -> Tensor:
+    return as_tensor(values).to(CPU, torch.float32)
+
+
+def _axes(axes: Any, size: int) -> Tensor:
+    rows = _floats(axes)
+    if rows.ndim < 2 or rows[0].numel() != size:
+        raise ValueError(f"Each direction must have {size} entries, as the examples do.")
+    return rows.flatten(1)

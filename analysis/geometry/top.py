@@ -1,5 +1,6 @@
 """The leading directions of G, without the D × D matrix."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,8 @@ import xarray as xr
 from torch import Tensor
 
 from analysis import checks
-from analysis.geometry.average import signed
+from analysis.geometry.average import GRADIENTS_PER_INPUT
+from analysis.geometry.matrices import signed
 from analysis.geometry.probes import Probes, require_signal
 from analysis.geometry.stacks import Factory, Population
 from analysis.runtime import (
@@ -30,16 +32,18 @@ def top_directions(
     n_probes: int | None = None,
     sigma: float = 1e-3,
     output: int = 0,
+    batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> xr.Dataset:
     """The top `k` eigenvector(direction, input) of G, from a one-pass Nyström sketch.
 
     Eigenvalues fitted to few gradients are inflated, so a quarter of the models is held out, and
-    eigenvalue(direction) is vᵀGv on those. `captured` is their sum over the held-out trace of G.
+    eigenvalue(direction) is vᵀGv on those, with its `standard_error` over the models. `captured` is
+    their sum over the held-out trace of G. Other arguments are those of `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models, least=2)
-    population = Population(make_model, input_shape, seed, resolve_device(device))
+    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device))
     probes = Probes(population, n_probes, sigma, output)
     size, device = population.dimension, float64_device(population.device)
     if checks.whole("k", k) > size:
@@ -55,20 +59,28 @@ def top_directions(
     n_probes = probes.count or 1
     if (n_fitted := (n_models - n_held_out) * n_probes) < k:
         raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
+    if n_fitted < GRADIENTS_PER_INPUT * k:
+        message = (
+            f"{n_fitted} gradients are too few for the tail of {k} directions. Raise n_models."
+        )
+        warnings.warn(message, stacklevel=3)
     vectors = _nystrom_vectors(sketch, test_matrix, k)
 
-    energy, trace = sketch.new_zeros(k), sketch.new_zeros(())
+    by_model, trace = [], sketch.new_zeros(())
 
     def hold_out(g: Tensor) -> None:
-        energy.add_((g @ vectors).square().sum(0))
-        trace.add_(g.square().sum())
+        by_model.append((g @ vectors).square().reshape(-1, n_probes, k).mean(1))
+        trace.add_(g.square().sum() / n_probes)
 
     probes.stream(n_held_out, hold_out)
-    values, order = (energy / (n_held_out * n_probes)).sort(descending=True)
+    energy = torch.cat(by_model)
+    values, order = energy.mean(0).sort(descending=True)
+    variance = (energy[:, order] - values).square().sum(0) / (n_held_out - 1)
     return xr.Dataset(
         {
             "eigenvalue": ("direction", to_numpy(values)),
             "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T[order]))),
+            "standard_error": ("direction", to_numpy((variance / n_held_out).sqrt())),
             "captured": float(energy.sum() / trace),
         },
         {"direction": range(k)},

@@ -35,6 +35,12 @@ class Claim:
     differences: list[float] = field(default_factory=list)
 
 
+def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
+    """An arm and its control, as in pair(accuracy, guide=["trained", "none"])."""
+    ((dimension, (arm, control)),) = labels.items()
+    return values.sel({dimension: arm}, drop=True), values.sel({dimension: control}, drop=True)
+
+
 def greater(
     statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False
 ) -> Claim:

@@ -30,22 +30,24 @@ def borrowed(
     grad: bool = False,
     precision: torch.dtype | None = torch.float32,
     device: torch.device | None = None,
+    batch_statistics: bool = False,
 ) -> Iterator[nn.Module]:
     """Yield the unwrapped model in evaluation mode, with gradients on or off as `grad` says.
 
     Tensors coarser than `precision`, or away from `device`, are stood in for by converted copies,
     and autocast and TF32 are off. With `precision=None` the arithmetic stays as the caller has it.
+    With `batch_statistics`, batch norm alone runs in training mode.
     """
     model = unwrap(model)
     refuse_opaque(model)
-    _refuse_unsteady(model)
+    _refuse_unsteady(model, batch_statistics)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
         stack.enter_context(eager())
         for module in model.modules():
             # Not .eval(): some modules override it to change their weights.
-            _set(stack, module, "training", False)
+            _set(stack, module, "training", batch_statistics and isinstance(module, _BatchNorm))
         _swap_in_stand_ins(stack, model, precision, device)
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
@@ -131,7 +133,7 @@ def refuse_opaque(model: nn.Module) -> None:
             )
 
 
-def _refuse_unsteady(model: nn.Module) -> None:
+def _refuse_unsteady(model: nn.Module, batch_statistics: bool) -> None:
     for name, module in model.named_modules():
         if any(
             map(nn.parameter.is_lazy, [*module._parameters.values(), *module._buffers.values()])
@@ -139,7 +141,7 @@ def _refuse_unsteady(model: nn.Module) -> None:
             raise ValueError(
                 f"{_subject(name)} is lazy and has no weights yet. Run a batch through it first."
             )
-        if isinstance(module, _BatchNorm) and module.running_mean is None:
+        if isinstance(module, _BatchNorm) and module.running_mean is None and not batch_statistics:
             raise ValueError(
                 f"{_subject(name)} keeps no running statistics, so an example's output depends on "
                 "its batch. Build it with track_running_stats=True."

@@ -1,0 +1,73 @@
+"""Each trunk takes an example's shape, and gives its layers and how many numbers they put out."""
+
+import math
+from collections.abc import Sequence
+
+from torch import nn
+
+from analysis.models.blocks import AttentionBlock, FirstToken, ResidualBlock, Style, Tokens
+
+Layers = dict[str, nn.Module]
+Shape = Sequence[int]
+
+
+def none(shape: Shape, style: Style) -> tuple[Layers, int]:
+    return {}, math.prod(shape)
+
+
+def two_convolutions(
+    shape: Shape, style: Style, *, kernel: int, padded: bool
+) -> tuple[Layers, int]:
+    """LeNet's trunk. Images too small for unpadded convolutions are padded all the same."""
+    channels, *sides = shape
+    padding = kernel // 2 if padded or min(sides) < 3 * kernel + 1 else 0
+    layers: Layers = {}
+    for i, (before, after) in enumerate([(channels, 6), (6, 16)], 1):
+        layers |= _stage(i, nn.Conv2d(before, after, kernel, padding=padding), style, pooled=True)
+        sides = [math.ceil((side + 2 * padding - kernel + 1) / 2) for side in sides]
+    return layers, 16 * math.prod(sides)
+
+
+def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
+    """ResNet-9's trunk without its skip connections."""
+    layers: Layers = {}
+    before = shape[0]
+    for i, after in enumerate([64, 128, 128, 128, 256, 512, 512, 512], 1):
+        layers |= _stage(i, nn.Conv2d(before, after, 3, padding=1), style, pooled=i in (2, 5, 6))
+        before = after
+    return layers | {"pool": style.pool_all()}, before
+
+
+def residual(shape: Shape, style: Style, *, channels: Sequence[int]) -> tuple[Layers, int]:
+    """A 3×3 stem, then a block for each entry of `channels`, with stride 2 where they grow."""
+    layers = {
+        "stem": nn.Conv2d(shape[0], channels[0], 3, padding=1, bias=False),
+        "stem_norm": style.norm(nn.BatchNorm2d, channels[0]),
+        f"stem_{style.activation}": style.activate(),
+    }
+    for i, (before, after) in enumerate(zip([channels[0], *channels], channels, strict=False), 1):
+        layers[f"block{i}"] = ResidualBlock(before, after, 1 if before == after else 2, style)
+    return layers | {"pool": style.pool_all()}, channels[-1]
+
+
+def transformer(
+    shape: Shape, style: Style, *, width: int, depth: int, heads: int
+) -> tuple[Layers, int]:
+    """A vision transformer on a 4 × 4 grid of patches."""
+    rows, columns = (math.ceil(side / 4) for side in shape[1:])
+    return {
+        "pad": nn.ZeroPad2d((0, 4 * columns - shape[2], 0, 4 * rows - shape[1])),
+        "patches": nn.Conv2d(shape[0], width, (rows, columns), (rows, columns)),
+        "tokens": Tokens(16, width),
+        **{f"block{i}": AttentionBlock(width, heads, style) for i in range(1, depth + 1)},
+        "first_token": FirstToken(),
+        "token_norm": style.norm(nn.LayerNorm, width),
+    }, width
+
+
+def _stage(i: int, convolution: nn.Conv2d, style: Style, *, pooled: bool) -> Layers:
+    layers: Layers = {f"conv{i}": convolution}
+    if style.normalised:
+        layers[f"conv_norm{i}"] = nn.BatchNorm2d(convolution.out_channels)
+    layers[f"conv_{style.activation}{i}"] = style.activate()
+    return layers | {f"pool{i}": style.halve()} if pooled else layers

@@ -1,0 +1,112 @@
+"""The architectures by name."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+
+from analysis import checks
+from analysis.models import trunks
+from analysis.models.blocks import ACTIVATIONS, POOLS, Style
+from analysis.models.trunks import Layers, Shape
+from analysis.runtime import resolve_device
+
+
+@dataclass(frozen=True)
+class Architecture:
+    trunk: Callable[[Shape, Style], tuple[Layers, int]]
+    dense: tuple[int, ...] = ()
+    normalised: bool = True
+    activation: str = "relu"
+
+
+ZOO = {
+    "mlp": Architecture(trunks.none, (100, 100), normalised=False),
+    "deep_fcn": Architecture(trunks.none, (64,) * 48),
+    "cnn": Architecture(partial(trunks.two_convolutions, kernel=3, padded=True), (64,), False),
+    "lenet": Architecture(
+        partial(trunks.two_convolutions, kernel=5, padded=False), (120, 84), False
+    ),
+    "resnet": Architecture(partial(trunks.residual, channels=[8, 16, 32])),
+    "resnet9": Architecture(trunks.eight_convolutions),
+    "resnet18": Architecture(partial(trunks.residual, channels=sorted([64, 128, 256, 512] * 2))),
+    "small_vit": Architecture(
+        partial(trunks.transformer, width=32, depth=2, heads=2), activation="gelu"
+    ),
+    "vit": Architecture(
+        partial(trunks.transformer, width=192, depth=9, heads=12), activation="gelu"
+    ),
+}
+
+
+def check(name: str, input_shape: Shape) -> Architecture:
+    """The named architecture, if it can take inputs of this shape."""
+    architecture = ZOO[checks.one_of("model", name, ZOO)]
+    if architecture.trunk is not trunks.none and len(input_shape) != 3:
+        raise ValueError(
+            f"The model {name!r} takes images (C, H, W), but the examples have shape "
+            f"{tuple(input_shape)}. Choose 'mlp' or 'deep_fcn', or save the data as images."
+        )
+    return architecture
+
+
+def build(
+    name: str,
+    input_shape: Shape,
+    outputs: int | Shape,
+    *,
+    width: int | None = None,
+    depth: int | None = None,
+    normalised: bool | None = None,
+    activation: str | None = None,
+    pooling: str = "average",
+    init: str = "default",
+    device: str | torch.device = "auto",
+) -> nn.Sequential:
+    """A freshly initialised model. An option left at None is the architecture's own.
+
+    `outputs` is a number of classes, or a shape such as (classes, factors). `width` and `depth`
+    describe the dense hidden layers. `normalised` means layer norm in a transformer and batch norm
+    elsewhere. `init` is "default" for PyTorch's own, or "he" for He-normal weights and zero biases.
+    """
+    architecture = check(name, input_shape)
+    style = Style(
+        architecture.normalised if normalised is None else normalised,
+        checks.one_of("pooling", pooling, POOLS),
+        checks.one_of("activation", activation or architecture.activation, ACTIVATIONS),
+    )
+    layers, features = architecture.trunk(input_shape, style)
+    layers["flatten"] = nn.Flatten()
+    for i, units in enumerate(_dense_widths(architecture.dense, width, depth), 1):
+        layers[f"dense{i}"], features = nn.Linear(features, units), units
+        if style.normalised:
+            layers[f"norm{i}"] = nn.BatchNorm1d(units)
+        layers[f"{style.activation}{i}"] = style.activate()
+    if isinstance(outputs, Sequence):
+        layers["head"] = nn.Linear(features, math.prod(outputs))
+        layers["unflatten"] = nn.Unflatten(1, tuple(outputs))
+    else:
+        layers["head"] = nn.Linear(features, checks.whole("outputs", outputs))
+    model = nn.Sequential(OrderedDict(layers))
+    if checks.one_of("init", init, ["default", "he"]) == "he":
+        model.apply(_he_normal)
+    # Drawn on the CPU, so that a seed gives the same weights on every device.
+    target = resolve_device(device)
+    return model if target.type == "cpu" else model.to(target)
+
+
+def _dense_widths(own: tuple[int, ...], width: int | None, depth: int | None) -> list[int]:
+    depth = len(own) if depth is None else checks.whole("depth", depth, least=0)
+    widths = (own or (64,)) if width is None else (checks.whole("width", width),)
+    return [widths[min(i, len(widths) - 1)] for i in range(depth)]
+
+
+def _he_normal(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear | nn.Conv2d):
+        nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
