@@ -4,7 +4,7 @@ OUT ?= results
 BIN := $(VENV)/bin
 ENVIRONMENT := $(VENV)/.installed
 
-.PHONY: run lab test quick lint notebooks
+.PHONY: run lab test quick lint bench notebooks
 
 # All five notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
 run: $(ENVIRONMENT)
@@ -27,6 +27,9 @@ lint: $(ENVIRONMENT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+bench: $(ENVIRONMENT)
+	$(BIN)/python -m tests.benchmarks.geometry
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)

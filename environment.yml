@@ -15,6 +15,7 @@ dependencies:
   - numpy>=2.0
   - pandas>=2.2
   - papermill>=2.6
+  - pillow>=10.0
   - psutil>=5.9
   - pytorch>=2.9
   - pyyaml>=6.0

@@ -28,8 +28,8 @@ def panels(count: int, figure: FigureBase | None = None, **options: Any) -> Any:
     return figure.subplots(1, count, squeeze=False, **options)[0]
 
 
-def wide_panel() -> Axes:
-    return panels(1, plt.figure(figsize=(9.2, 3.4), layout="constrained"))[0]
+def wide_panel(width: float = 6.5) -> Axes:
+    return panels(1, plt.figure(figsize=(width, 3.4), layout="constrained"))[0]
 
 
 def curves(
@@ -54,7 +54,7 @@ def curves(
 
 def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A dot for each repeat and a bar at their mean, for each label along `x`."""
-    ax = ax or panels(1)[0]
+    ax = ax or (wide_panel() if hue else panels(1)[0])
     parts = list(groups(values, hue))
     places = np.arange(values.sizes[x])
     spacing = min(0.3, 0.8 / len(parts))
@@ -66,7 +66,10 @@ def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | Non
         ax.hlines(heights.mean(1), centres - 0.4 * spacing, centres + 0.4 * spacing, colour)
     ax.set_xticks(places, [_words(label) for label in values[x].values])
     ax.set_xlim(-0.5, len(places) - 0.5)
-    return _labelled(ax, values, x, hue)
+    for place in places[1::2] if hue else []:
+        ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0)
+    # Inside the axes, the legend's dots would pass for data.
+    return _labelled(ax, values, x, hue, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def groups(values: Any, hue: str | None) -> Iterator[tuple[str, str | None, Any]]:
@@ -78,10 +81,10 @@ def groups(values: Any, hue: str | None) -> Iterator[tuple[str, str | None, Any]
         yield COLOURS[i % len(COLOURS)], _words(label), values.isel({hue: i})
 
 
-def _labelled(ax: Axes, values: xr.DataArray, x: str, hue: str | None) -> Axes:
+def _labelled(ax: Axes, values: xr.DataArray, x: str, hue: str | None, **place: Any) -> Axes:
     ax.set(xlabel=_words(x), ylabel=_words(values.name or ""))
     if hue is not None:
-        ax.legend(title=_words(hue), title_fontsize=9, alignment="left")
+        ax.legend(title=_words(hue), title_fontsize=9, alignment="left", **place)
     return ax
 
 

@@ -14,6 +14,7 @@ import pytest
 
 import analysis
 from analysis.batch import catalogue
+from analysis.batch.planning import plan
 from analysis.cli import main
 
 PACKAGE = Path(analysis.__file__).parent
@@ -75,6 +76,42 @@ def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_dat
         assert f"{name}.ipynb" in page
         assert result["claims"].claim.values[0] in page
     assert page.count("<img") >= 10
+
+
+@pytest.mark.parametrize(
+    "preset",
+    sorted(catalogue.FOLDER.glob("presets/*/*.yaml")),
+    ids=lambda p: f"{p.parent.name}-{p.stem}",
+)
+def test_every_preset_passes_its_notebooks_check(tmp_path, preset):
+    np.savez(
+        tmp_path / "like cifar.npz", x=np.zeros((200, 32, 32, 3), np.uint8), y=np.arange(200) % 10
+    )
+    (job,) = plan(
+        [preset.parent.name], tmp_path, preset.stem, {"dataset": tmp_path / "like cifar.npz"}
+    )
+    assert "experiments" in job.parameters
+
+
+@pytest.mark.slow
+def test_the_tiny_imagenet_preset_runs_at_a_reduced_size(tmp_path, tiny_imagenet):
+    reduced = {"dataset": tiny_imagenet, "repeats": 1, "n_models": 4, "steps": 1, "n_indices": 2}
+    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
+    assert (
+        main(
+            [
+                "run",
+                "geometry_bias",
+                "--preset",
+                "paper_tiny_imagenet",
+                "--out",
+                str(tmp_path),
+                *options,
+            ]
+        )
+        == 0
+    )
+    assert analysis.load(tmp_path / "geometry_bias.nc")["real_index"].accuracy.notnull().all()
 
 
 @pytest.mark.slow

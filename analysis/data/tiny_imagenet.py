@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-import torch
+from PIL import Image
 
 from analysis.data.arrays import from_arrays
 from analysis.data.splits import Data
@@ -28,22 +28,21 @@ def read(folder: Path) -> Data:
             test[folder / "val" / "images" / fields[0]] = fields[1]
     if not train or not test:
         raise ValueError(f"{folder} lacks training or validation images. Unpack the whole archive.")
-    shape = _image(found[0]).shape
-    n_bytes = 6 * shape.numel() * (len(train) + len(test))
+    first = _image(found[0])
+    n_bytes = 6 * first.size * (len(train) + len(test))
     require_memory(n_bytes, CPU, f"Loading {folder}", "Keep fewer classes in the folder.")
     inputs = [
-        torch.stack([_image(path, shape) for path in progress(split, "images")]).numpy()
+        np.stack([_image(path, first.shape) for path in progress(split, "images")])
         for split in (train, test)
     ]
     return from_arrays(str(folder), inputs, [[np.array([*s.values()]) for s in (train, test)]])
 
 
-def _image(path: Path, shape: torch.Size | None = None) -> torch.Tensor:
-    from torchvision.io import decode_image  # Slow to import.
-
+def _image(path: Path, shape: tuple[int, ...] | None = None) -> np.ndarray:
     try:
-        image = decode_image(str(path), "RGB")
-    except RuntimeError as error:
+        with Image.open(path) as file:
+            image = np.asarray(file.convert("RGB"))
+    except OSError as error:
         raise ValueError(f"{path} is missing or is not an image. Unpack it again.") from error
     if shape not in (None, image.shape):
         raise ValueError(f"{path} has another size than the other images. Resize it.")

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.geometry import matrices
+from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import Probes, require_signal
-from analysis.geometry.stacks import Factory, Population
 from analysis.runtime import resolve_device
 
 GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.

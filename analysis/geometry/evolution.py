@@ -10,8 +10,9 @@ from torch.autograd import grad
 
 from analysis import checks, probing
 from analysis.geometry import matrices
+from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import SEVERAL_PROBES, Probes
-from analysis.geometry.stacks import Factory, Population, Stack
+from analysis.geometry.stacks import Stack
 from analysis.runtime import resolve_device, to_float64
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from analysis import checks
-from analysis.geometry.stacks import BATCH_NORM_MODES, Population, Stack
+from analysis.geometry.population import Population
+from analysis.geometry.stacks import BATCH_NORM_MODES, Stack
 from analysis.runtime import gaussian, generator, to_float64
 
 SEVERAL_PROBES = 8

@@ -8,10 +8,9 @@ import xarray as xr
 from torch import Tensor
 
 from analysis import checks
-from analysis.geometry.average import GRADIENTS_PER_INPUT
 from analysis.geometry.matrices import signed
+from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import Probes, require_signal
-from analysis.geometry.stacks import Factory, Population
 from analysis.runtime import (
     float64_device,
     gaussian,
@@ -40,7 +39,8 @@ def top_directions(
 
     Eigenvalues fitted to few gradients are inflated, so a quarter of the models is held out, and
     eigenvalue(direction) is vᵀGv on those, with its `standard_error` over the models. `captured` is
-    their sum over the held-out trace of G. Other arguments are those of `average_geometry`.
+    their sum over the held-out trace of G. A `fitted_eigenvalue` far above the held-out one marks a
+    direction that is mostly noise. Other arguments are those of `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models, least=2)
     population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device))
@@ -59,12 +59,7 @@ def top_directions(
     n_probes = probes.count or 1
     if (n_fitted := (n_models - n_held_out) * n_probes) < k:
         raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
-    if n_fitted < GRADIENTS_PER_INPUT * k:
-        message = (
-            f"{n_fitted} gradients are too few for the tail of {k} directions. Raise n_models."
-        )
-        warnings.warn(message, stacklevel=3)
-    vectors = _nystrom_vectors(sketch, test_matrix, k)
+    fitted, vectors = _nystrom(sketch, test_matrix, k)
 
     by_model, trace = [], sketch.new_zeros(())
 
@@ -76,11 +71,20 @@ def top_directions(
     energy = torch.cat(by_model)
     values, order = energy.mean(0).sort(descending=True)
     variance = (energy[:, order] - values).square().sum(0) / (n_held_out - 1)
+    # Directions that only fit noise lose most of their eigenvalue on the held-out models.
+    fitted = fitted[order] / n_fitted
+    if n_unreliable := int((values < fitted / 3 - 1e-9 * fitted.max()).sum()):
+        warnings.warn(
+            f"{n_fitted} gradients are too few for the tail: {n_unreliable} of the {k} directions "
+            "keep under a third of their eigenvalue on held-out models. Raise n_models.",
+            stacklevel=3,
+        )
     return xr.Dataset(
         {
             "eigenvalue": ("direction", to_numpy(values)),
             "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T[order]))),
             "standard_error": ("direction", to_numpy((variance / n_held_out).sqrt())),
+            "fitted_eigenvalue": ("direction", to_numpy(fitted)),
             "captured": float(energy.sum() / trace),
         },
         {"direction": range(k)},
@@ -88,10 +92,11 @@ def top_directions(
     )
 
 
-def _nystrom_vectors(sketch: Tensor, test_matrix: Tensor, k: int) -> Tensor:
-    """The top eigenvectors, as columns, of G ≈ Y (ΩᵀY)⁺ Yᵀ, where Y = GΩ."""
+def _nystrom(sketch: Tensor, test_matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The top eigenvalues and eigenvectors, as columns, of G ≈ Y (ΩᵀY)⁺ Yᵀ, where Y = GΩ."""
     values, basis = torch.linalg.eigh(test_matrix.T @ sketch)
     inverse_root = torch.where(values > 1e-12 * values[-1], values.rsqrt(), 0)
     root = sketch @ (basis * inverse_root)  # G ≈ root rootᵀ
-    rotation = torch.linalg.eigh(root.T @ root).eigenvectors.flip(1)[:, :k]
-    return torch.linalg.qr(root @ rotation).Q  # Orthonormal even where G's rank is below k.
+    values, rotation = torch.linalg.eigh(root.T @ root)
+    vectors = torch.linalg.qr(root @ rotation.flip(1)[:, :k]).Q  # Also where G's rank is below k.
+    return values.flip(0)[:k], vectors

@@ -43,8 +43,8 @@ def geometry_at(
         shape = checks.whole("n_probes", n_probes), *checks.shape("input_shape", input_shape)
         probes = sigma * gaussian(generator(seed, "fixed probes"), *shape)
     probes = probing.as_tensor(probes, "probes").detach()
-    is_one = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
-    members: list[Any] = [models] if is_one else list(models)  # type: ignore[arg-type]
+    is_module = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
+    members: list[Any] = [*models] if isinstance(models, Iterable) and not is_module else [models]
     if not members or probes.ndim < 2 or not probes.is_floating_point():
         raise ValueError("Give at least one model, and probes as floats of shape (probe, ...).")
 

@@ -168,3 +168,18 @@ def test_files_put_there_by_hand_are_read(offline, tmp_path):
     mnist = data.load("mnist")
     assert_close(mnist.test.x, EXPECTED[:, :1])
     assert mnist.classes == ["0 - zero", "1 - one", "2 - two"]
+
+
+def test_tiny_imagenet_is_read_from_its_folder(tiny_imagenet):
+    loaded = data.load(tiny_imagenet)
+    assert (loaded.shape, loaded.classes, len(loaded.train), len(loaded.test)) == (
+        (3, 8, 8),
+        ["n00", "n01"],
+        16,
+        4,
+    )
+    for split in (loaded.train, loaded.test):
+        assert torch.equal(split.x.mean((1, 2, 3)).round().long(), split.y)
+    (tiny_imagenet / "val" / "images" / "17.JPEG").write_text("broken")
+    with pytest.raises(ValueError, match=r"17\.JPEG is missing or is not an image"):
+        data.load(tiny_imagenet)

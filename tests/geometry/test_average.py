@@ -7,11 +7,14 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 from analysis import geometry, models
-from analysis.geometry import stacks
-
-
-def relative_error(estimate, exact):
-    return np.linalg.norm(estimate - exact) / np.linalg.norm(exact)
+from analysis.geometry import population
+from tests.geometry.closed_forms import (
+    fixed_features,
+    gaussian_layer,
+    lenet,
+    lenet_geometry,
+    relative_error,
+)
 
 
 def tanh_net():
@@ -34,24 +37,87 @@ def test_g_equals_the_mean_outer_product_of_each_models_own_jacobian():
 
 
 def test_a_linear_model_has_its_own_weight_variance_times_the_identity():
-    def make():
-        layer = nn.Linear(6, 1)
-        nn.init.normal_(layer.weight, std=3)
-        return layer
-
-    result = geometry.average_geometry(make, (6,), n_models=3000)
+    result = geometry.average_geometry(lambda: gaussian_layer(6, 1, 9), (6,), n_models=3000)
     assert relative_error(result.G, 9 * np.eye(6)) < 0.1
-    assert result.attrs["n_probes"] == 1
+    assert result.attrs.items() >= {"n_probes": 1, "sigma": 1e-3, "batch_norm": "eval"}.items()
 
 
-@pytest.mark.parametrize(("depth", "sigma"), [(1, 1.0), (2, 1e-3)])
-def test_a_relu_mlp_is_isotropic_at_a_known_scale(depth, sigma):
+def test_fixed_features_give_their_gram_matrix():
+    features = torch.randn(3, 7)
+    result = geometry.average_geometry(fixed_features(features, 0.5), (7,), n_models=2000)
+    assert relative_error(result.G, 0.5 * features.T @ features) < 0.1
+    assert (result.G.values == result.G.values.T).all()
+    assert np.linalg.eigvalsh(result.G).min() > -1e-12
+
+
+@pytest.mark.parametrize(
+    ("depth", "sigma", "bias", "n_probes"),
+    [(1, 1.0, True, 8), (2, 1e-3, True, 1), (2, 1e-3, False, 8)],
+)
+def test_a_relu_mlp_is_isotropic_at_a_known_scale(depth, sigma, bias, n_probes):
     def make():
-        return models.build("mlp", (6,), 1, width=24, depth=depth, device="cpu")
+        hidden = [(nn.Linear(size, 24, bias), nn.ReLU()) for size in [6, 24][:depth]]
+        return nn.Sequential(*(layer for pair in hidden for layer in pair), nn.Linear(24, 1))
 
     result = geometry.average_geometry(make, (6,), n_models=2500, sigma=sigma)
     assert relative_error(result.G, np.eye(6) / (3 * 6 * 6**depth)) < 0.12
-    assert result.attrs["n_probes"] == (8 if sigma == 1 else 1)
+    assert result.attrs["n_probes"] == n_probes
+
+
+def test_the_reliability_figures_describe_the_noise_in_a_flat_spectrum():
+    result = geometry.average_geometry(lambda: gaussian_layer(200, 1, 1), (200,), n_models=800)
+    assert result.tail_shrinkage == 0.25
+    assert result.eigenvalue[-1] == pytest.approx(0.25, abs=0.03)
+    assert result.participation_ratio == pytest.approx(200 / (1 + 200 / 800), rel=0.02)
+    assert result.debiased_participation_ratio == pytest.approx(200, rel=0.02)
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_batch_statistics_divide_by_the_probes_variance(running):
+    def make():
+        return nn.Sequential(
+            nn.BatchNorm1d(4, track_running_stats=running), gaussian_layer(4, 1, 1)
+        )
+
+    result = geometry.average_geometry(make, (4,), n_models=1000, sigma=3, batch_norm="train")
+    # For each input, ∂f/∂x projects out 2 of the 32 probes' directions, and E[1/s²] is 32/29σ².
+    assert relative_error(result.G, np.eye(4) * 30 / 32 * 32 / 29 / 9) < 0.12
+    assert result.attrs["batch_norm"] == "train"
+
+
+def test_a_fresh_batch_norm_does_nothing_in_eval_mode():
+    def g(normalised):
+        def make():
+            return models.build("resnet", (1, 3, 3), 2, normalised=normalised, device="cpu")
+
+        return geometry.average_geometry(make, (1, 3, 3), n_models=10, n_probes=4).G
+
+    assert relative_error(g(True), g(False)) < 1e-3
+
+
+def test_lenet_matches_its_closed_form():
+    exact = lenet_geometry()
+    assert geometry.participation_ratio(exact) == pytest.approx(77.5, abs=0.05)
+    result = geometry.average_geometry(lenet, (1, 32, 32), n_models=4096)
+    assert geometry.correlation(result.G, exact) > 0.975
+    assert np.trace(result.G) / np.trace(exact) == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+def test_lenet_with_gelu_keeps_the_shape_and_the_rank():
+    result = geometry.average_geometry(
+        lambda: lenet(nn.GELU).double(), (1, 32, 32), n_models=1200, sigma=0
+    )
+    assert geometry.correlation(result.G, lenet_geometry()) > 0.94
+    assert (result.eigenvalue > 1e-14 * result.eigenvalue[0]).sum() == 29**2
+
+
+def test_large_probes_give_a_pooled_relu_convolution_full_rank():
+    def make():
+        return nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.ReLU(), nn.AvgPool2d(8))
+
+    values = geometry.average_geometry(make, (1, 8, 8), n_models=100, sigma=1.0).eigenvalue
+    assert values[-1] > 1e-4 * values[0]
 
 
 @pytest.mark.parametrize(
@@ -76,36 +142,12 @@ def test_a_pooled_convolution_matches_its_sum_over_taps(pool, padding, rank, rel
     assert (result.eigenvalue > 1e-12 * result.eigenvalue[0]).sum() == rank
 
 
-def lenet():
-    return nn.Sequential(
-        *(nn.Conv2d(1, 6, 5), nn.ReLU(), nn.AvgPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten()),
-        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 2)),
-    )
-
-
-def lenet_geometry():
-    b = np.eye(5)
-    for _ in range(2):
-        b = np.kron(b, np.ones((2, 2)) / 4)
-        b = sum(np.pad(b, (shift, 4 - shift)) for shift in range(5))
-    return np.kron(b, b) / (3 * 400 * 36) * 16 / (2 * 3 * 150) * 6 / (2 * 3 * 25)
-
-
-def test_lenet_matches_its_closed_form():
-    exact = lenet_geometry()
-    assert geometry.participation_ratio(exact) == pytest.approx(77.5, abs=0.05)
-    result = geometry.average_geometry(lenet, (1, 32, 32), n_models=3000, sigma=1e-6)
-    assert geometry.correlation(result.G, exact) > 0.97
-    assert np.trace(result.G) / np.trace(exact) == pytest.approx(1, abs=0.08)
-
-
 def test_stacking_changes_nothing_and_a_seed_repeats(monkeypatch):
     def run(seed):
         return geometry.average_geometry(tanh_net, (5,), n_models=30, sigma=1.0, seed=seed).G
 
     stacked = run(3)
-    monkeypatch.setattr(stacks, "LARGEST_STACK", 1)
+    monkeypatch.setattr(population, "LARGEST_STACK", 1)
     assert_allclose(run(3), stacked, rtol=1e-10)
     assert not np.allclose(run(4), stacked)
 
@@ -122,6 +164,14 @@ def test_randomness_outside_the_parameters_is_respected():
     result = geometry.average_geometry(Projection, (4,), n_models=200)
     assert result.split_half > 0.9
     assert result.participation_ratio > 3.8
+
+
+@pytest.mark.parametrize("odd_one", [3, 20])
+def test_a_model_of_another_build_is_measured_as_it_is(odd_one):
+    drawn = [tanh_net() for _ in range(30)]
+    drawn[odd_one][1] = nn.Sigmoid()
+    result = geometry.average_geometry(iter(drawn).__next__, (5,), n_models=30, sigma=0)
+    assert_allclose(result.G, geometry.geometry_at(drawn, (5,), sigma=0).G)
 
 
 def test_a_factory_may_reset_and_return_one_instance():
@@ -143,11 +193,11 @@ def test_a_factory_may_reset_and_return_one_instance():
 def test_a_factory_that_repeats_itself_and_too_few_gradients_are_warned_of():
     model = tanh_net()
     with pytest.warns(UserWarning, match="same network twice"):
-        geometry.average_geometry(lambda: model, (5,), n_models=6)
+        geometry.average_geometry(lambda: model, (5,), n_models=20)
     with pytest.warns(UserWarning, match="tail of the spectrum"):
-        geometry.average_geometry(tanh_net, (5,), n_models=4)
+        geometry.average_geometry(tanh_net, (5,), n_models=19)
     with warnings.catch_warnings(action="error"):
-        geometry.average_geometry(tanh_net, (5,), n_models=6)
+        geometry.average_geometry(tanh_net, (5,), n_models=20)
 
 
 def test_a_dense_g_that_cannot_fit_is_refused_before_any_model_is_built():
@@ -163,6 +213,8 @@ def test_a_dense_g_that_cannot_fit_is_refused_before_any_model_is_built():
         ({"output": 3}, "has 3 output"),
         ({"n_models": 0}, "n_models"),
         ({"sigma": -1}, "sigma"),
+        ({"batch_norm": "training"}, "Did you mean 'train'"),
+        ({"batch_norm": "train", "n_probes": 1}, "two probes"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

@@ -7,16 +7,7 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 from analysis import geometry
-
-
-def gaussian_layer(before, after, variance):
-    layer = nn.Linear(before, after, bias=False)
-    nn.init.normal_(layer.weight, std=variance**0.5)
-    return layer
-
-
-def relative_error(estimate, exact):
-    return np.linalg.norm(estimate - exact.numpy()) / np.linalg.norm(exact)
+from tests.geometry.closed_forms import fixed_features, gaussian_layer, relative_error
 
 
 @pytest.mark.parametrize("targets", [(9,), (9, 2)])
@@ -52,12 +43,7 @@ def test_a_linear_model_moves_against_the_data_matrix_for_any_labels():
 
 def test_fixed_features_move_along_gsg_and_never_in_their_kernel():
     features, x = torch.randn(2, 5), torch.randn(7, 5)
-
-    def make():
-        frozen = nn.Linear(5, 2, bias=False)
-        frozen.weight = nn.Parameter(features, requires_grad=False)
-        return nn.Sequential(frozen, gaussian_layer(2, 1, 0.5))
-
+    make = fixed_features(features, 0.5)
     delta = geometry.geometry_evolution(make, x.numpy(), n_models=2000).delta.values
     g = 0.5 * features.T @ features
     assert relative_error(delta, -2 / 0.5 * g @ x.T @ x @ g) < 0.1

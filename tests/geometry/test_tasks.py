@@ -18,3 +18,32 @@ def test_the_donut_has_its_radii_in_the_plane_and_unit_noise_elsewhere():
 def test_the_donut_needs_two_different_axes():
     with pytest.raises(ValueError, match="orthonormal"):
         geometry.donut(torch.eye(3)[[0, 0]], (3,), 10)
+
+
+def test_gaussian_inputs_have_the_asked_covariance():
+    axes, variances = torch.linalg.qr(torch.randn(4, 4)).Q, torch.tensor([1, 0.5, 0.1, 0])
+    x = geometry.gaussian_inputs((2, 2), 20000, variances=variances, axes=axes).flatten(1)
+    assert_close(x.T @ x / len(x), axes.T * variances @ axes, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("linear", lambda z: z > 0),
+        ("quadratic", lambda z: z.abs() > 0.6745),
+        ("sine", lambda z: z % 2 < 1),
+    ],
+)
+def test_labels_follow_their_rule_and_are_balanced(rule, expected):
+    x = torch.randn(30000, 3)
+    train, test, ceiling = geometry.labelled_along(
+        5 * x[:20000], 5 * x[20000:], torch.eye(3)[1], rule
+    )
+    assert (train.y.sum(), ceiling) == (10000, 1)
+    assert (test.y == expected(x[20000:, 1])).float().mean() > 0.97
+
+
+def test_label_noise_as_large_as_the_signal_leaves_a_ceiling_of_three_quarters():
+    train, test = torch.randn(2, 20000, 2)
+    ceiling = geometry.labelled_along(train, test, [1, 0], "linear", noise=1)[2]
+    assert ceiling == pytest.approx(0.75, abs=0.01)

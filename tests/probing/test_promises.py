@@ -23,12 +23,13 @@ OTHER = nn.Sequential(nn.Flatten(), nn.Linear(24, 5), nn.Linear(5, 3))
 
 INSTRUMENTS = {
     "average_geometry": lambda m: (
-        geometry.average_geometry(lambda: m, (6, 4), n_models=6, sigma=1).G
+        geometry.average_geometry(lambda: m, (6, 4), n_models=12, sigma=1).G
     ),
     "top_directions": lambda m: (
         geometry.top_directions(lambda: m, (6, 4), 1, n_models=4).eigenvalue
     ),
-    "geometry_evolution": lambda m: geometry.geometry_evolution(lambda: m, X, n_models=2).delta,
+    "geometry_evolution": lambda m: geometry.geometry_evolution(lambda: m, X, n_models=12).delta,
+    "geometry_at": lambda m: geometry.geometry_at(m, (6, 4), n_probes=5).G,
     "local_complexity": lambda m: (
         partition.local_complexity(m, X, radius=2, directions=3).crossings
     ),
@@ -41,7 +42,7 @@ INSTRUMENTS = {
     ),
     "evaluate": lambda m: training.evaluate(m, (X, Y))["loss"],
 }
-pytestmark = pytest.mark.filterwarnings("ignore:make_model gave the same", "ignore:.*cannot span")
+pytestmark = pytest.mark.filterwarnings("ignore:make_model gave the same", "ignore:.*too few")
 
 
 class Net(nn.Module):
@@ -133,6 +134,16 @@ def test_the_model_comes_back_unchanged(instrument, fails):
         INSTRUMENTS[instrument](model)
     assert state_of(model) == before
     assert torch.equal(X, inputs)
+
+
+def test_batch_statistics_leave_no_trace():
+    model = restless(10**6).eval()
+    before = state_of(model)
+    coupled, plain = (
+        geometry.geometry_at(model, (6, 4), batch_norm=m).G for m in ("train", "eval")
+    )
+    assert state_of(model) == before
+    assert not np.allclose(coupled, plain)
 
 
 def test_training_gives_the_same_bits_with_measurements_between_forward_and_backward():

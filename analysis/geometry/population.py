@@ -1,0 +1,120 @@
+"""Draw many models from a factory, and stack them where that gives the same answer."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from analysis import checks, probing
+from analysis.geometry.stacks import Shelf, Stack, alone, borrowed
+from analysis.progress import progress
+from analysis.runtime import chunk_elements, derive_seed, gaussian, generator, seeded
+
+Factory = Callable[[], nn.Module]
+
+LARGEST_STACK = 64
+_ON_TRIAL = 8  # The first models run alone, and their stack must give the same outputs.
+
+
+class Population:
+    """The models of a factory. It is called once for each, so its own initialisation counts."""
+
+    def __init__(
+        self,
+        make_model: Factory,
+        input_shape: Sequence[int],
+        batch_norm: str,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        if isinstance(make_model, nn.Module) or not callable(make_model):
+            raise TypeError(
+                "make_model must be a function that builds a freshly initialised model, as in "
+                f"lambda: MyNet(), not a {type(make_model).__name__}."
+            )
+        self.shape, self.batch_norm = checks.shape("input_shape", input_shape), batch_norm
+        self.dimension = math.prod(self.shape)
+        self.make_model, self.seed, self.device = make_model, seed, device
+        self._example = gaussian(generator(seed, "example"), 1, 4, *self.shape).to(device)
+        self._drawn = 0
+        self._shelf: Shelf | None = None  # Stays None if these models cannot be stacked.
+        self._trial: list[Tensor] = []
+
+    def visit(
+        self, n_models: int, rows: int, measure: Callable[[Stack], None], *, trainable: bool = False
+    ) -> None:
+        """Pass `n_models` further models to `measure`, which feeds each up to `rows` inputs."""
+
+        def empty_shelf() -> None:
+            if self._shelf and self._shelf.count and len(self._trial) == _ON_TRIAL:
+                with self._borrowed(self._shelf.template):
+                    measure(self._shelf.take(trainable))
+
+        with (
+            seeded(derive_seed(self.seed, "models", self._drawn), self.device),
+            sdpa_kernel(SDPBackend.MATH),  # Fused attention has no second derivative.
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "There is a performance drop")  # From vmap.
+            self._drawn += n_models
+            for _ in progress(range(n_models), "models"):
+                model = probing.unwrap(self.make_model())
+                if len(self._trial) < _ON_TRIAL:
+                    self._try(model, rows)
+                elif self._shelf and self._shelf.add(model):
+                    if self._shelf.count == self._shelf.capacity:
+                        empty_shelf()
+                    continue
+                empty_shelf()
+                with self._borrowed(model):
+                    measure(alone(model))
+            empty_shelf()
+
+    def _try(self, model: nn.Module, rows: int) -> None:
+        """Give up stacking if vmap fails, or if more than their tensors sets the models apart."""
+        with self._borrowed(model):
+            self._trial.append(self._outputs(alone(model))[0])
+        if len(self._trial) == 1 and (size := self._stack_size(model, rows)) >= _ON_TRIAL:
+            self._shelf = Shelf(model, size)
+        if len(self._trial) == 2 and torch.equal(*self._trial) and self._trial[0].any():
+            warnings.warn(
+                "make_model gave the same network twice, so this describes that network and not "
+                "its architecture. Build a new model in it, and set no seed there.",
+                stacklevel=2,
+            )
+        if self._shelf and not (self._shelf.add(model) and self._is_faithful(self._shelf)):
+            self._shelf = None
+
+    def _is_faithful(self, shelf: Shelf) -> bool:
+        if shelf.count < _ON_TRIAL:
+            return True
+        try:
+            with self._borrowed(shelf.template):
+                together = self._outputs(shelf.take(trainable=False))
+        except ValueError:
+            return False
+        expected = torch.stack(self._trial)
+        return bool((together - expected).abs().max() <= 1e-3 * expected.abs().max())
+
+    def _borrowed(self, model: nn.Module) -> AbstractContextManager[nn.Module]:
+        return borrowed(model, self.batch_norm, self.device)
+
+    def _outputs(self, stack: Stack) -> Tensor:
+        """What each model of the stack makes of a fixed input."""
+        inputs = self._example.to(stack.dtype).expand(stack.size, -1, *self.shape)
+        try:
+            return stack.call(inputs).detach()
+        except RuntimeError as error:
+            raise ValueError(
+                f"The model does not run on float inputs of shape {self.shape}: {error}. "
+                "Give the shape of one example, without the batch axis."
+            ) from error
+
+    def _stack_size(self, model: nn.Module, rows: int) -> int:
+        activations = 16 * self.dimension * rows  # A rough guess is enough to bound memory.
+        per_model = activations + sum(parameter.numel() for parameter in model.parameters())
+        return min(LARGEST_STACK, 16 * chunk_elements(self.device) // per_model)
