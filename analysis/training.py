@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -140,10 +141,12 @@ def _endless(data: Any, model: nn.Module, size: int, seed: int) -> Iterator[tupl
     if not n:
         raise ValueError("The training data holds no examples.")
     device, dtype = probing.placement(model)
-    x, y = probing.mapped(lambda t: t.to(device, dtype if t.is_floating_point() else None), data)
+    examples = probing.mapped(
+        lambda t: t.to(device, dtype if t.is_floating_point() else None), data
+    )
     shuffler, size = generator(seed, "order"), min(size, n)
     while True:
         # Full batches only, as batch norm needs. Each epoch leaves out other examples.
         order = torch.randperm(n, generator=shuffler, device=CPU)[: n - n % size].to(device)
         for rows in order.split(size):
-            yield x[rows], y[rows]
+            yield probing.mapped(itemgetter(rows), examples)

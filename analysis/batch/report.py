@@ -62,7 +62,8 @@ def _contents(notebook: Any) -> dict[str, Any]:
     headings, figures = [], []
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            headings += [line.lstrip("# ") for line in cell.source.splitlines() if line[:1] == "#"]
+            lines = cell.source.replace("`", "").splitlines()
+            headings += [line.lstrip("# ") for line in lines if line.startswith("#")]
         for output in cell.get("outputs", []):
             if picture := output.get("data", {}).get("image/png"):
                 figures.append({"caption": headings[-1] if headings else "", "png": picture})

@@ -56,8 +56,6 @@ def average_geometry(
     return result.assign(
         eigenvalue=spectrum.eigenvalue.clip(min=0),
         eigenvector=spectrum.eigenvector,
-        # The lower edge of the Marchenko–Pastur law.
-        tail_shrinkage=max(0, 1 - math.sqrt(population.dimension / n_gradients)) ** 2,
     ).assign_attrs(n_models=n_models, **probes.settings)
 
 
@@ -71,5 +69,7 @@ def summary(first: Tensor, second: Tensor, n_gradients: int) -> xr.Dataset:
             "participation_ratio": matrices.participation_ratio(g),
             "debiased_participation_ratio": matrices.participation_ratio(first, second),
             "split_half": matrices.correlation(first, second),
+            # The lower edge of the Marchenko–Pastur law.
+            "tail_shrinkage": max(0, 1 - math.sqrt(len(g) / n_gradients)) ** 2,
         }
     )

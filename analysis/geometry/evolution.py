@@ -1,5 +1,6 @@
 """How the average geometry starts to move: Δ = dG/dt at initialisation."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -69,8 +70,12 @@ def geometry_evolution(
     delta = (first + second) / (n_models * n_probes)
     if not delta.isfinite().all():
         raise ValueError("Δ holds NaN or infinity. Check x, y and the model's weights for them.")
+    split_half = matrices.correlation(first, second)
+    if split_half < 0.5:
+        message = f"Δ is mostly noise: its halves correlate by {split_half:.2f}. Raise n_models."
+        warnings.warn(message, stacklevel=3)
     return xr.Dataset(
-        {"delta": matrices.labelled(delta), "split_half": matrices.correlation(first, second)},
+        {"delta": matrices.labelled(delta), "split_half": split_half},
         attrs={"n_models": n_models, "n_examples": len(x), **probes.settings},
     )
 

@@ -238,7 +238,7 @@ class _Slice:
             weights /= weights.sum(1, keepdim=True)
             mixed = (weights * part.spread(self._output(part.vertices[part.real]))).sum(1)
             error = (self._output((weights * part.vertices).sum(1)) - mixed).abs().max()
-            if not error <= _BENT * self.scales[None]:
+            if not error <= _BENT * max(self.scales[None], float(mixed.abs().max())):
                 suspects = ", ".join(sorted(self.unvouched)) or "a part that cannot be watched"
                 raise ValueError(
                     "The model is not affine inside the regions of its recognised nonlinearities. "

@@ -45,4 +45,5 @@ def example_axes(record: Callable[[Any], Mapping[str, Tensor]], inputs: Any) -> 
 
 
 def _differ(a: Tensor, b: Tensor) -> bool:
-    return bool((a - b).abs().max() > 1e-3 * a.abs().max())
+    # Rounding differs with the batch size, and a deep network amplifies it.
+    return bool((a - b).abs().max() > 1e-2 * a.abs().max())

@@ -10,6 +10,7 @@ from analysis import geometry
 from tests.geometry.closed_forms import fixed_features, gaussian_layer, relative_error
 
 
+@pytest.mark.filterwarnings("ignore:Δ is mostly noise")
 @pytest.mark.parametrize("targets", [(9,), (9, 2)])
 @pytest.mark.parametrize("batch_size", [4, 256])
 def test_delta_equals_the_central_difference_of_g_along_gradient_flow(targets, batch_size):
@@ -61,6 +62,14 @@ def test_two_linear_layers_match_their_closed_form():
     exact = w * a**2 * n * (n + 2) * s + a * w**2 * (n * (n + 1) * s + n * s.trace() * torch.eye(3))
     delta = geometry.geometry_evolution(make, x, n_models=6000, n_probes=1).delta
     assert relative_error(delta, -2 * exact) < 0.12
+
+
+def test_an_estimate_that_is_mostly_noise_is_warned_of():
+    def make():
+        return nn.Sequential(nn.Linear(200, 8), nn.ReLU(), nn.Linear(8, 1))
+
+    with pytest.warns(UserWarning, match="mostly noise"):
+        geometry.geometry_evolution(make, torch.randn(400, 200), n_models=4)
 
 
 def test_targets_must_match_the_examples():

@@ -53,6 +53,14 @@ def test_an_exact_claim_takes_the_worst_value(error, verdict):
     assert claims.exact("", np.array([1, 1 + error]), 1, "", tolerance=1e-6).verdict == verdict
 
 
+def test_a_pair_is_the_arm_and_then_its_control():
+    values = xr.DataArray([[1, 2], [3, 4]], {"guide": ["none", "trained"], "repeat": [0, 1]})
+    assert [v.values.tolist() for v in claims.pair(values, guide=["trained", "none"])] == [
+        [3, 4],
+        [1, 2],
+    ]
+
+
 def test_steps_cannot_pass_for_repeats():
     with pytest.raises(ValueError, match="one value per repeat"):
         claims.greater("", xr.DataArray([1, 2, 3], dims="step"), 0, "")

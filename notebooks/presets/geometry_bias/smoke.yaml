@@ -1,6 +1,20 @@
 # Every experiment, tiny. It shows that the notebook runs; its numbers mean nothing.
 experiments: all
-repeats: 2
-steps: 20
-n_models: 300
-n_examples: 200
+repeats: 1
+n_models: 60
+delta_models: 20
+members: 2
+survey: [cnn, small_vit]
+survey_models: 2
+steps: 10
+batch_size: 128
+n_examples: 128
+n_test: 128
+n_indices: 2
+examples_per_weight: 0.01
+n_memorised: 32
+memorising_epochs: 3
+tracking_steps: 2
+n_images: 200
+image_steps: 10
+removed: [4]
