@@ -30,6 +30,7 @@ lint: $(ENVIRONMENT)
 
 bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks.geometry
+	$(BIN)/python -m tests.benchmarks.partition
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)

@@ -140,9 +140,9 @@ BROKEN_FORMULAS = {
         "first / n_gradients",
     ),
     "partition_density": (
-        "partition/complexity.py",
-        "torch.cat([frame, -frame])",
-        "torch.cat([frame, frame])",
+        "partition/neighbourhoods.py",
+        "[frame, -frame,",
+        "[frame, frame,",
     ),
     "guidance": ("guidance/similarity.py", "return x - x.mean(0)", "return x"),
     "feature_interaction": (

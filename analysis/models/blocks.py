@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
+ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "gelu": nn.GELU, "silu": nn.SiLU}
 POOLS: dict[str, tuple[Any, Any]] = {
     "average": (nn.AvgPool2d, nn.AdaptiveAvgPool2d),
     "max": (nn.MaxPool2d, nn.AdaptiveMaxPool2d),
@@ -54,6 +54,26 @@ class ResidualBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         branch = self.norm2(self.conv2(self.act1(self.norm1(self.conv1(x)))))
         return self.act2(branch + self.skip(x))
+
+
+class PreActivationBlock(nn.Module):
+    """A residual block whose sum is left linear (He et al. 2016)."""
+
+    def __init__(self, before: int, after: int, stride: int, style: Style = _USUAL) -> None:
+        super().__init__()
+        self.norm1 = style.norm(nn.BatchNorm2d, before)
+        self.act1 = style.activate()
+        self.conv1 = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+        self.norm2 = style.norm(nn.BatchNorm2d, after)
+        self.act2 = style.activate()
+        self.conv2 = nn.Conv2d(after, after, 3, padding=1, bias=False)
+        reshapes = stride != 1 or before != after
+        self.projection = nn.Conv2d(before, after, 1, stride, bias=False) if reshapes else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = self.act1(self.norm1(x))
+        skip = x if self.projection is None else self.projection(active)
+        return skip + self.conv2(self.act2(self.norm2(self.conv1(active))))
 
 
 class Tokens(nn.Module):

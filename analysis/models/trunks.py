@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from analysis.models.blocks import AttentionBlock, FirstToken, ResidualBlock, Style, Tokens
+from analysis.models.blocks import (
+    AttentionBlock,
+    FirstToken,
+    PreActivationBlock,
+    ResidualBlock,
+    Style,
+    Tokens,
+)
 
 Layers = dict[str, nn.Module]
 Shape = Sequence[int]
@@ -28,6 +35,14 @@ def two_convolutions(
     return layers, 16 * math.prod(sides)
 
 
+def five_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
+    """32 channels throughout, with stride 2 in the first, third and fifth."""
+    layers: Layers = {}
+    for i, before in enumerate([shape[0], 32, 32, 32, 32], 1):
+        layers |= _stage(i, nn.Conv2d(before, 32, 3, 1 + i % 2, padding=1), style, pooled=False)
+    return layers, 32 * math.prod(math.ceil(side / 8) for side in shape[1:])
+
+
 def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
     """ResNet-9's trunk without its skip connections."""
     layers: Layers = {}
@@ -38,15 +53,17 @@ def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
     return layers | {"pool": style.pool_all()}, before
 
 
-def residual(shape: Shape, style: Style, *, channels: Sequence[int]) -> tuple[Layers, int]:
+def residual(
+    shape: Shape, style: Style, *, channels: Sequence[int], pre_activation: bool = False
+) -> tuple[Layers, int]:
     """A 3×3 stem, then a block for each entry of `channels`, with stride 2 where they grow."""
-    layers = {
-        "stem": nn.Conv2d(shape[0], channels[0], 3, padding=1, bias=False),
-        "stem_norm": style.norm(nn.BatchNorm2d, channels[0]),
-        f"stem_{style.activation}": style.activate(),
-    }
+    layers: Layers = {"stem": nn.Conv2d(shape[0], channels[0], 3, padding=1, bias=False)}
+    if not pre_activation:
+        layers["stem_norm"] = style.norm(nn.BatchNorm2d, channels[0])
+        layers[f"stem_{style.activation}"] = style.activate()
+    block = PreActivationBlock if pre_activation else ResidualBlock
     for i, (before, after) in enumerate(zip([channels[0], *channels], channels, strict=False), 1):
-        layers[f"block{i}"] = ResidualBlock(before, after, 1 if before == after else 2, style)
+        layers[f"block{i}"] = block(before, after, 1 if before == after else 2, style)
     return layers | {"pool": style.pool_all()}, channels[-1]
 
 

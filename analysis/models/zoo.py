@@ -31,9 +31,14 @@ ZOO = {
     "lenet": Architecture(
         partial(trunks.two_convolutions, kernel=5, padded=False), (120, 84), False
     ),
+    "cnn5": Architecture(trunks.five_convolutions, (128,), normalised=False),
     "resnet": Architecture(partial(trunks.residual, channels=[8, 16, 32])),
     "resnet9": Architecture(trunks.eight_convolutions),
     "resnet18": Architecture(partial(trunks.residual, channels=sorted([64, 128, 256, 512] * 2))),
+    "preact_resnet18": Architecture(
+        partial(trunks.residual, channels=sorted([16, 32, 64, 128] * 2), pre_activation=True),
+        normalised=False,
+    ),
     "small_vit": Architecture(
         partial(trunks.transformer, width=32, depth=2, heads=2), activation="gelu"
     ),

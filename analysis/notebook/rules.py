@@ -48,6 +48,17 @@ def many(rule: Rule) -> Rule:
     return check
 
 
+def several(rule: Rule) -> Rule:
+    """A list of two or more values to compare, in rising order."""
+
+    def check(name: str, value: Any) -> list[Any]:
+        if len(values := sorted(many(rule)(name, value))) < 2:
+            raise ValueError(f"{name} must list two or more values to compare, not {values}.")
+        return values
+
+    return check
+
+
 def some_of(options: Iterable[str]) -> Rule:
     """A list of the options, or `all`."""
     known = list(options)

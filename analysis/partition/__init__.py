@@ -1,6 +1,29 @@
 """Where does a network put its nonlinearity, and when? After Humayun et al. (2023, 2024)."""
 
-from analysis.partition.complexity import local_complexity
-from analysis.partition.slices import TooManyRegionsError, plane_through, slice_partition
+from analysis.partition.complexity import complexity_map, local_complexity
+from analysis.partition.counting import count_regions
+from analysis.partition.curves import phases
+from analysis.partition.migration import band_ratio, boundary_points, boundary_ratio
+from analysis.partition.neighbourhoods import random_frame
+from analysis.partition.planes import plane_through
+from analysis.partition.robustness import pgd_accuracy
+from analysis.partition.shapes import deformation
+from analysis.partition.slices import slice_partition
+from analysis.partition.tracing import NotPiecewiseLinearError, TooManyRegionsError
 
-__all__ = ["TooManyRegionsError", "local_complexity", "plane_through", "slice_partition"]
+__all__ = [
+    "NotPiecewiseLinearError",
+    "TooManyRegionsError",
+    "band_ratio",
+    "boundary_points",
+    "boundary_ratio",
+    "complexity_map",
+    "count_regions",
+    "deformation",
+    "local_complexity",
+    "pgd_accuracy",
+    "phases",
+    "plane_through",
+    "random_frame",
+    "slice_partition",
+]

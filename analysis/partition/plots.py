@@ -4,9 +4,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.lines import Line2D
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
-from analysis import plotting
+from analysis import checks, plotting
+
+_LEGEND_ROWS = 8
 
 
 def plot_over_training(
@@ -14,30 +18,78 @@ def plot_over_training(
 ) -> Axes:
     """Curves against a logarithmic step axis that includes step 0."""
     ax = plotting.curves(values, "step", hue, ax=ax)
-    ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+    ax.set_xscale("symlog", linthresh=1, linscale=0.7)
     ax.set_xlim(0, int(values.step.max()))
     return ax
 
 
-def plot_slice(partition: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The regions, tinted by `prediction` and marked with `anchor` points where these are given."""
+def plot_slice(partition: xr.Dataset, *, colour: str = "class", ax: Axes | None = None) -> Axes:
+    """One slice, with regions tinted by predicted `class` or edges coloured by their `layer`.
+
+    Points anchor(example, axis), if added, are marked, by their picture(example, ...) if that is.
+    """
+    checks.one_of("colour", colour, ["class", "layer"])
     ax = ax or plotting.panels(1)[0]
     partition = partition.isel(region=partition.area.notnull())
     vertices = partition.vertices.transpose("region", "vertex", "axis").values
     vertices = np.where(np.isnan(vertices), vertices[:, :1], vertices)
-    fill: object = "white"
-    if "prediction" in partition:
-        colours = plt.get_cmap("tab10")(partition.prediction.values.astype(int) % 10)
-        fill = 0.45 * colours + 0.55
-    thickness = float(np.clip(18 / np.sqrt(len(vertices)), 0.08, 0.6))
-    regions = PolyCollection(
-        list(vertices), facecolors=fill, edgecolors="0.1", linewidths=thickness
-    )
-    ax.add_collection(regions)
-    if "anchor" in partition:
-        s, t = partition.anchor.transpose("axis", ...).values
-        ax.scatter(s, t, 50, color="white", edgecolors="black", zorder=3)
+    count = len(np.unique(partition.cell)) if "cell" in partition else len(vertices)
+    side = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi  # In inches.
+    thickness = float(np.clip(7 * side / np.sqrt(count), 0.08, 0.6))
+    if colour == "layer":
+        _edges_by_layer(ax, partition, vertices, 1.6 * thickness)
+    else:
+        fill: object = "white"
+        if "prediction" in partition:
+            fill = 0.5 * plt.get_cmap("tab10")(partition.prediction.values.astype(int) % 10) + 0.5
+        style = {"facecolors": fill, "edgecolors": "0.12", "linewidths": thickness}
+        ax.add_collection(PolyCollection(vertices, **style))  # type: ignore[arg-type]
+    if "boundary" in partition:
+        segments = list(partition.boundary.dropna("segment").values)
+        ink = "white" if colour == "class" else "black"
+        ax.add_collection(LineCollection(segments, colors=ink, linewidths=1.2, capstyle="round"))
+    ax.set_title(f"{count:,} regions")
+    return _framed(ax, partition)
+
+
+def plot_map(grid: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """One `complexity_map`, summed over the layers."""
+    ax = ax or plotting.panels(1)[0]
+    crossings = grid.crossings.sum("layer").transpose("t", "s")
+    top = max(1, float(crossings.quantile(0.995)))
+    image = ax.imshow(crossings, "magma_r", vmin=0, vmax=top, origin="lower", extent=(-1, 1, -1, 1))
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label="units switching")
+    ax.set_title("local complexity")
+    return _framed(ax, grid)
+
+
+def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
+    edges = np.stack([vertices, np.roll(vertices, -1, axis=1)], axis=2)
+    makers = partition.edge_layer.transpose("region", "vertex").values
+    names = partition.layer.values[: partition.sizes["layer"] - ("boundary" in partition)]
+    colours = plt.get_cmap("turbo")(np.linspace(0.1, 0.9, len(names)))
+    for i, ink in enumerate(colours):
+        # One broken line draws far faster than a collection of segments.
+        s, t = np.pad(edges[makers == i], [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).T
+        ax.plot(s.T.ravel(), t.T.ravel(), color=ink, linewidth=width, zorder=1)
+    shown = np.unique(np.linspace(0, len(names) - 1, min(len(names), _LEGEND_ROWS)).astype(int))
+    handles = [Line2D([], [], color=colours[i], label=names[i]) for i in shown]
+    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
+
+
+def _framed(ax: Axes, result: xr.Dataset) -> Axes:
+    anchors = result.anchor.transpose(..., "axis").values if "anchor" in result else []
+    for i, anchor in enumerate(anchors):
+        ax.scatter(anchor[0], anchor[1], 30, color="white", edgecolors="black", zorder=4)
+        if "picture" in result:
+            picture = result.picture.transpose("example", "row", "col", "channel").values[i]
+            picture = (picture - picture.min()) / (np.ptp(picture) or 1)
+            picture = picture if picture.shape[2] == 3 else picture.mean(2)
+            image = OffsetImage(picture, zoom=22 / max(picture.shape[:2]), cmap="gray")
+            # Beside the dot and towards the edge, so as to hide neither it nor the boundary.
+            offset = (19 if anchor[0] > 0 else -19, 0) if abs(anchor[0]) < 0.6 else (0, 19)
+            box = AnnotationBbox(image, anchor, offset, boxcoords="offset points", pad=0.1)
+            ax.add_artist(box).set_in_layout(False)
     ax.set(xlim=(-1, 1), ylim=(-1, 1), xticks=[], yticks=[], aspect="equal")
-    ax.set_title(f"{len(vertices):,} regions")
     ax.spines[:].set_visible(True)
     return ax

@@ -1,34 +1,51 @@
-"""Cut many convex polygons at once by the switching lines of many units."""
+"""Many convex polygons, held as padded tensors."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+
+BORDER = -1
 
 
 @dataclass(frozen=True)
 class Polygons:
-    """Anticlockwise vertices (polygon, vertex, 2), padded by repeating the first, and counts."""
-
-    vertices: Tensor
-    counts: Tensor
+    vertices: Tensor  # (polygon, vertex, 2), anticlockwise, padded by repeating the first.
+    counts: Tensor  # Of each polygon's vertices.
+    makers: Tensor  # (polygon, vertex): the cut that made the edge to the next vertex, or BORDER.
+    sources: Tensor  # Which of the first polygons each was cut from.
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def __getitem__(self, rows: Any) -> "Polygons":
-        return Polygons(self.vertices[rows], self.counts[rows])
+        return Polygons(*(field[rows] for field in vars(self).values()))
+
+    @staticmethod
+    def squares(count: int, device: torch.device) -> "Polygons":
+        """Copies of [−1, 1]²."""
+        corners = [[-1, -1], [1, -1], [1, 1], [-1, 1]]
+        return Polygons(
+            torch.tensor(corners, dtype=torch.float64, device=device).expand(count, 4, 2),
+            torch.full((count,), 4, device=device),
+            torch.full((count, 4), BORDER, dtype=torch.int32, device=device),
+            torch.arange(count, device=device),
+        )
 
     @staticmethod
     def join(parts: Iterable["Polygons"]) -> "Polygons":
         parts = list(parts)
         counts = torch.cat([part.counts for part in parts])
         slots = torch.arange(int(counts.max()) if len(counts) else 1, device=counts.device)
-        padded = [part.vertices[:, slots * (slots < part.vertices.shape[1])] for part in parts]
-        return Polygons(torch.cat(padded), counts)
+        padded = [(part, slots * (slots < part.makers.shape[1])) for part in parts]
+        return Polygons(
+            torch.cat([part.vertices.index_select(1, index) for part, index in padded]),
+            counts,
+            torch.cat([part.makers.index_select(1, index) for part, index in padded]),
+            torch.cat([part.sources for part in parts]),
+        )
 
     @property
     def real(self) -> Tensor:
@@ -41,105 +58,23 @@ class Polygons:
         s, t = (self.vertices - self.vertices[:, :1]).unbind(2)  # Local, for the sake of slivers.
         return (s * t.roll(-1, 1) - t * s.roll(-1, 1)).sum(1) / 2
 
+    @property
+    def centres(self) -> Tensor:
+        return (self.vertices * self.real[..., None]).sum(1) / self.counts[:, None]
+
+    def chunks(self, size: int) -> list["Polygons"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def corners(self) -> tuple[Tensor, Tensor]:
+        """The real vertices in a list, and the source of each."""
+        return self.vertices[self.real], self.sources.repeat_interleave(self.counts)
+
     def spread(self, values: Tensor) -> Tensor:
         """Values listed for the real vertices, as (polygon, vertex, ...) with the padding."""
-        slots = torch.arange(self.vertices.shape[1], device=self.counts.device)
-        return values[(self.counts.cumsum(0) - self.counts)[:, None] + slots * self.real]
+        return values[padding_index(self.counts, self.vertices.shape[1])]
 
 
-def subdivide(
-    polygons: Polygons, rivals: Tensor, tolerance: float, check_size: Callable[[int], None]
-) -> Polygons:
-    """Cut until every unit has one winner in each polygon.
-
-    A unit is a maximum of 0 and one or more rivals, each affine inside a polygon: a ReLU has one.
-    `rivals` holds their values as (polygon, vertex, unit, rival). Leads within `tolerance` tie.
-    """
-    owner, unit = _contested(rivals, tolerance).nonzero().unbind(1)  # Sorted by polygon.
-    planes = _fit_planes(polygons.vertices, owner, rivals[owner, :, unit])
-    finished, n_finished = [], 0
-    while True:
-        n_pending = torch.bincount(owner, minlength=len(polygons))
-        busy = n_pending > 0
-        finished.append(polygons[~busy])
-        n_finished += len(finished[-1])
-        check_size(n_finished + int(busy.sum()))
-        if not len(owner):
-            return Polygons.join(finished)
-        # Each polygon is cut by its first unit, and its pieces inherit the others.
-        first = (n_pending.cumsum(0) - n_pending)[busy]
-        polygons, parent = _split(polygons[busy], planes[first], tolerance)
-        inherited = (n_pending[busy] - 1)[parent]
-        owner = torch.repeat_interleave(inherited)
-        offsets = first[parent] + 1 - (inherited.cumsum(0) - inherited)
-        planes = planes[offsets[owner] + torch.arange(len(owner), device=owner.device)]
-        keep = _contested(_heights(polygons.vertices[owner], planes), tolerance)
-        owner, planes = owner[keep], planes[keep]
-
-
-def _contested(rivals: Tensor, tolerance: float) -> Tensor:
-    """Whether no candidate leads at every vertex, for values (polygon, vertex, ..., rival)."""
-    if rivals.shape[-1] == 1:
-        return ((rivals.amin(1) < -tolerance) & (rivals.amax(1) > tolerance)).squeeze(-1)
-    candidates = pad(rivals, (1, 0))
-    return (candidates.amax(-1, keepdim=True) - candidates).amax(1).amin(-1) > tolerance
-
-
-def _heights(vertices: Tensor, planes: Tensor) -> Tensor:
-    """(n, vertex, rival) from planes (n, 3, rival), which hold a, b, c of a s + b t + c."""
-    slope_s, slope_t, level = planes[:, :, None].unbind(1)
-    return level.addcmul(vertices[..., :1], slope_s).addcmul_(vertices[..., 1:], slope_t)
-
-
-def _fit_planes(vertices: Tensor, owner: Tensor, values: Tensor) -> Tensor:
-    """The planes through values (n, vertex, rival) over the polygons `owner`.
-
-    Slopes are taken along and across each polygon, which stays accurate for slivers.
-    """
-    rows = torch.arange(len(vertices), device=owner.device)
-    local = vertices - vertices[:, :1]
-    length, far = local.norm(dim=2).max(1)
-    along = local[rows, far] / length[:, None]
-    across = torch.stack([-along[:, 1], along[:, 0]], dim=1)
-    wide = (local * across[:, None]).sum(2).abs().argmax(1)
-    shift, width = ((local[rows, wide] * axis).sum(1)[owner, None] for axis in (along, across))
-
-    pairs, rise = torch.arange(len(owner), device=owner.device), values - values[:, :1]
-    slope_along = rise[pairs, far[owner]] / length[owner, None]
-    slope_across = (rise[pairs, wide[owner]] - slope_along * shift) / width
-    slope_across = slope_across.nan_to_num(0, 0, 0)
-    slopes = along[owner, :, None] * slope_along[:, None]
-    slopes += across[owner, :, None] * slope_across[:, None]
-    level = values[:, 0] - (slopes * vertices[owner, 0, :, None]).sum(1)
-    return torch.cat([slopes, level[:, None]], dim=1)
-
-
-def _split(polygons: Polygons, planes: Tensor, tolerance: float) -> tuple[Polygons, Tensor]:
-    """For each candidate the piece where it wins, and the polygon that each piece came from."""
-    candidates = pad(planes, (1, 0))
-    n = candidates.shape[2]
-    parent = torch.arange(len(polygons), device=planes.device).repeat_interleave(n)
-    winner = torch.arange(n, device=planes.device).repeat(len(polygons))
-    pieces = polygons[parent]
-    for offset in range(1, n):
-        loser = (winner + offset) % n
-        difference = candidates[parent, :, winner] - candidates[parent, :, loser]
-        lead = _heights(pieces.vertices, difference[..., None]).squeeze(2)
-        lead = lead * (lead.abs() > tolerance)
-        # Where two candidates tie throughout, the earlier one takes the piece.
-        alive = (lead.amax(1) > 0) | ((lead.amin(1) == 0) & (winner < loser))
-        pieces, parent, winner = _clip(pieces[alive], lead[alive]), parent[alive], winner[alive]
-    return pieces, parent
-
-
-def _clip(polygons: Polygons, height: Tensor) -> Polygons:
-    """The part of each polygon where an affine height, given at its vertices, is at least 0."""
-    here, following = polygons.vertices, polygons.vertices.roll(-1, 1)
-    next_height = height.roll(-1, 1)
-    crossing = here.lerp(following, (height / (height - next_height))[..., None])
-    points = torch.stack([here, crossing], dim=2).flatten(1, 2)
-    crossed = height.sign() * next_height.sign() < 0
-    kept = torch.stack([(height >= 0) & polygons.real, crossed], dim=2).flatten(1)
-    counts = kept.sum(1)
-    shape = (len(counts), int(counts.max()) if len(counts) else 1, 2)
-    return Polygons(Polygons(here.new_empty(shape), counts).spread(points[kept]), counts)
+def padding_index(counts: Tensor, width: int) -> Tensor:
+    """Positions (row, width) in a list of rows of these lengths. Short rows repeat their first."""
+    slots = torch.arange(width, device=counts.device)
+    return (counts.cumsum(0) - counts)[:, None] + slots * (slots < counts[:, None])

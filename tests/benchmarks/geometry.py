@@ -3,9 +3,6 @@
 python -m tests.benchmarks.geometry [THREADS]
 """
 
-import resource
-import sys
-import time
 from itertools import chain, count, pairwise
 
 import numpy as np
@@ -14,17 +11,8 @@ from torch import nn
 from torch.func import functional_call, grad, jacrev
 
 from analysis import geometry, models
+from tests.benchmarks.timing import peak_gigabytes, timed, use_threads_from_command_line
 from tests.geometry.closed_forms import lenet, lenet_geometry, relative_error
-
-
-def timed(function, repeats=1):
-    """The last result and the best time."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - started)
-    return result, min(times)
 
 
 def numbered(make_model):
@@ -56,11 +44,8 @@ def top_directions_at_image_net_size(n_models=1500):
             five_stage_cnn, (3, 224, 224), 30, n_models=n_models, device="cpu"
         )
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     print(
-        f"Top 30 at 3x224x224, {n_models} models: {seconds:.1f} s, peak {peak / 1e9:.2f} GB, "
+        f"Top 30 at 3x224x224, {n_models} models: {seconds:.1f} s, peak {peak_gigabytes():.2f} GB, "
         f"{result.captured:.1%} of held-out energy"
     )
 
@@ -128,8 +113,7 @@ def evolution(n_models=256):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[1]) if sys.argv[1:] else torch.get_num_threads())
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)")
+    use_threads_from_command_line()
     top_directions_at_image_net_size()  # First, so that the process's peak memory is its own.
     dense_g()
     evolution()

@@ -65,10 +65,62 @@ def test_more_directions_never_lower_a_count_nor_a_larger_radius_the_first():
 
 
 def test_a_linear_network_without_biases_counts_every_unit_at_the_origin():
-    layers = [[nn.Linear(20, 20, bias=False), nn.LeakyReLU(1.0)] for _ in range(6)]
-    model = nn.Sequential(*(layer for pair in layers for layer in pair))
-    result = partition.local_complexity(model, torch.zeros(1, 20), radius=0.01, directions=2)
-    assert (result.crossings == 20).all()
+    def crossings(slope):
+        layers = [[nn.Linear(20, 20, bias=False), nn.LeakyReLU(slope)] for _ in range(6)]
+        model = nn.Sequential(*(layer for pair in layers for layer in pair))
+        return partition.local_complexity(model, torch.zeros(1, 20), radius=0.01, directions=2)
+
+    assert (crossings(1.0).crossings == 20).all()
+    assert crossings(0.0).crossings.sum() < 100
+
+
+def test_the_centre_can_add_a_unit_that_is_on_only_there():
+    class Abs(nn.Module):
+        def forward(self, x):
+            return x.abs()
+
+    model = nn.Sequential(Abs(), nn.Linear(1, 1), nn.ReLU())
+    model[1].weight.data, model[1].bias.data = -torch.ones(1, 1), torch.tensor([0.5])
+    without, with_centre = (
+        partition.local_complexity(model, torch.zeros(1, 1), radius=1, centre=centre).crossings
+        for centre in (False, True)
+    )
+    assert (without.values.tolist(), with_centre.values.tolist()) == ([[1, 0]], [[1, 1]])
+
+
+def test_a_swiglu_gate_is_counted_and_its_linear_half_is_not():
+    class SwiGLU(nn.Linear):
+        def forward(self, x):
+            gate, value = super().forward(x).chunk(2, dim=-1)
+            return functional.silu(gate, inplace=True) * value
+
+    model, x, frame = SwiGLU(5, 14).double(), torch.randn(9, 3, 5).double(), frame_of(4, 15)
+    result = partition.local_complexity(model, x, radius=2, directions=frame)
+    reach = 2 * (frame.reshape(4, 3, 5) @ model.weight[:7].T).abs().amax(0)
+    gate = x @ model.weight[:7].T + model.bias[:7]
+    assert_array_equal(result.crossings[:, 0], (gate.abs() < reach).sum((1, 2)))
+    assert result.units.values.tolist() == [21]
+
+
+def test_the_papers_resnet_has_16_sites():
+    model = models.build("preact_resnet18", (3, 8, 8), 10, device="cpu")
+    result = partition.local_complexity(model, torch.rand(1, 3, 8, 8), radius=0.1, directions=1)
+    assert result.sizes["layer"] == 16
+
+
+def test_a_map_marks_the_pixels_that_a_bend_passes_through():
+    model = nn.Sequential(nn.Linear(3, 2), nn.GELU())
+    model[0].weight.data, model[0].bias.data = torch.eye(3)[:2], torch.tensor([-1.3, 1.7])
+    u, v = 2 * torch.eye(3)[:2]  # So the bends lie at s = 0.15 and t = −0.85.
+    grid = partition.complexity_map(model, torch.tensor([1.0, 0, 5]), u, v, resolution=10)
+    expected = 1 * (abs(grid.s - 0.1) < 0.01) + 1 * (abs(grid.t + 0.9) < 0.01)
+    assert_array_equal(grid.crossings.sum("layer"), expected)
+
+
+def test_a_seeds_longer_frames_extend_its_shorter_ones():
+    short, long = partition.random_frame(2, 7, seed=3), partition.random_frame(5, 7, seed=3)
+    torch.testing.assert_close(long[:2], short)
+    torch.testing.assert_close(long @ long.T, torch.eye(5).double())
 
 
 def test_dead_units_are_those_positive_nowhere():

@@ -5,10 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch import nn
-from torch.nn import functional
 
-from analysis import models, partition
-from analysis.partition import slices
+from analysis import partition
+from analysis.partition import tracing
+from tests.partition.networks import NETWORKS, inputs_at, patterns, random_network
 
 SQUARE = (torch.zeros(2), *torch.eye(2))
 
@@ -24,34 +24,15 @@ def n_regions(lines):
     return partition.slice_partition(with_lines(lines), *SQUARE).sizes["region"]
 
 
-def inputs_at(points, origin, u, v):
-    return origin + torch.tensordot(torch.as_tensor(points), torch.stack([u, v]), dims=1)
+def pattern_at(model, points, square):
+    return torch.cat(patterns(model, inputs_at(np.asarray(points), *square)), dim=1)
 
 
-def patterns(model, x):
-    """Which units are on and which pool inputs win, read by plain hooks."""
-    parts, hooks = [], []
-
-    def read(layer, args):
-        if isinstance(layer, nn.MaxPool2d):
-            settings = (
-                layer.kernel_size,
-                layer.stride,
-                layer.padding,
-                layer.dilation,
-                layer.ceil_mode,
-            )
-            parts.append(functional.max_pool2d_with_indices(args[0], *settings)[1].flatten(1))
-        else:
-            parts.append((args[0] > 0).flatten(1).long())
-
-    for layer in model.modules():
-        if isinstance(layer, nn.ReLU | nn.LeakyReLU | nn.MaxPool2d):
-            hooks.append(layer.register_forward_pre_hook(read))
-    model(x)
-    for hook in hooks:
-        hook.remove()
-    return torch.cat(parts, dim=1)
+def edges_of(result):
+    """Each edge's two ends, and its layer."""
+    for ring, makers in zip(result.vertices.values, result.edge_layer.values, strict=True):
+        ring = ring[~np.isnan(makers)]
+        yield from zip(ring, np.roll(ring, -1, 0), makers, strict=False)
 
 
 @pytest.mark.parametrize("count", [5, 40, 200])
@@ -82,42 +63,47 @@ def test_repeated_folds_give_a_grid(depth):
     assert_allclose(result.area, np.full(4**depth, 4 / 4**depth))
 
 
-NETWORKS = {
-    "mlp": lambda: models.build("mlp", (1, 5, 6), 3, width=12, depth=3, device="cpu"),
-    "leaky with batch norm": lambda: nn.Sequential(
-        *(nn.Flatten(), nn.Linear(30, 9), nn.BatchNorm1d(9), nn.LeakyReLU(0.1, inplace=True)),
-        *(nn.Linear(9, 9), nn.LeakyReLU(), nn.Linear(9, 3)),
-    ),
-    "average pool": lambda: nn.Sequential(
-        *(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(4, 5), nn.ReLU())
-    ),
-    "residual": lambda: nn.Sequential(nn.Conv2d(1, 2, 3, 2), models.ResidualBlock(2, 2, 1)),
-    "max pool": lambda: nn.Sequential(
-        *(nn.Conv2d(1, 2, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 5), nn.ReLU())
-    ),
-    "padded max pool": lambda: nn.Sequential(
-        nn.Conv2d(1, 1, 2), nn.MaxPool2d((3, 2), 2, padding=1, dilation=(1, 2), ceil_mode=True)
-    ),
-}
-
-
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", NETWORKS)
 def test_regions_tile_the_square_and_are_exactly_the_activation_patterns(name, seed):
-    torch.manual_seed(seed)
-    model, square = NETWORKS[name]().double(), torch.randn(3, 1, 5, 6).double()
-    model(torch.randn(8, 1, 5, 6).double())
-    result = partition.slice_partition(model.eval(), *square)
+    model, square = random_network(name, seed)
+    result = partition.slice_partition(model, *square)
     assert result.sizes["region"] > 5
     assert result.area.min() > 0
     assert result.area.sum() == pytest.approx(4, abs=1e-13)
 
     centres = result.vertices.mean("vertex")
-    at_centres = patterns(model, inputs_at(centres.values, *square))
+    at_centres = pattern_at(model, centres, square)
     assert len(at_centres.unique(dim=0)) == len(centres)
     for vertex in result.vertex:
         near = (0.01 * centres + 0.99 * result.vertices.sel(vertex=vertex)).fillna(centres)
-        assert torch.equal(patterns(model, inputs_at(near.values, *square)), at_centres)
+        assert torch.equal(pattern_at(model, near, square), at_centres)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_regions_map_is_the_network_throughout_it(name, seed):
+    model, square = random_network(name, seed)
+    result = partition.slice_partition(model, *square, maps=True, predictions=seed == 0)
+    weights = np.random.default_rng(seed).random(result.edge_layer.shape) + 0 * result.edge_layer
+    inside = (weights * result.vertices).sum("vertex") / weights.sum("vertex")
+    for points in (inside, result.vertices.isel(vertex=1)):
+        expected = model(inputs_at(points.values, *square)).flatten(1)
+        assert_allclose(result.slope.dot(points, "axis") + result.intercept, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_an_edge_belongs_to_the_first_layer_that_changes_across_it(name):
+    model, square = random_network(name, 0)
+    result = partition.slice_partition(model, *square)
+    start, end, maker = map(np.array, zip(*edges_of(result), strict=True))
+    middle, normal = (start + end) / 2, (end - start) @ [[0, -1], [1, 0]]
+    normal *= 1e-9 / np.linalg.norm(normal, axis=1, keepdims=True)
+    sides = (patterns(model, inputs_at(middle + side * normal, *square)) for side in (-1, 1))
+    changes = np.array([(a != b).any(1) for a, b in zip(*sides, strict=True)])
+    on_border = np.abs(middle).max(1) > 1 - 1e-12
+    assert changes.any(0)[~on_border].all()
+    assert maker.tolist() == np.where(on_border, -1, changes.argmax(0)).tolist()
 
 
 @pytest.mark.parametrize("name", ["mlp", "leaky with batch norm", "average pool"])
@@ -138,23 +124,10 @@ def test_a_network_without_biases_makes_a_fan():
     assert abs(result.vertices).max("axis").min("vertex").max() < 1e-12
 
 
-def test_local_complexity_is_exact_in_the_first_layer_and_a_lower_bound_later():
-    model = models.build("mlp", (6,), 2, width=30, device="cpu").double()
-    x, frame = torch.randn(6).double(), torch.linalg.qr(torch.randn(6, 2).double()).Q.T
-    diamond = x, frame[0] + frame[1], frame[0] - frame[1]
-    result = partition.slice_partition(model, *diamond)
-    on = patterns(model, inputs_at(result.vertices.mean("vertex").values, *diamond))
-    cutting = (on.amin(0) < on.amax(0)).reshape(2, 30).sum(1)
-    counted = partition.local_complexity(model, x[None], radius=2, directions=frame).crossings[0]
-    assert counted[0] == cutting[0].item() > 0
-    assert counted[1] <= cutting[1].item()
-    assert result.sizes["region"] >= 1 + counted.sum()
-
-
 def test_chunking_changes_nothing(monkeypatch):
     model, square = NETWORKS["mlp"](), torch.randn(3, 1, 5, 6)
     whole = partition.slice_partition(model, *square)
-    monkeypatch.setattr(slices, "chunk_elements", lambda device: 200)
+    monkeypatch.setattr(tracing, "chunk_elements", lambda device: 200)
     assert_allclose(np.sort(partition.slice_partition(model, *square).area), np.sort(whole.area))
 
 
@@ -163,6 +136,47 @@ def test_predictions_cut_regions_at_the_decision_boundary():
     model.weight.data, model.bias.data = torch.tensor([[0.0, 0], [1, 0], [0, 1]]), torch.zeros(3)
     result = partition.slice_partition(model, *SQUARE, predictions=True)
     assert_allclose(result.sortby("prediction").area, [1, 1.5, 1.5])
+    assert result.cell.values.tolist() == [0, 0, 0]
+    assert result.layer.values.tolist() == ["decision"]
+    segments = {frozenset(map(tuple, ends)) for ends in result.boundary.values.round(12)}
+    assert result.sizes["segment"] == 3
+    assert segments == {frozenset([(0, 0), end]) for end in [(-1, 0), (0, -1), (1, 1)]}
+
+
+@pytest.mark.parametrize(("weights", "length"), [([1, -1], 2), ([1, 0], 2), ([1, 1], 0)])
+def test_a_boundary_along_a_units_edge_is_found_unless_the_class_stays(weights, length):
+    model = with_lines([[1, 0, -0.2], [-1, 0, 0.2]]).append(nn.Linear(2, 1, bias=False))
+    model[2].weight.data = torch.tensor([weights]).double()
+    ends = partition.slice_partition(model, *SQUARE, predictions=True).boundary.values
+    assert np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).sum() == pytest.approx(length)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_boundary_is_what_the_classes_share_of_their_outlines(name):
+    model, square = random_network(name, 1)
+    at_origin = model(square[:1]).flatten()
+    head = nn.Linear(len(at_origin), 3).double().requires_grad_(False)
+    head.bias.data = 1e-3 * head.bias - head.weight @ at_origin  # So that the classes meet nearby.
+    model = nn.Sequential(model, nn.Flatten(), head)
+    result = partition.slice_partition(model, *square, predictions=True)
+    cells = partition.slice_partition(model, *square)
+    assert_allclose(np.bincount(result.cell, result.area), cells.area, atol=1e-14)
+
+    start, end, _ = map(np.array, zip(*edges_of(result), strict=True))
+    middle, normal = (start + end) / 2, (end - start) @ [[0, -1], [1, 0]]
+    normal *= 1e-10 / np.linalg.norm(normal, axis=1, keepdims=True)
+    a, b = (model(inputs_at(middle + side * normal, *square)).argmax(1) for side in (-1, 1))
+    expected = np.linalg.norm(end - start, axis=1)[a != b].sum() / 2
+    ends = result.boundary.values
+    assert np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).sum() == pytest.approx(expected)
+    assert expected > 0
+
+
+def test_a_grid_finds_fewer_patterns_than_there_are_regions():
+    model, square = random_network("mlp", 0)
+    grid = torch.cartesian_prod(*[torch.linspace(-1, 1, 30).double()] * 2)
+    on_grid = len(pattern_at(model, grid, square).unique(dim=0))
+    assert 0.5 < on_grid / partition.slice_partition(model, *square).sizes["region"] < 1
 
 
 def test_the_plane_through_three_examples_holds_them():
@@ -185,7 +199,7 @@ def test_the_plane_through_three_examples_holds_them():
 )
 def test_a_model_that_is_not_piecewise_linear_is_refused_by_name(layer, name):
     model = nn.Sequential(nn.Linear(2, 5, False), layer, nn.Linear(5, 5, False), nn.ReLU())
-    with pytest.raises(ValueError, match=f"{name}.*local_complexity"):
+    with pytest.raises(partition.NotPiecewiseLinearError, match=f"{name}.*complexity_map"):
         partition.slice_partition(model, *SQUARE)
 
 

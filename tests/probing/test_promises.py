@@ -34,6 +34,12 @@ INSTRUMENTS = {
         partition.local_complexity(m, X, radius=2, directions=3).crossings
     ),
     "slice_partition": lambda m: np.sort(partition.slice_partition(m, *X[:3]).area),
+    "count_regions": lambda m: partition.count_regions(m, X, radius=2).regions,
+    "deformation": lambda m: partition.deformation(m, X, radius=2, directions=3).bending,
+    "boundary_points": lambda m: partition.boundary_points(m, 9 * X).float(),
+    "pgd_accuracy": lambda m: (
+        partition.pgd_accuracy(m, (X, Y), epsilon=0.01, steps=2, bounds=None).robust
+    ),
     "compare_layers": lambda m: guidance.compare_layers(m, OTHER, X).similarity,
     "guide": lambda m: guidance.Guidance(OTHER, m)(X)[1].item(),
     "read_out": lambda m: features.read_out(m, X)[0],
@@ -205,19 +211,19 @@ class Sequence(nn.Module):
             self.body = nn.TransformerEncoderLayer(4, 2, 8, batch_first=batch_first)
         else:
             self.body = getattr(nn, kind)(4, 4, batch_first=batch_first)
-        self.head, self.axis = nn.Linear(4, 3), int(not batch_first)
+        self.head, self.axis = nn.Linear(4, 3, bias=False), int(not batch_first)
 
     def forward(self, x):
         h = self.body(x.transpose(0, self.axis))
         h = h[0] if isinstance(h, tuple) else h
-        return self.head(h.relu().mean(1 - self.axis))
+        return self.head((h.relu() - 2 * h).mean(1 - self.axis))
 
 
 @pytest.mark.parametrize("kind", ["attention", "LSTM", "GRU"])
 @pytest.mark.parametrize("instrument", INSTRUMENTS)
 def test_attention_and_recurrence_in_either_layout(instrument, kind):
     measure, pair = INSTRUMENTS[instrument], (Sequence(kind, True), Sequence(kind, False))
-    if instrument == "slice_partition":
+    if instrument in ("slice_partition", "count_regions"):
         with pytest.raises(ValueError, match=f"not affine.*{kind.lower()}"):
             measure(pair[0])
     else:

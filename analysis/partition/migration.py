@@ -1,0 +1,115 @@
+"""Have the regions left the data for the decision boundary? Both scores are ours."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from scipy.spatial import KDTree
+from torch import Tensor, nn
+
+from analysis import checks, probing
+from analysis.partition.complexity import local_complexity
+from analysis.partition.decisions import class_scores
+from analysis.partition.neighbourhoods import DEFAULT_DIRECTIONS, plain_points
+from analysis.runtime import CPU, generator
+
+_GRID = 400  # Points along a side, for the area of a band.
+
+
+def boundary_points(
+    model: nn.Module, x: Any, *, bisections: int = 20, seed: int = 0, batch_size: int = 256
+) -> Tensor:
+    """For each example, a point of the decision boundary on the way to another example.
+
+    The other is drawn from those that the model puts in another class. If there are none, as
+    often before training, the result is empty.
+    """
+    checks.whole("bisections", bisections)
+    checks.whole("batch_size", batch_size)
+    with probing.borrowed(model) as model:
+
+        def predict(points: Tensor) -> Tensor:
+            return class_scores(probing.run(model, points)).argmax(1)
+
+        points, found = plain_points(x), []
+        predicted = torch.cat([predict(part) for part in points.split(batch_size)]).to(CPU)
+        if (predicted == predicted[0]).all():
+            return probing.placed(points[:0], model)
+        partners = _partners(predicted, seed)
+        for rows in torch.arange(len(points), device=CPU).split(batch_size):
+            near, far = probing.placed((points[rows], points[partners[rows]]), model)
+            own = predicted[rows].to(near.device)
+            for _ in range(bisections):
+                middle = (near + far) / 2
+                same = (predict(middle) == own).reshape(-1, *[1] * (middle.ndim - 1))
+                near, far = middle.where(same, near), far.where(same, middle)
+            found.append((near + far) / 2)
+    return torch.cat(found)
+
+
+def boundary_ratio(
+    model: nn.Module, x: Any, *, radius: float, directions: Any = DEFAULT_DIRECTIONS, seed: int = 0
+) -> xr.Dataset:
+    """The mean local complexity `at_boundary` points and `at_data`, and their `boundary_ratio`.
+
+    Where the model predicts one class throughout there is no boundary, and the ratio is NaN.
+    """
+
+    def mean_complexity(points: Tensor) -> xr.DataArray:
+        if not len(points):
+            return xr.DataArray(math.nan)
+        counted = local_complexity(model, points, radius=radius, directions=directions, seed=seed)
+        return counted.crossings.sum("layer").mean()
+
+    with probing.borrowed(model):  # Reading a DataLoader draws from the global generator.
+        points = plain_points(x)
+    at_data = mean_complexity(points)
+    at_boundary = mean_complexity(boundary_points(model, points, seed=seed))
+    return xr.Dataset(
+        {"at_boundary": at_boundary, "at_data": at_data, "boundary_ratio": at_boundary / at_data},
+        attrs={"radius": radius, "seed": seed},
+    )
+
+
+def band_ratio(partition: xr.Dataset, *, width: float = 0.05) -> xr.Dataset:
+    """Regions per area `in_band`, within `width` of a slice's decision boundary, and `elsewhere`.
+
+    `band_ratio` is their ratio, and NaN with no boundary in view. A region lies where the mean of
+    its vertices does, and counts once even if the boundary cuts it. The square's side is 2.
+    """
+    width = checks.real("width", width, 0, 1)
+    if "boundary" not in partition or partition.vertices.ndim != 3:
+        raise ValueError("band_ratio takes one slice from slice_partition(..., predictions=True).")
+    segments = partition.boundary.dropna("segment").values
+    cells = partition.dropna("region", subset=["area"])
+    _, cell = np.unique(cells.cell.values, return_inverse=True)
+    sums, counts = cells.vertices.sum("vertex").values, cells.vertices.count("vertex").values[:, 0]
+    centres = np.stack([np.bincount(cell, part) / np.bincount(cell, counts) for part in sums.T], 1)
+    densities = xr.DataArray([math.nan, math.nan])
+    if len(segments):
+        along = [np.linspace(a, b, 2 + int(50 * math.dist(a, b) / width)) for a, b in segments]
+        tree = KDTree(np.concatenate(along))
+        ticks = (2 * np.arange(_GRID) + 1) / _GRID - 1
+        grid = np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
+        near, covered = (
+            tree.query(points, distance_upper_bound=width)[0] < width for points in (centres, grid)
+        )
+        areas = 4 * xr.DataArray([covered.mean(), 1 - covered.mean()])
+        densities = xr.DataArray([near.sum(), (~near).sum()]) / areas
+    in_band, elsewhere = densities
+    return xr.Dataset(
+        {"in_band": in_band, "elsewhere": elsewhere, "band_ratio": in_band / elsewhere},
+        attrs={"width": width},
+    )
+
+
+def _partners(predicted: Tensor, seed: int) -> Tensor:
+    source, partners = generator(seed, "partners"), torch.empty_like(predicted)
+    for label in predicted.unique():
+        own = predicted == label
+        others = (~own).nonzero().squeeze(1)
+        drawn = torch.randint(len(others), (int(own.sum()),), generator=source, device=CPU)
+        partners[own] = others[drawn]
+    return partners

@@ -1,0 +1,137 @@
+"""Run a model on the vertices x ± r v around each example, and reduce each layer as it appears."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from analysis import checks, probing
+from analysis.partition import nonlinearities
+from analysis.partition.affine import linear_part, split_affine
+from analysis.partition.nonlinearities import Nonlinearity
+from analysis.progress import progress
+from analysis.runtime import chunk_elements, gaussian, generator
+
+DEFAULT_DIRECTIONS = 25
+_READ_SIZE = 256
+
+# From a nonlinearity and its input as (example, vertex, unit), to a row for each example.
+Summary = Callable[[Nonlinearity, Tensor], Tensor]
+
+
+class Neighbourhoods:
+    """The vertices are x + r v for each direction, then x − r v for each, then x if `centre`."""
+
+    def __init__(
+        self, model: nn.Module, x: Any, radius: float, directions: Any, seed: int, centre: bool
+    ) -> None:
+        radius = checks.real("radius", radius)
+        stream = (batch.inputs for batch in probing.batches(x, _READ_SIZE))
+        first = probing.placed(next(stream), model)
+        self.model, self.stream = model, chain([first], stream)
+        frame = as_frame(directions, moving_part(first), seed)
+        self.steps = radius * torch.cat([frame, -frame, *[0 * frame[:1]] * centre])
+        self.settings = {"radius": radius, "directions": len(frame), "seed": seed}
+        self.uncounted: set[str] = set()
+
+        record = partial(nonlinearities.inputs_by_label, model, pools=False)
+        self.axes = probing.example_axes(record, first)
+        if not self.axes:
+            known = ", ".join(sorted(nonlinearities.PIECEWISE_LINEAR | nonlinearities.SMOOTH))
+            raise ValueError(
+                "The model has no nonlinearity that bends at a known point, so there is nothing "
+                f"to count (tanh and sigmoid have none). These are recognised: {known}."
+            )
+        pair = record(probing.mapped(lambda tensor: tensor[[0, -1]], first))
+        widest = max(pair[label].numel() // 2 for label in self.axes)
+        self.chunk_size = max(1, chunk_elements(frame.device) // (len(self.steps) * widest))
+        self.at_vertices = _vertex_pass(model, first, self.steps)
+
+    def summarise(self, summary: Summary, description: str, batch_size: int | None) -> Tensor:
+        """(example, layer, ...), reading the data once."""
+        size = self.chunk_size if batch_size is None else batch_size
+        chunks = probing.batches(((inputs, None) for inputs in self.stream), size)
+        return torch.cat([self._rows(c.inputs, summary) for c in progress(chunks, description)])
+
+    def _rows(self, inputs: Any, summary: Summary) -> Tensor:
+        inputs = probing.placed(inputs, self.model)
+        points, rows = moving_part(inputs), {}
+        if points.shape[1:] != self.steps.shape[1:]:
+            raise ValueError("The examples differ in shape. Pad or resize them to one shape.")
+
+        def see(found: Nonlinearity) -> None:
+            if not found.bends:
+                self.uncounted.add(found.call.function)
+            elif found.label in self.axes:
+                z = found.input.movedim(self.axes[found.label], 0)
+                rows[found.label] = summary(found, z.reshape(len(points), len(self.steps), -1))
+
+        with nonlinearities.watching(self.model, see) as others:
+            self.at_vertices(inputs)
+        self.uncounted |= others & nonlinearities.WITHOUT_BENDS
+        if list(rows) != list(self.axes):
+            raise ValueError("The model calls other layers for other inputs. Pass one fixed path.")
+        return torch.stack(list(rows.values()), dim=1)
+
+
+def random_frame(count: int, size: int, seed: int = 0) -> Tensor:
+    """`count` orthonormal rows of `size` entries. A seed's longer frames extend its shorter."""
+    if checks.whole("directions", count) > checks.whole("size", size):
+        raise ValueError(f"{size} inputs have no {count} orthogonal directions. Ask for fewer.")
+    source = generator(seed, "frame")
+    draws = torch.stack([gaussian(source, size) for _ in range(count)])
+    return torch.linalg.qr(draws.double().T).Q.T
+
+
+def as_frame(directions: Any, points: Tensor, seed: int) -> Tensor:
+    """(direction, *input). One frame serves every point, and for one seed every checkpoint."""
+    size = points[0].numel()
+    if isinstance(directions, Real):
+        count = checks.whole("directions", directions)
+        frame = random_frame(min(count, size) if count == DEFAULT_DIRECTIONS else count, size, seed)
+    else:
+        frame = probing.as_tensor(directions, "directions").detach()
+        if frame.ndim < 2 or not len(frame) or frame[0].numel() != size:
+            raise ValueError(f"A frame must have shape (P, {size}), not {tuple(frame.shape)}.")
+    return frame.to(points.dtype).to(points.device).reshape(-1, *points.shape[1:])
+
+
+def moving_part(inputs: Any) -> Tensor:
+    """The tensor among the inputs in whose space the neighbourhood lies."""
+    floats = [tensor for tensor in probing.tensors_in(inputs) if tensor.is_floating_point()]
+    if len(floats) != 1 or floats[0].ndim < 2:
+        raise TypeError(
+            "This moves one floating-point input of shape (example, ...), and the data has "
+            f"{[tuple(tensor.shape) for tensor in floats] or 'none'}. Make pixels floats, "
+            "give masks as integers, and pass embeddings in place of tokens."
+        )
+    return floats[0]
+
+
+def plain_points(x: Any) -> Tensor:
+    """All the examples as one tensor, for the instruments that take no other input beside it."""
+    parts = [batch.inputs for batch in probing.batches(x, _READ_SIZE)]
+    if not isinstance(parts[0], Tensor):
+        raise TypeError("Each input must be one tensor here. Wrap the model to supply the others.")
+    return torch.cat([moving_part(part).detach() for part in parts])
+
+
+def _vertex_pass(model: nn.Module, sample: Any, steps: Tensor) -> Callable[[Any], object]:
+    """A function that runs the model on the vertices around each example in turn."""
+    if isinstance(sample, Tensor):
+        start, rest = split_affine(model)
+        # Scaled to 1 and back, so that a small step is not lost in the rounding of the bias.
+        scale = steps.abs().max().clamp_min(torch.finfo(steps.dtype).tiny)
+        moves = scale * linear_part(start, steps / scale)
+        return lambda points: rest((start(points)[:, None] + moves).flatten(0, 1))
+
+    def at_vertices(inputs: Any) -> object:
+        repeated = probing.mapped(lambda t: t.repeat_interleave(len(steps), dim=0), inputs)
+        moving_part(repeated).unflatten(0, (-1, len(steps))).add_(steps)
+        return probing.call(model, repeated)
+
+    return at_vertices

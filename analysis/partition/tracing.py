@@ -1,0 +1,165 @@
+"""Follow squares through a piecewise-linear network, and cut them wherever a unit switches.
+
+Inside a region of the layers before it, a layer's input is affine, so its values at the region's
+vertices say where each unit switches. The model is only ever run and watched, never rewritten.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from analysis import checks, probing
+from analysis.partition import nonlinearities
+from analysis.partition.affine import linear_part, split_affine
+from analysis.partition.cutting import subdivide
+from analysis.partition.nonlinearities import Nonlinearity
+from analysis.partition.polygons import Polygons
+from analysis.runtime import CPU, chunk_elements, gaussian, generator
+
+TIE = 1e-12  # Values this small, relative to their layer's, are rounding error.
+_BENT = 1e-9  # An output this far from affine, relative to its size, is not.
+_SPOT_CHECKS = 64
+_AFFINE_FUNCTIONS = {
+    *("linear", "conv1d", "conv2d", "conv3d", "batch_norm", "add", "sub", "neg", "mean", "sum"),
+    *("avg_pool1d", "avg_pool2d", "adaptive_avg_pool2d", "dropout", "dropout2d", "pad", "cat"),
+    *("flatten", "unflatten", "view", "reshape", "permute", "transpose", "squeeze", "unsqueeze"),
+    *("contiguous", "clone", "dim", "size", "len", "get", "getitem", "iadd"),
+}
+_ADVICE = "Use complexity_map instead, which draws local_complexity over the same square."
+
+
+class TooManyRegionsError(ValueError):
+    """A slice has more regions than its caller allowed."""
+
+
+class NotPiecewiseLinearError(ValueError):
+    """A model has no exact regions, or none that we can find."""
+
+
+class _Reached(BaseException):
+    """Ends a forward pass early. Not an Exception, which the model's own code might catch."""
+
+
+class Tracer:
+    """A borrowed float64 model on the squares origin + s u + t v, one for each of the origins."""
+
+    def __init__(self, model: nn.Module, origins: Tensor, spans: Tensor, max_regions: int) -> None:
+        self.model, self.max_regions = model, checks.whole("max_regions", max_regions)
+        self.squares = Polygons.squares(len(origins), origins.device)
+        inside = gaussian(generator(0, "scale"), 12, 2).to(spans).tanh()
+        sample = torch.cat([self.squares.vertices[0], inside])
+        sources = torch.arange(len(sample), device=origins.device) % len(origins)
+        inputs = origins[sources] + torch.tensordot(sample, spans, dims=1)
+        self.unvouched = self._survey(inputs) - _AFFINE_FUNCTIONS
+        record = partial(nonlinearities.inputs_by_label, model, pools=True)
+        self.axes = probing.example_axes(record, inputs)
+        self.layers = list(self.axes)
+        start, self.rest = split_affine(model)
+        self.origins, self.spans = start(origins), linear_part(start, spans)
+
+        received, output = record(inputs), self.output(sample, sources)
+        self.scales = [float(received[layer].abs().max()) for layer in self.layers]
+        self.output_scale = float(output.abs().max())
+        widest = max(z.numel() for z in [output, *received.values()]) // len(sample)
+        widest = max(widest, self.origins[0].numel())
+        self.chunk = max(1, chunk_elements(origins.device) // (2 * widest))
+
+    def regions(self) -> Iterator[Polygons]:
+        """The finished regions, a chunk at a time, depth first. Layer i marks its edges with i."""
+        pending, total = [(0, self.squares)], len(self.squares)
+        while pending:
+            depth, polygons = pending.pop()
+            if depth == len(self.layers):
+                self._verify(polygons)
+                yield polygons
+            elif len(polygons) > self.chunk:
+                pending += [(depth, part) for part in polygons.chunks(self.chunk)]
+            else:
+                total -= len(polygons)
+                rivals = polygons.spread(self._rivals(self.layers[depth], *polygons.corners()))
+                tolerance, check = TIE * self.scales[depth], partial(self.check_size, total)
+                pieces = subdivide(polygons, rivals, tolerance, depth, check)
+                total += len(pieces)
+                pending.append((depth + 1, pieces))
+
+    def output(self, points: Tensor, sources: Tensor | None = None) -> Tensor:
+        """(point, output) at places (s, t). With several squares, `sources` says in which."""
+        several = sources is not None and len(self.origins) > 1
+        inputs = torch.tensordot(points, self.spans, dims=1)
+        inputs += self.origins[sources] if several else self.origins
+        return self.rest(inputs).reshape(len(points), -1)
+
+    def check_size(self, elsewhere: int, here: int) -> None:
+        if elsewhere + here > self.max_regions:
+            raise TooManyRegionsError(
+                f"There are more than {self.max_regions:,} regions. Ask for a smaller piece of the "
+                "plane, raise max_regions, or use complexity_map."
+            )
+
+    def _survey(self, inputs: Tensor) -> set[str]:
+        """Refuse smooth activations, and return the names of the other functions in the model."""
+
+        def refuse_smooth(found: Nonlinearity) -> None:
+            if found.call.function in nonlinearities.SMOOTH:
+                kind = type(found.call.module).__name__
+                raise NotPiecewiseLinearError(
+                    f"Layer {found.label!r} ({found.call.function} in {kind}) is smooth, so the "
+                    f"model has no exact regions. {_ADVICE}"
+                )
+
+        try:
+            with nonlinearities.watching(self.model, refuse_smooth) as others:
+                self.model(inputs.clone())
+        except RuntimeError as error:
+            raise ValueError(
+                f"The model does not run on float64 examples of shape {tuple(inputs.shape[1:])}: "
+                f"{error}. Give origin without a batch axis, and keep constants in buffers."
+            ) from error
+        return others
+
+    def _rivals(self, layer: str, points: Tensor, sources: Tensor) -> Tensor:
+        """(point, unit, rival) for one nonlinearity."""
+        caught = []
+
+        def catch(found: Nonlinearity) -> None:
+            if found.label == layer:
+                caught.append(found)
+                raise _Reached
+
+        with suppress(_Reached), nonlinearities.watching(self.model, catch):
+            self.output(points, sources)
+        if not caught:
+            raise ValueError(f"The model skips {layer!r} for some inputs. Pass one fixed path.")
+        if caught[0].bends:
+            z = probing.as_rows(caught[0].input, self.axes[layer], len(points))
+            rivals = torch.cat([z - bend for bend in caught[0].bends], dim=1)[..., None]
+        else:
+            windows = nonlinearities.pool_windows(caught[0]).movedim(self.axes[layer], 0)
+            windows = windows.reshape(len(points), -1, windows.shape[-1])
+            rivals = windows[..., 1:] - windows[..., :1]
+        # Units in their own order can be parallel lines, which would take a round of cuts each.
+        order = torch.randperm(rivals.shape[1], generator=generator(0, "units"), device=CPU)
+        return rivals[:, order.to(rivals.device)]
+
+    def _verify(self, polygons: Polygons) -> None:
+        """Compare the model at a point inside each region with the mix of its vertices' outputs.
+
+        Where every function in the model is known to be affine, a sample of the regions will do.
+        """
+        stride = 1 if self.unvouched else max(1, len(polygons) // _SPOT_CHECKS)
+        for part in polygons[::stride].chunks(self.chunk):
+            slots = torch.arange(part.real.shape[1], device=part.counts.device)
+            weights = (part.real * (slots + 1.0).sqrt()).double()[..., None]  # Off any symmetry.
+            weights /= weights.sum(1, keepdim=True)
+            mixed = (weights * part.spread(self.output(*part.corners()))).sum(1)
+            error = self.output((weights * part.vertices).sum(1), part.sources) - mixed
+            if not error.abs().max() <= _BENT * max(self.output_scale, float(mixed.abs().max())):
+                suspects = ", ".join(sorted(self.unvouched)) or "a part that cannot be watched"
+                raise NotPiecewiseLinearError(
+                    "The model is not affine inside the regions of its recognised nonlinearities. "
+                    f"The cause is among: {suspects}. If it ends in a softmax, pass the model "
+                    f"without. {_ADVICE}"
+                )

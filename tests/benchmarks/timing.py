@@ -1,0 +1,28 @@
+"""What the benchmarks share."""
+
+import resource
+import sys
+import time
+
+import torch
+
+
+def use_threads_from_command_line():
+    torch.set_num_threads(int(sys.argv[1]) if sys.argv[1:] else torch.get_num_threads())
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)")
+
+
+def timed(function, repeats=1):
+    """The last result and the best time."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - started)
+    return result, min(times)
+
+
+def peak_gigabytes():
+    """Of this process, since it began."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
