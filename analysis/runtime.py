@@ -99,6 +99,14 @@ def chunk_elements(device: torch.device) -> int:
     return 2**20 if device.type == "cpu" else 2**26
 
 
+def keep_heap() -> None:
+    """Stop glibc from returning each chunk's memory to the system and faulting it in again.
+
+    It keeps twice the largest block under 32 MB that it has freed. This one is never touched.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8, device=CPU)
+
+
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("page", ["README.md", "docs/geometry.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/geometry.md", "docs/partition.md"])
 def test_the_examples_run_and_print(tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), {})

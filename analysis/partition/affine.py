@@ -1,34 +1,48 @@
-"""Skip a model's affine first layers when the inputs are combinations of a few vectors."""
+"""A model's affine first and last layers, whose work can mostly be spared."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from analysis import probing
 
-_AFFINE = (nn.Flatten, nn.Unflatten, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Identity)
+_AFFINE = {nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
+_AFFINE |= {nn.Flatten, nn.Unflatten, nn.Identity}
 
 Stage = Callable[[Tensor], Tensor]
 
 
 def split_affine(model: nn.Module) -> tuple[Stage, Stage]:
     """The model as (affine start, rest). Only a plain Sequential has a start that is not empty."""
-    plain = type(model).forward is nn.Sequential.forward and not _is_altered(model)
-    if not (plain and isinstance(model, nn.Sequential)):
+    if not _is_plain_sequence(model):
         return lambda x: x, lambda x: probing.main_tensor(model(x))
     layers = list(model)
-    stops = (
-        i for i, layer in enumerate(layers) if type(layer) not in _AFFINE or _is_altered(layer)
-    )
-    stop = next(stops, len(layers))
+    stop = next((i for i, layer in enumerate(layers) if not _is_affine(layer)), len(layers))
     return partial(_through, layers[:stop]), partial(_through, layers[stop:])
+
+
+def ends_affine(model: nn.Module, name: str) -> bool:
+    """Whether the model is a plain Sequential with only affine layers after the named one."""
+    names = list(model._modules)
+    if not (_is_plain_sequence(model) and name in names):
+        return False
+    return all(map(_is_affine, list(model)[names.index(name) + 1 :]))
 
 
 def linear_part(start: Stage, vectors: Tensor) -> Tensor:
     """How far the output of an affine map moves when its input moves by each vector."""
     return start(vectors) - start(torch.zeros_like(vectors[:1]))
+
+
+def _is_plain_sequence(model: nn.Module) -> TypeGuard[nn.Sequential]:
+    return type(model).forward is nn.Sequential.forward and not _is_altered(model)
+
+
+def _is_affine(layer: nn.Module) -> bool:
+    return type(layer) in _AFFINE and not _is_altered(layer)
 
 
 def _is_altered(module: nn.Module) -> bool:

@@ -35,7 +35,7 @@ def local_complexity(
     highest: dict[str, Tensor] = {}
 
     def count(found: Nonlinearity, z: Tensor) -> Tensor:
-        low, high = z.amin(1), z.amax(1)  # Several times faster than comparing signs.
+        low, high = _extremes(z)
         top = high.amax(0) - found.bends[0]
         highest[found.label] = top.maximum(highest.get(found.label, top))
         return straddling(low, high, found.bends).sum(1)
@@ -73,6 +73,17 @@ def complexity_map(
     grid = counted.assign(crossings=(("s", "t", "layer"), crossings))
     grid.attrs = {"resolution": resolution, "uncounted": counted.attrs["uncounted"]}
     return grid.assign_coords(s=to_numpy(ticks), t=to_numpy(ticks))
+
+
+def _extremes(z: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the vertices. This is several times faster than comparing signs, in memory's order."""
+    order = sorted(range(2, z.ndim), key=z.stride, reverse=True)
+    stored, back = z.permute(0, 1, *order), [axis - 1 for axis in order]
+    low, high = (
+        extreme.movedim(list(range(1, z.ndim - 1)), back).flatten(1)
+        for extreme in (stored.amin(1), stored.amax(1))
+    )
+    return low, high
 
 
 def straddling(low: Tensor, high: Tensor, bends: tuple[float, ...]) -> Tensor:

@@ -83,7 +83,7 @@ def _switching(tracer: Tracer, cells: Polygons) -> dict[str, Tensor]:
         high.scatter_reduce_(0, sources[:, None].expand_as(z), z, "amax")
 
     for part in cells.chunks(tracer.chunk):
-        points, sources = part.corners()
+        points, sources, _ = part.corners()
         with nonlinearities.watching(tracer.model, widen):
             tracer.output(points, sources)
     return {layer: straddling(*found).sum(1) for layer, found in ranges.items()}

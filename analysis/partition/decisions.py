@@ -22,11 +22,14 @@ def class_scores(output: Tensor) -> Tensor:
 
 def cut(tracer: Tracer, cells: Polygons) -> Polygons:
     """The cells in pieces of one predicted class each, with its cell as each piece's source."""
+
+    def rivals(points: Tensor, sources: Tensor) -> Tensor:
+        scores = class_scores(tracer.output(points))[:, None]
+        return scores[..., 1:] - scores[..., :1]
+
     numbered = replace(cells, sources=torch.arange(len(cells), device=cells.counts.device))
     pieces, total = [], len(cells)
     for part in numbered.chunks(tracer.chunk):
-        scores = class_scores(tracer.output(part.corners()[0]))
-        rivals = part.spread(scores[:, None, 1:] - scores[:, None, :1])
         total -= len(part)
         tolerance, check = TIE * tracer.output_scale, partial(tracer.check_size, total)
         pieces.append(subdivide(part, rivals, tolerance, len(tracer.layers), check))

@@ -1,6 +1,7 @@
 """Run a model on the vertices x ± r v around each example, and reduce each layer as it appears."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from numbers import Real
@@ -11,15 +12,15 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.partition import nonlinearities
-from analysis.partition.affine import linear_part, split_affine
-from analysis.partition.nonlinearities import Nonlinearity
+from analysis.partition.affine import Stage, ends_affine, linear_part, split_affine
+from analysis.partition.nonlinearities import Nonlinearity, Reached
 from analysis.progress import progress
-from analysis.runtime import chunk_elements, gaussian, generator
+from analysis.runtime import chunk_elements, gaussian, generator, keep_heap
 
 DEFAULT_DIRECTIONS = 25
 _READ_SIZE = 256
 
-# From a nonlinearity and its input as (example, vertex, unit), to a row for each example.
+# From a nonlinearity and its input as (example, vertex, *unit), to a row for each example.
 Summary = Callable[[Nonlinearity, Tensor], Tensor]
 
 
@@ -49,33 +50,40 @@ class Neighbourhoods:
         pair = record(probing.mapped(lambda tensor: tensor[[0, -1]], first))
         widest = max(pair[label].numel() // 2 for label in self.axes)
         self.chunk_size = max(1, chunk_elements(frame.device) // (len(self.steps) * widest))
+        self.calls = list(pair)  # These include any that ignore the input, and have no axis.
+        self.stop = self.calls[-1] if ends_affine(model, self.calls[-1]) else None
         self.at_vertices = _vertex_pass(model, first, self.steps)
 
     def summarise(self, summary: Summary, description: str, batch_size: int | None) -> Tensor:
         """(example, layer, ...), reading the data once."""
+        keep_heap()
         size = self.chunk_size if batch_size is None else batch_size
         chunks = probing.batches(((inputs, None) for inputs in self.stream), size)
-        return torch.cat([self._rows(c.inputs, summary) for c in progress(chunks, description)])
+        return _gathered(self._rows(c.inputs, summary) for c in progress(chunks, description))
 
     def _rows(self, inputs: Any, summary: Summary) -> Tensor:
         inputs = probing.placed(inputs, self.model)
-        points, rows = moving_part(inputs), {}
+        points, calls, rows = moving_part(inputs), [], []
         if points.shape[1:] != self.steps.shape[1:]:
             raise ValueError("The examples differ in shape. Pad or resize them to one shape.")
 
         def see(found: Nonlinearity) -> None:
             if not found.bends:
                 self.uncounted.add(found.call.function)
-            elif found.label in self.axes:
+                return
+            calls.append(found.label)
+            if found.label in self.axes:
                 z = found.input.movedim(self.axes[found.label], 0)
-                rows[found.label] = summary(found, z.reshape(len(points), len(self.steps), -1))
+                rows.append(summary(found, z.unflatten(0, (len(points), len(self.steps), -1))))
+            if found.label == self.stop:
+                raise Reached
 
-        with nonlinearities.watching(self.model, see) as others:
+        with nonlinearities.watching(self.model, see) as others, suppress(Reached):
             self.at_vertices(inputs)
         self.uncounted |= others & nonlinearities.WITHOUT_BENDS
-        if list(rows) != list(self.axes):
+        if calls != self.calls:
             raise ValueError("The model calls other layers for other inputs. Pass one fixed path.")
-        return torch.stack(list(rows.values()), dim=1)
+        return torch.stack(rows, dim=1)
 
 
 def random_frame(count: int, size: int, seed: int = 0) -> Tensor:
@@ -120,6 +128,18 @@ def plain_points(x: Any) -> Tensor:
     return torch.cat([moving_part(part).detach() for part in parts])
 
 
+def _gathered(parts: Iterator[Tensor]) -> Tensor:
+    """Like cat. Small tensors kept in a list would pin the heap between the large, passing ones."""
+    whole = next(parts)
+    filled = len(whole)
+    for part in parts:
+        if filled + len(part) > len(whole):
+            whole = torch.cat([whole, whole, part])
+        whole[filled : filled + len(part)] = part
+        filled += len(part)
+    return whole[:filled]
+
+
 def _vertex_pass(model: nn.Module, sample: Any, steps: Tensor) -> Callable[[Any], object]:
     """A function that runs the model on the vertices around each example in turn."""
     if isinstance(sample, Tensor):
@@ -127,7 +147,7 @@ def _vertex_pass(model: nn.Module, sample: Any, steps: Tensor) -> Callable[[Any]
         # Scaled to 1 and back, so that a small step is not lost in the rounding of the bias.
         scale = steps.abs().max().clamp_min(torch.finfo(steps.dtype).tiny)
         moves = scale * linear_part(start, steps / scale)
-        return lambda points: rest((start(points)[:, None] + moves).flatten(0, 1))
+        return _from_moves(start, moves, rest, sample)
 
     def at_vertices(inputs: Any) -> object:
         repeated = probing.mapped(lambda t: t.repeat_interleave(len(steps), dim=0), inputs)
@@ -135,3 +155,18 @@ def _vertex_pass(model: nn.Module, sample: Any, steps: Tensor) -> Callable[[Any]
         return probing.call(model, repeated)
 
     return at_vertices
+
+
+def _from_moves(start: Stage, moves: Tensor, rest: Stage, sample: Tensor) -> Stage:
+    if moves.ndim == 4:
+        # With channels last, convolutions and pools run about twice as fast.
+        last = moves.permute(0, 2, 3, 1).contiguous()
+
+        def channels_last(points: Tensor) -> Tensor:
+            centres = start(points).permute(0, 2, 3, 1).contiguous()
+            return rest((centres[:, None] + last).flatten(0, 1).permute(0, 3, 1, 2))
+
+        with suppress(RuntimeError):  # A model that calls view may not take that layout.
+            rest(start(sample[[0, -1]]).contiguous(memory_format=torch.channels_last))
+            return channels_last
+    return lambda points: rest((start(points)[:, None] + moves).flatten(0, 1))

@@ -21,6 +21,10 @@ WITHOUT_BENDS |= {"layer_norm", "multi_head_attention_forward", "scaled_dot_prod
 _HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)
 
 
+class Reached(BaseException):
+    """Ends a forward pass early. Not an Exception, which the model's own code might catch."""
+
+
 @dataclass(frozen=True)
 class Nonlinearity:
     """One call. A max pool has no bends: it switches where its inputs overtake each other."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 BORDER = -1
+_ROUNDING = 2.0**-49  # Vertices this close were computed twice.
+_MIXERS = (1, 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Polygons:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, rows: Any) -> "Polygons":
+    def __getitem__(self, rows: slice) -> "Polygons":
         return Polygons(*(field[rows] for field in vars(self).values()))
 
     @staticmethod
@@ -65,13 +66,28 @@ class Polygons:
     def chunks(self, size: int) -> list["Polygons"]:
         return [self[start : start + size] for start in range(0, len(self), size)]
 
-    def corners(self) -> tuple[Tensor, Tensor]:
-        """The real vertices in a list, and the source of each."""
-        return self.vertices[self.real], self.sources.repeat_interleave(self.counts)
+    def take(self, rows: Tensor) -> "Polygons":
+        return Polygons(*(field.index_select(0, rows) for field in vars(self).values()))
 
-    def spread(self, values: Tensor) -> Tensor:
-        """Values listed for the real vertices, as (polygon, vertex, ...) with the padding."""
-        return values[padding_index(self.counts, self.vertices.shape[1])]
+    def corners(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The distinct vertices, the source of each, and index(polygon, vertex) into them.
+
+        About four polygons meet at a vertex, so this spares most of a network's work.
+        """
+        places = self.real.flatten().nonzero().squeeze(1)
+        points = self.vertices.flatten(0, 1).index_select(0, places)
+        sources = self.sources.repeat_interleave(self.counts)
+        keys = torch.cat([(points / _ROUNDING).round().long(), sources[:, None]], dim=1)
+        hashes = (keys * keys.new_tensor(_MIXERS)).sum(1)
+        distinct, index = hashes.unique(return_inverse=True)
+        each = torch.arange(len(index), device=index.device)
+        chosen = torch.empty_like(distinct).scatter_reduce_(
+            0, index, each, "amin", include_self=False
+        )
+        if not torch.equal(keys.index_select(0, chosen).index_select(0, index), keys):
+            chosen = index = each  # Two vertices share a hash.
+        index = index[padding_index(self.counts, self.vertices.shape[1])]
+        return points.index_select(0, chosen), sources.index_select(0, chosen), index
 
 
 def padding_index(counts: Tensor, width: int) -> Tensor:

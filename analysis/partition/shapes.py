@@ -32,7 +32,7 @@ def deformation(
         around = Neighbourhoods(model, x, radius, directions, seed, centre=False)
         if len(around.steps) < 4:
             raise ValueError("One direction gives no edges to measure. Ask for at least 2.")
-        shapes = around.summarise(lambda _, z: _shape(z), "deformation", batch_size)
+        shapes = around.summarise(lambda _, z: _shape(z.flatten(2)), "deformation", batch_size)
     if not shapes.isfinite().all():
         raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
     measures = zip(["eccentricity", "diameter", "bending"], shapes.unbind(2), strict=True)

@@ -68,15 +68,16 @@ def slice_partition(
         ),
     } | extras
     layers = np.array([*tracer.layers, *["decision"] * bool(predictions)], str)
+    # Numbered, so that slices of different sizes can be joined.
+    sizes = {"region": len(regions), "vertex": padding.shape[1]}
+    sizes |= {"segment": len(segments)} if predictions else {}
     result = xr.Dataset(
         {name: (dimensions, to_numpy(values)) for name, (dimensions, values) in variables.items()},
-        {"axis": ["s", "t"], "layer": layers},
+        {"axis": ["s", "t"], "layer": layers} | {name: np.arange(n) for name, n in sizes.items()},
         {"predictions": bool(predictions), "maps": bool(maps)},
     )
-    result.edge_layer.attrs["border"] = BORDER
-    # Numbered, so that slices of different sizes can be joined.
-    ragged = {"region", "vertex", "segment"} & set(result.dims)
-    return result.assign_coords({name: range(result.sizes[name]) for name in sorted(ragged)})
+    result.variables["edge_layer"].attrs["border"] = BORDER
+    return result
 
 
 def _affine_maps(tracer: Tracer, regions: Polygons) -> Tensor:
@@ -91,5 +92,5 @@ def _affine_maps(tracer: Tracer, regions: Polygons) -> Tensor:
     planes = []
     for part in regions.chunks(tracer.chunk):
         each = torch.arange(len(part), device=part.counts.device)
-        planes.append(fit_planes(part.vertices, each, part.spread(tracer.output(*part.corners()))))
+        planes.append(fit_planes(part.vertices, each, tracer.at_vertices(part)))
     return torch.cat(planes)

@@ -15,9 +15,9 @@ from analysis import checks, probing
 from analysis.partition import nonlinearities
 from analysis.partition.affine import linear_part, split_affine
 from analysis.partition.cutting import subdivide
-from analysis.partition.nonlinearities import Nonlinearity
+from analysis.partition.nonlinearities import Nonlinearity, Reached
 from analysis.partition.polygons import Polygons
-from analysis.runtime import CPU, chunk_elements, gaussian, generator
+from analysis.runtime import chunk_elements, gaussian, generator, keep_heap
 
 TIE = 1e-12  # Values this small, relative to their layer's, are rounding error.
 _BENT = 1e-9  # An output this far from affine, relative to its size, is not.
@@ -37,10 +37,6 @@ class TooManyRegionsError(ValueError):
 
 class NotPiecewiseLinearError(ValueError):
     """A model has no exact regions, or none that we can find."""
-
-
-class _Reached(BaseException):
-    """Ends a forward pass early. Not an Exception, which the model's own code might catch."""
 
 
 class Tracer:
@@ -69,6 +65,7 @@ class Tracer:
 
     def regions(self) -> Iterator[Polygons]:
         """The finished regions, a chunk at a time, depth first. Layer i marks its edges with i."""
+        keep_heap()
         pending, total = [(0, self.squares)], len(self.squares)
         while pending:
             depth, polygons = pending.pop()
@@ -79,7 +76,7 @@ class Tracer:
                 pending += [(depth, part) for part in polygons.chunks(self.chunk)]
             else:
                 total -= len(polygons)
-                rivals = polygons.spread(self._rivals(self.layers[depth], *polygons.corners()))
+                rivals = partial(self._rivals, self.layers[depth])
                 tolerance, check = TIE * self.scales[depth], partial(self.check_size, total)
                 pieces = subdivide(polygons, rivals, tolerance, depth, check)
                 total += len(pieces)
@@ -91,6 +88,11 @@ class Tracer:
         inputs = torch.tensordot(points, self.spans, dims=1)
         inputs += self.origins[sources] if several else self.origins
         return self.rest(inputs).reshape(len(points), -1)
+
+    def at_vertices(self, polygons: Polygons) -> Tensor:
+        """(polygon, vertex, output)."""
+        points, sources, index = polygons.corners()
+        return self.output(points, sources)[index]
 
     def check_size(self, elsewhere: int, here: int) -> None:
         if elsewhere + here > self.max_regions:
@@ -127,22 +129,18 @@ class Tracer:
         def catch(found: Nonlinearity) -> None:
             if found.label == layer:
                 caught.append(found)
-                raise _Reached
+                raise Reached
 
-        with suppress(_Reached), nonlinearities.watching(self.model, catch):
+        with suppress(Reached), nonlinearities.watching(self.model, catch):
             self.output(points, sources)
         if not caught:
             raise ValueError(f"The model skips {layer!r} for some inputs. Pass one fixed path.")
-        if caught[0].bends:
+        if bends := caught[0].bends:
             z = probing.as_rows(caught[0].input, self.axes[layer], len(points))
-            rivals = torch.cat([z - bend for bend in caught[0].bends], dim=1)[..., None]
-        else:
-            windows = nonlinearities.pool_windows(caught[0]).movedim(self.axes[layer], 0)
-            windows = windows.reshape(len(points), -1, windows.shape[-1])
-            rivals = windows[..., 1:] - windows[..., :1]
-        # Units in their own order can be parallel lines, which would take a round of cuts each.
-        order = torch.randperm(rivals.shape[1], generator=generator(0, "units"), device=CPU)
-        return rivals[:, order.to(rivals.device)]
+            return (z if bends == (0,) else torch.cat([z - bend for bend in bends], 1))[..., None]
+        windows = nonlinearities.pool_windows(caught[0]).movedim(self.axes[layer], 0)
+        windows = windows.reshape(len(points), -1, windows.shape[-1])
+        return windows[..., 1:] - windows[..., :1]
 
     def _verify(self, polygons: Polygons) -> None:
         """Compare the model at a point inside each region with the mix of its vertices' outputs.
@@ -154,7 +152,7 @@ class Tracer:
             slots = torch.arange(part.real.shape[1], device=part.counts.device)
             weights = (part.real * (slots + 1.0).sqrt()).double()[..., None]  # Off any symmetry.
             weights /= weights.sum(1, keepdim=True)
-            mixed = (weights * part.spread(self.output(*part.corners()))).sum(1)
+            mixed = (weights * self.at_vertices(part)).sum(1)
             error = self.output((weights * part.vertices).sum(1), part.sources) - mixed
             if not error.abs().max() <= _BENT * max(self.output_scale, float(mixed.abs().max())):
                 suspects = ", ".join(sorted(self.unvouched)) or "a part that cannot be watched"

@@ -11,7 +11,7 @@ from torch import nn
 from torch.func import functional_call, grad, jacrev
 
 from analysis import geometry, models
-from tests.benchmarks.timing import peak_gigabytes, timed, use_threads_from_command_line
+from tests.benchmarks.timing import peak_gigabytes, set_up, timed
 from tests.geometry.closed_forms import lenet, lenet_geometry, relative_error
 
 
@@ -113,7 +113,7 @@ def evolution(n_models=256):
 
 
 if __name__ == "__main__":
-    use_threads_from_command_line()
+    set_up()
     top_directions_at_image_net_size()  # First, so that the process's peak memory is its own.
     dense_g()
     evolution()

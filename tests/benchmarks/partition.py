@@ -11,7 +11,7 @@ from torch import nn
 
 from analysis import models, partition
 from analysis.runtime import seeded
-from tests.benchmarks.timing import peak_gigabytes, timed, use_threads_from_command_line
+from tests.benchmarks.timing import peak_gigabytes, set_up, timed
 
 
 def mlp():
@@ -81,7 +81,7 @@ def exact_slice():
 
 
 if __name__ == "__main__":
-    use_threads_from_command_line()
+    set_up()
     memory()  # First, so that the process's peak memory is its own.
     complexity("784-200-200-200-10", mlp(), (1000, 784), [4, 8, 16, 32, 64, 128, 1000])
     complexity("3-layer CNN", cnn(), (64, 3, 32, 32), [1, 2, 4, 8, 64])

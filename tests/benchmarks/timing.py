@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import os
 import resource
 import sys
 import time
@@ -7,7 +8,9 @@ import time
 import torch
 
 
-def use_threads_from_command_line():
+def set_up():
+    """No progress bars, and as many threads as the command line says."""
+    os.environ["ANALYSIS_PROGRESS"] = "0"
     torch.set_num_threads(int(sys.argv[1]) if sys.argv[1:] else torch.get_num_threads())
     print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)")
 

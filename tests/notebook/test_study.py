@@ -107,3 +107,9 @@ def test_the_saved_result_has_groups_claims_and_provenance(start, tmp_path):
     assert json.loads(tree.attrs["versions"])["numpy"] == np.__version__
     for text in ("&lt;b&gt;kept", "not corrected for multiplicity", "not run: second"):
         assert text in study._repr_html_()
+
+
+def test_values_to_compare_are_sorted_and_must_be_two_or_more():
+    assert rules.several(rules.whole())("widths", "64,8") == [8, 64]
+    with pytest.raises(ValueError, match="two or more"):
+        rules.several(rules.whole())("widths", 8)

@@ -123,6 +123,29 @@ def test_a_seeds_longer_frames_extend_its_shorter_ones():
     torch.testing.assert_close(long @ long.T, torch.eye(5).double())
 
 
+def test_a_model_that_calls_view_is_counted_like_one_that_flattens():
+    class View(nn.Module):
+        def forward(self, x):
+            return x.view(len(x), -1)
+
+    first, last = [nn.Conv2d(2, 3, 2), nn.ReLU()], [nn.Linear(36, 5), nn.ReLU()]
+    x = torch.randn(7, 2, 4, 5)
+    viewed, flattened = (
+        partition.local_complexity(nn.Sequential(*first, flat, *last).double(), x, radius=3)
+        for flat in (View(), nn.Flatten())
+    )
+    assert viewed.identical(flattened)
+
+
+def test_a_nonlinearity_that_only_some_inputs_reach_is_refused():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x.relu().abs() if x.max() > 5 else x.relu()
+
+    with pytest.raises(ValueError, match="one fixed path"):
+        partition.local_complexity(Branching(), torch.tensor([[0.0], [9], [0]]), radius=1)
+
+
 def test_dead_units_are_those_positive_nowhere():
     model = nn.Sequential(nn.Linear(3, 5), nn.ReLU())
     model[0].bias.data = torch.tensor([-99.0, -99, 99, 0, 0])

@@ -1,0 +1,4 @@
+# Every experiment at the small setting.
+experiments: all
+repeats: 5
+n_checkpoints: 20
