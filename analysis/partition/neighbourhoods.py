@@ -49,7 +49,7 @@ class Neighbourhoods:
             )
         pair = record(probing.mapped(lambda tensor: tensor[[0, -1]], first))
         widest = max(pair[label].numel() // 2 for label in self.axes)
-        self.chunk_size = max(1, chunk_elements(frame.device) // (len(self.steps) * widest))
+        self.chunk_size = max(1, 2 * chunk_elements(frame.device) // (len(self.steps) * widest))
         self.calls = list(pair)  # These include any that ignore the input, and have no axis.
         self.stop = self.calls[-1] if ends_affine(model, self.calls[-1]) else None
         self.at_vertices = _vertex_pass(model, first, self.steps)

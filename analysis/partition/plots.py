@@ -57,7 +57,9 @@ def plot_map(grid: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax = ax or plotting.panels(1)[0]
     crossings = grid.crossings.sum("layer").transpose("t", "s")
     top = max(1, float(crossings.quantile(0.995)))
-    image = ax.imshow(crossings, "magma_r", vmin=0, vmax=top, origin="lower", extent=(-1, 1, -1, 1))
+    image = ax.imshow(
+        crossings, "gist_heat_r", vmin=0, vmax=top, origin="lower", extent=(-1, 1, -1, 1)
+    )
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label="units switching")
     ax.set_title("local complexity")
     return _framed(ax, grid)

@@ -11,7 +11,7 @@ from torch import nn
 
 from analysis import models, partition
 from analysis.runtime import seeded
-from tests.benchmarks.timing import peak_gigabytes, set_up, timed
+from tests.benchmarks.timing import peak_gigabytes, race, set_up, timed
 
 
 def mlp():
@@ -57,8 +57,10 @@ def complexity(name, model, shape, batch_sizes):
     frame = partition.random_frame(25, x[0].numel()).float()
     baseline = partial(by_storing_signs, model, radius=0.05, frame=frame)
     ours = partial(partition.local_complexity, model, radius=0.05, directions=frame)
-    slow, best = min((timed(partial(baseline, x, batch_size=n), 5)[1], n) for n in batch_sizes)
-    counted, fast = timed(partial(ours, x), 5)
+    rivals = {n: partial(baseline, x, batch_size=n) for n in batch_sizes}
+    times = race({"ours": partial(ours, x), **rivals}, rounds=5)
+    best = min(batch_sizes, key=times.get)
+    slow, fast, counted = times[best], times["ours"], ours(x)
     # Float32 rounds the two differently, so a unit that all but touches a vertex may go either way.
     rounded = abs(counted.crossings - baseline(x, batch_size=best)).sum().item()
     model.double()
@@ -83,6 +85,6 @@ def exact_slice():
 if __name__ == "__main__":
     set_up()
     memory()  # First, so that the process's peak memory is its own.
-    complexity("784-200-200-200-10", mlp(), (1000, 784), [4, 8, 16, 32, 64, 128, 1000])
-    complexity("3-layer CNN", cnn(), (64, 3, 32, 32), [1, 2, 4, 8, 64])
+    complexity("784-200-200-200-10", mlp(), (1000, 784), [8, 16, 32, 64, 128, 256])
+    complexity("3-layer CNN", cnn(), (64, 3, 32, 32), [1, 2, 4, 8])
     exact_slice()

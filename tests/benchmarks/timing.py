@@ -25,6 +25,12 @@ def timed(function, repeats=1):
     return result, min(times)
 
 
+def race(functions, rounds):
+    """The best time of each. They take turns, so that a busy spell slows all of them alike."""
+    times = [[timed(function)[1] for function in functions.values()] for _ in range(rounds)]
+    return dict(zip(functions, map(min, zip(*times, strict=True)), strict=True))
+
+
 def peak_gigabytes():
     """Of this process, since it began."""
     unit = 1 if sys.platform == "darwin" else 1024
