@@ -33,9 +33,13 @@ def local_complexity(
     example. The attribute `uncounted` lists other common nonlinearities, such as max pooling.
     """
     highest: dict[str, Tensor] = {}
+    around: Neighbourhoods
 
     def count(found: Nonlinearity, z: Tensor) -> Tensor:
-        low, high = _extremes(z)
+        if around.shortcut and found.label == around.shortcut.opening:
+            low, high = around.shortcut.opening_range()
+        else:
+            low, high = _extremes(z)
         top = high.amax(0) - found.bends[0]
         highest[found.label] = top.maximum(highest.get(found.label, top))
         return straddling(low, high, found.bends).sum(1)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.partition import nonlinearities
-from analysis.partition.affine import Stage, ends_affine, linear_part, split_affine
+from analysis.partition.affine import Shortcut, ends_affine
 from analysis.partition.nonlinearities import Nonlinearity, Reached
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, gaussian, generator, keep_heap
@@ -52,7 +52,7 @@ class Neighbourhoods:
         self.chunk_size = max(1, 2 * chunk_elements(frame.device) // (len(self.steps) * widest))
         self.calls = list(pair)  # These include any that ignore the input, and have no axis.
         self.stop = self.calls[-1] if ends_affine(model, self.calls[-1]) else None
-        self.at_vertices = _vertex_pass(model, first, self.steps)
+        self.shortcut = Shortcut(model, first, self.steps) if isinstance(first, Tensor) else None
 
     def summarise(self, summary: Summary, description: str, batch_size: int | None) -> Tensor:
         """(example, layer, ...), reading the data once."""
@@ -79,7 +79,10 @@ class Neighbourhoods:
                 raise Reached
 
         with nonlinearities.watching(self.model, see) as others, suppress(Reached):
-            self.at_vertices(inputs)
+            if self.shortcut:
+                self.shortcut.run(inputs)
+            else:
+                _call_on_vertices(self.model, inputs, self.steps)
         self.uncounted |= others & nonlinearities.WITHOUT_BENDS
         if calls != self.calls:
             raise ValueError("The model calls other layers for other inputs. Pass one fixed path.")
@@ -140,33 +143,7 @@ def _gathered(parts: Iterator[Tensor]) -> Tensor:
     return whole[:filled]
 
 
-def _vertex_pass(model: nn.Module, sample: Any, steps: Tensor) -> Callable[[Any], object]:
-    """A function that runs the model on the vertices around each example in turn."""
-    if isinstance(sample, Tensor):
-        start, rest = split_affine(model)
-        # Scaled to 1 and back, so that a small step is not lost in the rounding of the bias.
-        scale = steps.abs().max().clamp_min(torch.finfo(steps.dtype).tiny)
-        moves = scale * linear_part(start, steps / scale)
-        return _from_moves(start, moves, rest, sample)
-
-    def at_vertices(inputs: Any) -> object:
-        repeated = probing.mapped(lambda t: t.repeat_interleave(len(steps), dim=0), inputs)
-        moving_part(repeated).unflatten(0, (-1, len(steps))).add_(steps)
-        return probing.call(model, repeated)
-
-    return at_vertices
-
-
-def _from_moves(start: Stage, moves: Tensor, rest: Stage, sample: Tensor) -> Stage:
-    if moves.ndim == 4:
-        # With channels last, convolutions and pools run about twice as fast.
-        last = moves.permute(0, 2, 3, 1).contiguous()
-
-        def channels_last(points: Tensor) -> Tensor:
-            centres = start(points).permute(0, 2, 3, 1).contiguous()
-            return rest((centres[:, None] + last).flatten(0, 1).permute(0, 3, 1, 2))
-
-        with suppress(RuntimeError):  # A model that calls view may not take that layout.
-            rest(start(sample[[0, -1]]).contiguous(memory_format=torch.channels_last))
-            return channels_last
-    return lambda points: rest((start(points)[:, None] + moves).flatten(0, 1))
+def _call_on_vertices(model: nn.Module, inputs: Any, steps: Tensor) -> None:
+    repeated = probing.mapped(lambda t: t.repeat_interleave(len(steps), dim=0), inputs)
+    moving_part(repeated).unflatten(0, (-1, len(steps))).add_(steps)
+    probing.call(model, repeated)

@@ -93,20 +93,27 @@ def watching_functions(
         if len(running) > 1:
             running.pop()
 
-    class Watcher(TorchFunctionMode):
-        def __torch_function__(
-            self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-        ) -> Any:
-            name, module, counted_whole = running[-1]
-            if not counted_whole:
-                function = getattr(func, "__name__", "").strip("_")
-                see(FunctionCall(function, args, kwargs or {}, name, module))
-            return func(*args, **(kwargs or {}))
+    def report(function: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        name, module, counted_whole = running[-1]
+        if not counted_whole:
+            see(FunctionCall(function, args, kwargs, name, module))
 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
             before = module.register_forward_pre_hook(partial(enter, name), with_kwargs=True)
             hooks.enter_context(before)
             hooks.enter_context(module.register_forward_hook(leave))
-        with Watcher():
+        with _Reporting(report):
             yield
+
+
+class _Reporting(TorchFunctionMode):
+    def __init__(self, report: Callable[[str, tuple[Any, ...], Mapping[str, Any]], None]) -> None:
+        super().__init__()
+        self.report = report
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        self.report(getattr(func, "__name__", "").strip("_"), args, kwargs or {})
+        return func(*args, **(kwargs or {}))

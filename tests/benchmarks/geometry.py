@@ -3,6 +3,7 @@
 python -m tests.benchmarks.geometry [THREADS]
 """
 
+import warnings
 from itertools import chain, count, pairwise
 
 import numpy as np
@@ -102,6 +103,7 @@ def evolution(n_models=256):
 
     def ours():
         settings = {"n_models": n_models, "n_probes": 1, "sigma": 0, "device": "cpu"}
+        warnings.filterwarnings("ignore", "Δ is mostly noise")  # Both sides share that noise.
         return geometry.geometry_evolution(numbered(small_cnn), x, **settings).delta
 
     (theirs, slow), (delta, fast) = timed(explicit, 2), timed(ours, 3)
