@@ -61,7 +61,8 @@ def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
 @pytest.mark.parametrize("own_data", [False, True])
 def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_data):
     monkeypatch.chdir(tmp_path)
-    images = np.random.default_rng(0).integers(256, size=(150, 7, 9, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(200, size=(150, 7, 9, 3), dtype=np.uint8)
+    images[range(150), :, :, np.arange(150) % 3] += 50  # Something to learn, and so a boundary.
     np.savez("mine.npz", x=images, y=["cat", "$dog", "<eel>$"] * 50)
     dataset = ["-p", "dataset", "mine.npz"] if own_data else []
     assert main(["run", "--preset", "smoke", "--out", "out", *dataset]) == 0
