@@ -73,7 +73,9 @@ def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_dat
             *json.loads(result.attrs["parameters"])["experiments"],
             "claims",
         }
-        assert np.isfinite(result["claims"].effect).all()
+        # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
+        may_be_undefined = result["claims"].experiment == "migration"
+        assert (np.isfinite(result["claims"].effect) | may_be_undefined).all()
         assert f"{name}.ipynb" in page
         assert result["claims"].claim.values[0] in page
     assert page.count("<img") >= 10
