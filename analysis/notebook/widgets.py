@@ -28,7 +28,9 @@ class _Panel(ipywidgets.VBox):
         self.image = ipywidgets.Image(
             layout={"width": width, "max_width": "100%", "display": "none"}
         )
-        self.row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        self.row = ipywidgets.HBox(
+            list(self.controls.values()), layout={"flex_flow": "row wrap", "grid_gap": "0 1em"}
+        )
         super().__init__([self.row, self.message, self.image])
 
     def render(self) -> None:

@@ -40,7 +40,7 @@ def plot_slice(partition: xr.Dataset, *, colour: str = "class", ax: Axes | None 
     side = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi  # In inches.
     thickness = float(np.clip(7 * side / np.sqrt(count), 0.08, 0.6))
     if colour == "layer":
-        _edges_by_layer(ax, partition, vertices, 1.6 * thickness)
+        _edges_by_layer(ax, partition, vertices, thickness)
     else:
         fill: object = "white"
         if "prediction" in partition:
@@ -50,7 +50,7 @@ def plot_slice(partition: xr.Dataset, *, colour: str = "class", ax: Axes | None 
     if "boundary" in partition:
         segments = list(partition.boundary.dropna("segment").values)
         ink = "white" if colour == "class" else "black"
-        ax.add_collection(LineCollection(segments, colors=ink, linewidths=1.2, capstyle="round"))
+        ax.add_collection(LineCollection(segments, colors=ink, linewidths=1.4, capstyle="round"))
     ax.set_title(f"{count:,} regions")
     return _framed(ax, partition)
 
@@ -72,7 +72,9 @@ def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width
     edges = np.stack([vertices, np.roll(vertices, -1, axis=1)], axis=2)
     makers = partition.edge_layer.transpose("region", "vertex").values
     names = partition.layer.values[: partition.sizes["layer"] - ("boundary" in partition)]
-    colours = plt.get_cmap("turbo")(np.linspace(0.1, 0.9, len(names)))
+    colours = plotting.COLOURS[: len(names)]
+    if len(colours) < len(names):
+        colours = list(plt.get_cmap("viridis")(np.linspace(0, 0.9, len(names))))
     for i, ink in enumerate(colours):
         # One broken line draws far faster than a collection of segments.
         s, t = np.pad(edges[makers == i], [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).T
