@@ -33,7 +33,6 @@ def local_complexity(
     example. The attribute `uncounted` lists other common nonlinearities, such as max pooling.
     """
     highest: dict[str, Tensor] = {}
-    around: Neighbourhoods
 
     def count(found: Nonlinearity, z: Tensor) -> Tensor:
         if around.shortcut and found.label == around.shortcut.opening:
