@@ -31,6 +31,7 @@ lint: $(ENVIRONMENT)
 bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks.geometry
 	$(BIN)/python -m tests.benchmarks.partition
+	$(BIN)/python -m tests.benchmarks.guidance
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)

@@ -31,3 +31,4 @@ dependencies:
   - pytest>=8
   - python-build
   - ruff
+  - tokenizers>=0.20

@@ -15,11 +15,14 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from analysis import checks, probing
 from analysis.data import Split
+from analysis.data.folders import ImageStream
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.runtime import CPU, derive_seed, generator, random_state_kept, seeded, to_float64
 
 Loss = Callable[[Any, Any], Tensor]
+
+UNSCORED = -100  # The label that torch's cross-entropy skips.
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -31,6 +34,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1,
     "linear": lambda done: 1 - done,
     "trapezoid": lambda done: min(done / 0.1, 1, (1 - done) / 0.3),
+    "step": lambda done: 0.1 ** int(done / 0.3),
 }
 
 
@@ -61,7 +65,7 @@ def train(
 ) -> xr.Dataset:
     """Train the model in place, and return what `measure(model)` gave, along `step`.
 
-    `data` is a Split or an (x, y) tuple, reshuffled each epoch, or an iterable of batches, started
+    `data` is a split or an (x, y) tuple, reshuffled each epoch, or an iterable of batches, started
     again when it ends. Step 0 is before any update; `at` defaults to the last step. `guided(x)`,
     if given, replaces the forward pass and returns the output and a penalty to add to the loss.
     """
@@ -102,19 +106,32 @@ def train(
 
 
 def evaluate(
-    model: nn.Module, data: Any, *, loss: Loss = cross_entropy, batch_size: int = 1024
+    model: nn.Module,
+    data: Any,
+    *,
+    loss: Loss = cross_entropy,
+    batch_size: int = 1024,
+    top: int = 1,
+    tokens: bool = False,
 ) -> dict[str, float]:
-    """The mean `loss` and the `accuracy`. With several labels, all of them must be right."""
-    sums, total = [], 0
+    """The mean `loss` and the `accuracy`. With several labels, all of them must be right.
+
+    A label is right if it is among the `top` predictions. With `tokens`, the means are over the
+    positions of sequences instead, without those labelled −100.
+    """
+    sums = []
     with probing.borrowed(model) as model:
         for batch in probing.batches(data, batch_size):
             x, y = probing.placed(batch, model)
             output = probing.call(model, x)
             value = probing.score(loss, output, y)
-            right = (probing.main_tensor(output).argmax(1) == y).reshape(len(y), -1).all(1)
-            sums.append(torch.stack([value * len(y), right.sum()]))
-            total += len(y)
-    mean_loss, accuracy = (to_float64(torch.stack(sums)).sum(0) / total).tolist()
+            right = _among_top(probing.main_tensor(output), y, checks.whole("top", top))
+            right = right if tokens else right.reshape(len(y), -1).all(1)
+            count = (y != UNSCORED).sum() if tokens else value.new_full((), len(y))
+            summed = (value * count).where(count > 0, 0)
+            sums.append(torch.stack([summed, right.sum(), count]))
+    totals = to_float64(torch.stack(sums)).sum(0)
+    mean_loss, accuracy = (totals[:2] / totals[2]).tolist()
     return {"loss": mean_loss, "accuracy": math.nan if math.isnan(mean_loss) else accuracy}
 
 
@@ -131,7 +148,15 @@ def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     return sorted({0, *spaced.round().astype(int).tolist()})
 
 
+def _among_top(logits: Tensor, y: Tensor, top: int) -> Tensor:
+    if top == 1:
+        return logits.argmax(1) == y
+    return (logits.topk(min(top, logits.shape[1]), dim=1).indices == y[:, None]).any(1)
+
+
 def _endless(data: Any, model: nn.Module, size: int, seed: int) -> Iterator[tuple[Any, Any]]:
+    if isinstance(data, ImageStream):
+        data = data.training_batches(size, seed)
     if isinstance(data, Split):
         data = (data.x, data.y)
     if not isinstance(data, tuple):

@@ -1,3 +1,5 @@
+import json
+
 import matplotlib
 import numpy as np
 import pytest
@@ -30,4 +32,41 @@ def tiny_imagenet(tmp_path):
         lines += [f"{path.name}\t{name}\t0\t0\t7\t7\r\n"] * (i >= 16)
     (folder / "val" / "val_annotations.txt").write_text("".join(lines[::-1]))
     (folder / "train" / "n00" / "images" / "._0.JPEG").write_text("left by macOS")
+    return folder
+
+
+@pytest.fixture
+def imagenet(tmp_path):
+    """A folder in ImageNet's layout: a dark and a light class, in mixed sizes and colour modes."""
+    folder, random = tmp_path / "image net [2012]", np.random.default_rng(0)
+    for i in range(24):
+        noise = random.integers(40, size=(20 + i, 40 - i, 3), dtype=np.uint8)
+        mode, suffix = [("RGB", "JPEG"), ("L", "jpg"), ("RGBA", "png")][i % 3]
+        path = folder / ("train" if i < 16 else "val") / f"n0{i % 2}" / f"{i}.{suffix}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise + 200 * (i % 2)).convert(mode).save(path)
+    (folder / "train" / ".ipynb_checkpoints").mkdir()
+    (folder / "train" / "n00" / "._0.JPEG").write_text("left by macOS")
+    (folder / "train" / "n00" / "Thumbs.db").write_text("left by Windows")
+    return folder
+
+
+@pytest.fixture
+def wikitext(tmp_path):
+    """A folder in WikiText's layout, and in it a tokenizer of word pieces."""
+    folder = tmp_path / "wikitext-103"
+    folder.mkdir()
+    (folder / "wiki.train.tokens").write_text(" \n = Cats = \n \n The cats sat . \n" * 100)
+    (folder / "wiki.valid.tokens").write_text(" The cat . \n")
+    (folder / "wiki.test.tokens").write_text(" The dog sat . \n" * 100)
+    pieces = ["[UNK]", "=", ".", "The", "Cat", "cat", "##s", "sat"]
+    model = {"type": "WordPiece", "vocab": {piece: i for i, piece in enumerate(pieces)}}
+    model |= {
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 9,
+    }
+    tokenizer = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    tokenizer["truncation"] = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     return folder

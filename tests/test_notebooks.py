@@ -147,7 +147,7 @@ BROKEN_FORMULAS = {
         "[frame, -frame,",
         "[frame, frame,",
     ),
-    "guidance": ("guidance/similarity.py", "return x - x.mean(0)", "return x"),
+    "guidance": ("guidance/similarity.py", "x - x.mean(0), y - y.mean(0)", "x, y"),
     "feature_interaction": (
         "features/combinatorial.py",
         "miss**2 * above_chance",

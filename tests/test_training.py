@@ -76,3 +76,18 @@ def test_checkpoints_span_the_run():
     assert training.checkpoints(2, 9) == [0, 1, 2]
     with pytest.raises(ValueError, match="step 5 of 4"):
         training.train(nn.Linear(3, 2), (X, Y), steps=4, at=[5])
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 9])
+def test_token_scores_are_means_over_the_scored_positions(batch_size):
+    logits, y = torch.randn(5, 3, 6), torch.randint(3, (5, 6))
+    y[0], y[1:3, :4] = -100, -100
+    scores = training.evaluate(nn.Identity(), (logits, y), tokens=True, batch_size=batch_size)
+    assert scores["loss"] == pytest.approx(cross_entropy(logits, y).item())
+    assert scores["accuracy"] == (logits.argmax(1) == y).sum().item() / 16
+
+
+@pytest.mark.parametrize(("top", "accuracy"), [(1, 0.25), (3, 0.75), (5, 1)])
+def test_top_k_accuracy(top, accuracy):
+    data = torch.arange(4.0).repeat(4, 1), torch.arange(4)
+    assert training.evaluate(nn.Identity(), data, top=top)["accuracy"] == accuracy

@@ -2,5 +2,6 @@
 
 from analysis.data.loading import load
 from analysis.data.splits import Data, Split
+from analysis.data.text import Corpus, load_text
 
-__all__ = ["Data", "Split", "load"]
+__all__ = ["Corpus", "Data", "Split", "load", "load_text"]

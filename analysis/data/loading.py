@@ -6,17 +6,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from analysis import checks
-from analysis.data import npz, standard, tiny_imagenet
+from analysis.data import folders, npz, standard, tiny_imagenet
 from analysis.data.splits import Data
 from analysis.files import SHIPPED
 
 EMBEDDED = "fashion-mnist-14"
 
+_FOLDER = "a folder with train and val folders of images"
 
-def load(name_or_path: str | os.PathLike[str], *, label: str | Sequence[str] | None = None) -> Data:
-    """Load a dataset by name, from a .npz file or from Tiny ImageNet's folder; see docs/data.md.
 
-    `label` names the file's label array, or a list of them, in place of `y`.
+def load(
+    name_or_path: str | os.PathLike[str],
+    *,
+    label: str | Sequence[str] | None = None,
+    image_size: int = 224,
+) -> Data:
+    """Load a dataset by name, from a .npz file or from a folder of images; see docs/data.md.
+
+    `label` names the file's label array, or a list of them, in place of `y`. `image_size` is the
+    side to which a folder in ImageNet's layout is scaled and cropped.
     Images come back as float32 (N, C, H, W) in [0, 1].
     """
     if not isinstance(name_or_path, str | os.PathLike):
@@ -32,12 +40,14 @@ def load(name_or_path: str | os.PathLike[str], *, label: str | Sequence[str] | N
         return standard.read(name)
     if tiny_imagenet.is_folder(path):
         return tiny_imagenet.read(path)
+    if folders.is_folder(path):
+        return folders.read(path, image_size)
     if path.suffix.lower() == ".npz":
         return npz.read(path, label)
     if path.exists():
-        raise ValueError(f"{path} is not a .npz file or Tiny ImageNet's folder. {npz.LAYOUT}")
+        raise ValueError(f"{path} is not a .npz file or {_FOLDER}. {npz.LAYOUT}")
     message = checks.unknown("dataset", str(name_or_path), names.values())
-    raise ValueError(f"{message} Or give the path of a .npz file or of Tiny ImageNet's folder.")
+    raise ValueError(f"{message} Or give the path of a .npz file or of {_FOLDER}.")
 
 
 def _folded(name: str) -> str:

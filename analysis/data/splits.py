@@ -10,6 +10,8 @@ from torch import Tensor
 from analysis import checks
 from analysis.runtime import CPU, generator
 
+_STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
@@ -23,7 +25,12 @@ class Split:
         return Split(self.x[rows], self.y[rows])
 
     def __repr__(self) -> str:
-        return f"Split({len(self):,} examples of shape {tuple(self.x.shape[1:])})"
+        return f"Split({len(self):,} examples of shape {self.shape})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one example."""
+        return tuple(self.x.shape[1:])
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """(x, y) batches in order; the last may be short."""
@@ -38,28 +45,39 @@ class Split:
     def to(self, device: torch.device | str) -> "Split":
         return Split(self.x.to(device), self.y.to(device))
 
+    def transformed(self, function: Callable[[Tensor], Tensor]) -> "Split":
+        return Split(function(self.x), self.y)
+
+    def in_memory(self) -> "Split":
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Label i means `classes[i]`. Several labels get a column of `y` and a class list each."""
+    """Label i means `classes[i]`. Several labels get a column of `y` and a class list each.
+
+    The splits are each a Split, or for a folder of images an ImageStream.
+    """
 
     name: str
     classes: list[Any]
-    train: Split
-    test: Split
+    train: Any
+    test: Any
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one example."""
-        return tuple(self.train.x.shape[1:])
+        return self.train.shape
 
     def transformed(self, function: Callable[[Tensor], Tensor]) -> "Data":
         """The same examples with a function applied to the inputs of both splits."""
-        train, test = (Split(function(split.x), split.y) for split in (self.train, self.test))
+        train, test = (split.transformed(function) for split in (self.train, self.test))
         return replace(self, train=train, test=test)
 
     def standardised(self) -> "Data":
         """Mean 0 and deviation 1 on the training split, for each channel or table column."""
-        others = [axis for axis in range(self.train.x.ndim) if axis != 1]
-        deviation, mean = torch.std_mean(self.train.x, others, keepdim=True)
+        held = isinstance(self.train, Split)
+        x = (self.train if held else self.train.sample(_STREAM_SAMPLE, 0).in_memory()).x
+        others = [axis for axis in range(x.ndim) if axis != 1]
+        deviation, mean = torch.std_mean(x, others, keepdim=True)
         return self.transformed(lambda x: (x - mean) / deviation.where(deviation > 0, 1))

@@ -1,18 +1,39 @@
 """Can one architecture lend its bias to another? After Subramaniam et al. (NeurIPS 2025)."""
 
+from analysis.guidance.baselines import AuxiliaryLosses, Distillation
 from analysis.guidance.comparison import compare_layers
 from analysis.guidance.consistency import error_consistency
-from analysis.guidance.guide import METRICS, Guidance
+from analysis.guidance.guide import Guidance
+from analysis.guidance.metrics import METRICS
+from analysis.guidance.noise import NOISES, align_on_noise
+from analysis.guidance.pairing import COLLISIONS, layer_pairs, spread_pairs
+from analysis.guidance.representations import (
+    effective_rank,
+    intrinsic_dimension,
+    layer_dimensions,
+    linear_probes,
+)
 from analysis.guidance.similarity import cka, ridge_similarity, rsa
-from analysis.guidance.taps import spread_pairs
+from analysis.guidance.taps import tapped_layers
 
 __all__ = [
+    "COLLISIONS",
     "METRICS",
+    "NOISES",
+    "AuxiliaryLosses",
+    "Distillation",
     "Guidance",
+    "align_on_noise",
     "cka",
     "compare_layers",
+    "effective_rank",
     "error_consistency",
+    "intrinsic_dimension",
+    "layer_dimensions",
+    "layer_pairs",
+    "linear_probes",
     "ridge_similarity",
     "rsa",
     "spread_pairs",
+    "tapped_layers",
 ]

@@ -10,7 +10,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import checks, probing
-from analysis.guidance.similarity import centred, gram
+from analysis.guidance.grams import doubly_centred, gram
 from analysis.guidance.taps import Taps
 from analysis.progress import progress
 from analysis.runtime import require_memory, to_float64, to_numpy
@@ -38,8 +38,8 @@ def compare_layers(
     names: list[list[str]] = []
     total = 0
 
-    def reduce(rows: Tensor) -> Tensor:
-        return to_float64(gram(centred(rows), debiased)).flatten()
+    def gather(grams: dict[str, Tensor]) -> Tensor:
+        return doubly_centred(to_float64(torch.stack(list(grams.values()))), debiased).flatten(1)
 
     with probing.borrowed(a), probing.borrowed(b):
         for batch in progress(probing.rebatched(data, batch_size, fewest), "comparing layers"):
@@ -49,11 +49,11 @@ def compare_layers(
             if not total:
                 request = f"CKA on batches of {n}"
                 require_memory(64 * n**2, probing.placement(a)[0], request, "Lower batch_size.")
-            grams = [taps.read(batch.inputs, reduce) for taps in (taps_a, taps_b)]
+            grams = [taps.read(batch.inputs, gram) for taps in (taps_a, taps_b)]
             if names and names != [list(side) for side in grams]:
                 raise ValueError("A model calls other layers for other batches. Name the layers.")
             names = [list(side) for side in grams]
-            k, m = (torch.stack(list(side.values())) for side in grams)
+            k, m = map(gather, grams)
             m = m.to(k.device)
             products = [k @ m.T, k.square().sum(1), m.square().sum(1)]
             sums = [before + now for before, now in zip(sums, products, strict=True)]

@@ -1,29 +1,40 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
 
 from analysis import checks, probing
-from analysis.guidance.similarity import SIGNATURES, ridge_similarity
-from analysis.guidance.taps import Taps, spread_pairs
-
-METRICS = [*SIGNATURES, "ridge"]
-_FEWEST_EXAMPLES = {"debiased_cka": 4, "ridge": 4}
+from analysis.guidance import metrics
+from analysis.guidance.memory import BatchCache, Log
+from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
+from analysis.guidance.taps import Taps
+from analysis.runtime import derive_seed, seeded
 
 
 class Guidance:
     """In your own loop: `output, penalty = guided(x)`, then add the penalty to the task loss.
 
-    penalty = weight × Σ over pairs of (1 − similarity). `metric` is one of METRICS or a function
-    of (target rows, guide rows). `pairs` lists (guide layer, target layer); by default the guide's
-    weighted layers are spread evenly over the target's, without either's last. The guide runs in
-    evaluation mode and is never changed. A batch too short for the metric has no penalty.
+    penalty = weight × Σ over pairs of (1 − similarity). The target runs once, in its own mode. The
+    guide is never changed. A batch too short for the metric has no penalty.
 
-    After a call, `pairs` holds the pairs in use and `similarity` their values, detached.
+    metric      one of METRICS, or a differentiable function of (target rows, guide rows).
+    pairs       [(guide layer, target layer)]. By default the guide's weighted layers are spread
+                evenly over the target's, without either's last.
+    collisions  where guide layers share a target layer, "sum" counts all and "last" only the last.
+    guide_mode  "eval", or "train" for dropout and batch statistics.
+    batch_axis  the input's axis of examples, or a tuple of the target's and the guide's. Each
+                layer's own axis is found by running the model.
+    disconnect  the number of steps after which the guide is dropped and the penalty is 0.
+    cache       remember the guide's side of each batch, for batches that return unchanged.
+
+    After a call, `pairs` holds the pairs in use and `similarity` their values, detached. `step`
+    counts the calls made with gradients on, and `history()` gives the values at each.
     """
 
     def __init__(
@@ -31,56 +42,100 @@ class Guidance:
         target: nn.Module,
         guide: nn.Module,
         *,
-        metric: str | Callable[[Tensor, Tensor], Tensor] = "cka",
+        metric: str | metrics.Similarity = "cka",
         pairs: Sequence[tuple[str, str]] | None = None,
         weight: float = 1.0,
+        collisions: str = "sum",
+        guide_mode: str = "eval",
+        batch_axis: int | tuple[int, int] = 0,
+        disconnect: int | None = None,
+        cache: bool = False,
     ) -> None:
         self.target, self.guide = probing.unwrap(target, keep_distributed=True), guide
         self.weight = checks.real("weight", weight, closed=True)
-        if pairs is not None and any(isinstance(p, str) or len(p) != 2 for p in pairs):
-            raise ValueError("pairs must be a list of (guide layer, target layer) tuples.")
-        self.pairs = None if pairs is None else [(g, t) for g, t in pairs]
-        self._guide_taps = Taps(guide, None if pairs is None else [g for g, _ in pairs])
-        self._target_taps = Taps(target, None if pairs is None else [t for _, t in pairs])
-        probing.refuse_opaque(self._target_taps.model)
+        self.collisions = checks.one_of("collisions", collisions, COLLISIONS)
+        self.guide_mode = checks.one_of("guide_mode", guide_mode, ["eval", "train"])
+        self.disconnect = None if disconnect is None else checks.whole("disconnect", disconnect, 0)
+        if cache and guide_mode == "train":
+            raise ValueError("A guide in training mode is random. Turn cache off, or use 'eval'.")
+        self.pairs = None if pairs is None else resolved(checked_pairs(pairs), collisions)
         self.similarity: Tensor | None = None
+        self.step = 0
 
-        name = "" if callable(metric) else checks.one_of("metric", metric, METRICS)
-        self._fewest = _FEWEST_EXAMPLES.get(name, 2)
-        # Reducing inside the hook frees each activation at once and survives in-place layers.
-        self._reduce = SIGNATURES.get(name, torch.clone)
-        self._compare: Callable[[Tensor, Tensor], Tensor] = (
-            metric if callable(metric) else ridge_similarity if name == "ridge" else _inner_product
-        )
+        target_axis, guide_axis = batch_axis if isinstance(batch_axis, tuple) else [batch_axis] * 2
+        named = self.pairs is not None
+        guides, targets = ([pair[side] for pair in self.pairs or []] for side in (0, 1))
+        self._guide_taps = Taps(guide, guides if named else None, guide_axis)
+        self._target_taps = Taps(target, targets if named else None, target_axis)
+        probing.refuse_opaque(self._target_taps.model)
+        self._metric = metrics.resolve(metric)
+        self._metric_name = getattr(metric, "__name__", str(metric))
+        self._cache = BatchCache() if cache else None
+        self._log = Log()
 
-    def __call__(self, x: Any) -> tuple[Any, Tensor]:
+    def __call__(self, x: Any, guide_input: Any = None) -> tuple[Any, Tensor]:
+        """`guide_input` is the same examples as the guide needs them, if that differs from x."""
         if isinstance(x, np.ndarray):
             x = probing.placed(x, self.target)
-        if probing.count_examples(x) < self._fewest:
+        guide_input = x if guide_input is None else guide_input
+        n = self._target_taps.count(x)
+        if (n_guide := self._guide_taps.count(guide_input)) != n:
+            raise ValueError(f"x has {n} examples and guide_input {n_guide}. Give both the same.")
+        connected = self.disconnect is None or self.step < self.disconnect
+        if connected and n >= self._metric.fewest_examples:
+            output, similarity = self._compare(x, guide_input)
+            penalty = self.weight * (1 - similarity).sum()
+            self.similarity = similarity.detach()
+            if torch.is_grad_enabled():
+                self._log.append(self.step, self.similarity)
+        else:
             output = probing.call(self.target, x)
-            return output, probing.main_tensor(output).new_zeros(())
-        with probing.borrowed(self.guide, precision=None):
-            theirs = self._guide_taps.read(x, self._reduce)
-        with probing.eager(), self._target_taps.reading(x, self._reduce) as ours:
-            output = probing.call(self.target, x)
-        if self.pairs is None:
-            self.pairs = spread_pairs(_hidden(theirs), _hidden(ours))
-            self._guide_taps.keep_only([g for g, _ in self.pairs])
-            self._target_taps.keep_only([t for _, t in self.pairs])
-        values = [self._compare(ours[t], theirs[g].to(ours[t])) for g, t in self.pairs]
-        similarity = torch.stack(values)
-        self.similarity = similarity.detach()
-        return output, self.weight * (1 - similarity).sum()
+            penalty = probing.main_tensor(output).new_zeros(())
+        self.step += torch.is_grad_enabled()
+        return output, penalty
 
-
-def _inner_product(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum()
-
-
-def _hidden(taps: dict[str, Tensor]) -> list[str]:
-    """All but the last tap, which is the logits."""
-    if len(taps) < 2:
-        raise ValueError(
-            f"A model has only the one layer {next(iter(taps))!r}. Name it in `pairs`."
+    def history(self) -> xr.Dataset:
+        """similarity(step, pair) at each guided step so far, before that step's update."""
+        guides, targets = ([pair[side] for pair in self.pairs or []] for side in (0, 1))
+        steps, values = self._log.read(len(guides))
+        return xr.Dataset(
+            {"similarity": (("step", "pair"), values)},
+            {
+                "step": steps,
+                "pair": np.arange(len(guides)),
+                "guide_layer": ("pair", np.array(guides, str)),
+                "target_layer": ("pair", np.array(targets, str)),
+            },
+            {"metric": self._metric_name, "weight": self.weight, "collisions": self.collisions},
         )
-    return list(taps)[:-1]
+
+    def _compare(self, x: Any, guide_input: Any) -> tuple[Any, Tensor]:
+        # The guide goes first, since the target may overwrite its input.
+        key = self._cache.key(guide_input) if self._cache else b""
+        theirs = self._cache.get(key) if self._cache else None
+        guide_layers = self._read_guide(guide_input) if theirs is None else {}
+        with probing.eager(), self._target_taps.reading(x, self._metric.hold) as rows:
+            output = probing.call(self.target, x)
+        pairs = self.pairs or self._settle_pairs(list(guide_layers), list(rows))
+        if theirs is None:
+            theirs = self._metric.gather([guide_layers[g] for g, _ in pairs])
+            if self._cache:
+                self._cache.put(key, theirs)
+        return output, self._metric.compare([rows[t] for _, t in pairs], theirs)
+
+    def _read_guide(self, inputs: Any) -> dict[str, Tensor]:
+        training = self.guide_mode == "train"
+        # Its dropout needs fresh masks at each step, and must not draw from the target's stream.
+        device = probing.placement(self.guide)[0]
+        masks = derive_seed(torch.initial_seed(), "guide", self.step)
+        with (
+            probing.borrowed(self.guide, precision=None, training=training),
+            seeded(masks, device) if training else nullcontext(),
+        ):
+            return self._guide_taps.read(inputs, self._metric.reduce)
+
+    def _settle_pairs(self, guide_layers: list[str], target_layers: list[str]) -> Pairs:
+        self.pairs = default_pairs(guide_layers, target_layers, self.collisions)
+        self._guide_taps.keep_only([g for g, _ in self.pairs])
+        self._target_taps.keep_only([t for _, t in self.pairs])
+        return self.pairs

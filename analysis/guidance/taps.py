@@ -1,12 +1,14 @@
-"""Which layers are read, and which of a guide's go with which of a target's."""
+"""Read a model's layers, with one row for each example."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from analysis import probing
+from analysis import checks, probing
 
 Reduce = Callable[[Tensor], Tensor]
 
@@ -15,19 +17,24 @@ _TAPPED = (
     *(nn.MultiheadAttention, nn.TransformerDecoderLayer),
 )
 _UNTAPPED = (nn.modules.batchnorm._NormBase, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
+_NO_GRADIENT = (
+    "Layer {!r} runs without gradients, so its penalty teaches nothing. Leave it out of `pairs`, "
+    "or if it is checkpointed, pass use_reentrant=False."
+)
 
 
-def spread_pairs(guide: Sequence[str], target: Sequence[str]) -> list[tuple[str, str]]:
-    """Spread the guide's layers evenly over the target's, first to first and last to last."""
-    stride = (len(target) - 1) / max(len(guide) - 1, 1)
-    return [(name, target[round(i * stride)]) for i, name in enumerate(guide)]
+def tapped_layers(model: nn.Module, x: Any) -> list[str]:
+    """The layers that are read by default, in the order in which the batch x reaches them."""
+    with probing.borrowed(model):
+        return list(Taps(model, None).read(x, lambda rows: rows[:0]))
 
 
 class Taps:
     """Reads layers of one model as (example, feature) rows. `labels=None` taps the usual layers."""
 
-    def __init__(self, model: nn.Module, labels: Sequence[str] | None) -> None:
+    def __init__(self, model: nn.Module, labels: Sequence[str] | None, batch_axis: int = 0) -> None:
         self.model = probing.unwrap(model)
+        self._batch_axis = checks.whole("batch_axis", batch_axis, least=0)
         # Names taken from a compiled or parallel wrapper carry its prefix.
         prefix = next(f"{name}." for name, module in model.named_modules() if module is self.model)
         asked = [labels] if isinstance(labels, str) else labels or []
@@ -46,10 +53,13 @@ class Taps:
         self._asked = {label: label for label in labels}
         self._modules = {label.partition("#")[0] for label in labels}
 
+    def count(self, inputs: Any) -> int:
+        return probing.count_examples(self._examples_first(inputs))
+
     @contextmanager
     def reading(self, inputs: Any, reduce: Reduce) -> Iterator[dict[str, Tensor]]:
         """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows."""
-        n = probing.count_examples(inputs)
+        n, learning = self.count(inputs), torch.is_grad_enabled()
         seen: dict[str, Tensor] = {}
         unclear = []
 
@@ -64,7 +74,9 @@ class Taps:
         def see(label: str, output: Tensor) -> None:
             if self._asked and label not in self._asked:
                 return
-            if self._axes is None and not _plainly_batch_first(output, n):
+            if learning and not torch.is_grad_enabled():
+                warnings.warn(_NO_GRADIENT.format(label), stacklevel=2)
+            if self._axes is None and (self._batch_axis or not _plainly_batch_first(output, n)):
                 seen[label] = output.clone()
                 unclear.append(label)
             else:
@@ -75,7 +87,7 @@ class Taps:
             yield taps
         if unclear:
             with probing.borrowed(self.model):
-                self._axes = probing.example_axes(self._outputs, inputs)
+                self._axes = probing.example_axes(self._outputs, self._examples_first(inputs))
             for label in unclear:
                 take(label, seen[label])
         if missing := [label for label in self._asked if label not in seen]:
@@ -93,7 +105,15 @@ class Taps:
             probing.call(self.model, probing.placed(inputs, self.model))
         return taps
 
-    def _outputs(self, inputs: Any) -> dict[str, Tensor]:
+    def _examples_first(self, inputs: Any) -> Any:
+        if not self._batch_axis:
+            return inputs
+        if any(0 < x.ndim <= self._batch_axis for x in probing.tensors_in(inputs)):
+            raise ValueError(f"An input has no axis {self._batch_axis}. Lower batch_axis.")
+        return probing.mapped(lambda x: x.movedim(self._batch_axis, 0) if x.ndim else x, inputs)
+
+    def _outputs(self, examples: Any) -> dict[str, Tensor]:
+        inputs = probing.mapped(lambda x: x.movedim(0, self._batch_axis), examples)
         outputs = {}
 
         def keep(label: str, output: Tensor) -> None:

@@ -1,6 +1,16 @@
-"""A small zoo. Each model is a trunk, then dense layers, and adapts to the data it is given."""
+"""A small zoo of models that adapt to the data they are given, and two models of sequences."""
 
 from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
+from analysis.models.sequences import Recurrent, Transformer
 from analysis.models.zoo import ZOO, build, check
 
-__all__ = ["ACTIVATIONS", "POOLS", "ZOO", "ResidualBlock", "build", "check"]
+__all__ = [
+    "ACTIVATIONS",
+    "POOLS",
+    "ZOO",
+    "Recurrent",
+    "ResidualBlock",
+    "Transformer",
+    "build",
+    "check",
+]

@@ -45,15 +45,42 @@ class ResidualBlock(nn.Module):
         self.act1 = style.activate()
         self.conv2 = nn.Conv2d(after, after, 3, padding=1, bias=False)
         self.norm2 = style.norm(nn.BatchNorm2d, after)
-        self.skip: nn.Module = nn.Identity()
-        if stride != 1 or before != after:
-            projection = nn.Conv2d(before, after, 1, stride, bias=False)
-            self.skip = nn.Sequential(projection, style.norm(nn.BatchNorm2d, after))
+        self.skip = _shortcut(before, after, stride, style)
         self.act2 = style.activate()
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.norm2(self.conv2(self.act1(self.norm1(self.conv1(x)))))
         return self.act2(branch + self.skip(x))
+
+
+class Bottleneck(nn.Module):
+    """ResNet-50's block, which works in a quarter of its channels."""
+
+    def __init__(self, before: int, after: int, stride: int, style: Style, shortcut: bool) -> None:
+        super().__init__()
+        inner = after // 4
+        self.conv1 = nn.Conv2d(before, inner, 1, bias=False)
+        self.norm1 = style.norm(nn.BatchNorm2d, inner)
+        self.act1 = style.activate()
+        self.conv2 = nn.Conv2d(inner, inner, 3, stride, padding=1, bias=False)
+        self.norm2 = style.norm(nn.BatchNorm2d, inner)
+        self.act2 = style.activate()
+        self.conv3 = nn.Conv2d(inner, after, 1, bias=False)
+        self.norm3 = style.norm(nn.BatchNorm2d, after)
+        self.skip = _shortcut(before, after, stride, style) if shortcut else None
+        self.act3 = style.activate()
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.act1(self.norm1(self.conv1(x)))
+        branch = self.norm3(self.conv3(self.act2(self.norm2(self.conv2(branch)))))
+        return self.act3(branch if self.skip is None else branch + self.skip(x))
+
+
+def _shortcut(before: int, after: int, stride: int, style: Style) -> nn.Module:
+    if stride == 1 and before == after:
+        return nn.Identity()
+    projection = nn.Conv2d(before, after, 1, stride, bias=False)
+    return nn.Sequential(projection, style.norm(nn.BatchNorm2d, after))
 
 
 class PreActivationBlock(nn.Module):

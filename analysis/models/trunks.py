@@ -1,7 +1,8 @@
 """Each trunk takes an example's shape, and gives its layers and how many numbers they put out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from torch import nn
 
@@ -53,6 +54,31 @@ def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
     return layers | {"pool": style.pool_all()}, before
 
 
+def plain(shape: Shape, style: Style, *, channels: Sequence[int]) -> tuple[Layers, int]:
+    """3×3 convolutions without shortcuts, with stride 2 in the first and where channels grow."""
+    layers: Layers = {}
+    for i, (before, after) in enumerate(pairwise([shape[0], *channels]), 1):
+        stride = 2 if i == 1 or before != after else 1
+        convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=not style.normalised)
+        layers |= _stage(i, convolution, style, pooled=False)
+    return layers | {"pool": style.pool_all()}, channels[-1]
+
+
+def imagenet_residual(
+    shape: Shape, style: Style, *, channels: Sequence[int], block: Callable[..., nn.Module]
+) -> tuple[Layers, int]:
+    """A 7×7 stem and a max pool, which shrink each side fourfold, then a block for each entry."""
+    layers: Layers = {
+        "stem": nn.Conv2d(shape[0], 64, 7, 2, padding=3, bias=False),
+        "stem_norm": style.norm(nn.BatchNorm2d, 64),
+        f"stem_{style.activation}": style.activate(),
+        "stem_pool": nn.MaxPool2d(3, 2, padding=1),
+    }
+    for i, (before, after) in enumerate(pairwise([64, *channels]), 1):
+        layers[f"block{i}"] = block(before, after, 1 if i == 1 or before == after else 2, style)
+    return layers | {"pool": style.pool_all()}, channels[-1]
+
+
 def residual(
     shape: Shape, style: Style, *, channels: Sequence[int], pre_activation: bool = False
 ) -> tuple[Layers, int]:
@@ -68,14 +94,14 @@ def residual(
 
 
 def transformer(
-    shape: Shape, style: Style, *, width: int, depth: int, heads: int
+    shape: Shape, style: Style, *, width: int, depth: int, heads: int, grid: int = 4
 ) -> tuple[Layers, int]:
-    """A vision transformer on a 4 × 4 grid of patches."""
-    rows, columns = (math.ceil(side / 4) for side in shape[1:])
+    """A vision transformer on `grid` × `grid` patches."""
+    rows, columns = (math.ceil(side / grid) for side in shape[1:])
     return {
-        "pad": nn.ZeroPad2d((0, 4 * columns - shape[2], 0, 4 * rows - shape[1])),
+        "pad": nn.ZeroPad2d((0, grid * columns - shape[2], 0, grid * rows - shape[1])),
         "patches": nn.Conv2d(shape[0], width, (rows, columns), (rows, columns)),
-        "tokens": Tokens(16, width),
+        "tokens": Tokens(grid**2, width),
         **{f"block{i}": AttentionBlock(width, heads, style) for i in range(1, depth + 1)},
         "first_token": FirstToken(),
         "token_norm": style.norm(nn.LayerNorm, width),

@@ -11,7 +11,7 @@ from torch import nn
 
 from analysis import checks
 from analysis.models import trunks
-from analysis.models.blocks import ACTIVATIONS, POOLS, Style
+from analysis.models.blocks import ACTIVATIONS, POOLS, Bottleneck, ResidualBlock, Style
 from analysis.models.trunks import Layers, Shape
 from analysis.runtime import resolve_device
 
@@ -22,11 +22,22 @@ class Architecture:
     dense: tuple[int, ...] = ()
     normalised: bool = True
     activation: str = "relu"
+    dropout: float = 0.0
 
+
+def _resnet50(*, shortcut: bool) -> Architecture:
+    channels = [256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3
+    block = partial(Bottleneck, shortcut=shortcut)
+    return Architecture(partial(trunks.imagenet_residual, channels=channels, block=block))
+
+
+_RESNET18 = sorted([64, 128, 256, 512] * 2)
 
 ZOO = {
     "mlp": Architecture(trunks.none, (100, 100), normalised=False),
     "deep_fcn": Architecture(trunks.none, (64,) * 48),
+    "wide_fcn": Architecture(trunks.none, (512,) * 3),
+    "plain_cnn": Architecture(partial(trunks.plain, channels=[8] * 13 + [16] * 12)),
     "cnn": Architecture(partial(trunks.two_convolutions, kernel=3, padded=True), (64,), False),
     "lenet": Architecture(
         partial(trunks.two_convolutions, kernel=5, padded=False), (120, 84), False
@@ -34,7 +45,7 @@ ZOO = {
     "cnn5": Architecture(trunks.five_convolutions, (128,), normalised=False),
     "resnet": Architecture(partial(trunks.residual, channels=[8, 16, 32])),
     "resnet9": Architecture(trunks.eight_convolutions),
-    "resnet18": Architecture(partial(trunks.residual, channels=sorted([64, 128, 256, 512] * 2))),
+    "resnet18": Architecture(partial(trunks.residual, channels=_RESNET18)),
     "preact_resnet18": Architecture(
         partial(trunks.residual, channels=sorted([16, 32, 64, 128] * 2), pre_activation=True),
         normalised=False,
@@ -44,6 +55,16 @@ ZOO = {
     ),
     "vit": Architecture(
         partial(trunks.transformer, width=192, depth=9, heads=12), activation="gelu"
+    ),
+    "imagenet_deep_fcn": Architecture(trunks.none, (2048,) + (1024,) * 47, dropout=0.1),
+    "imagenet_wide_fcn": Architecture(trunks.none, (8192,) * 3),
+    "imagenet_resnet18": Architecture(
+        partial(trunks.imagenet_residual, channels=_RESNET18, block=ResidualBlock)
+    ),
+    "imagenet_resnet50": _resnet50(shortcut=True),
+    "imagenet_plain50": _resnet50(shortcut=False),
+    "imagenet_vit": Architecture(
+        partial(trunks.transformer, width=768, depth=12, heads=12, grid=14), activation="gelu"
     ),
 }
 
@@ -91,6 +112,8 @@ def build(
         if style.normalised:
             layers[f"norm{i}"] = nn.BatchNorm1d(units)
         layers[f"{style.activation}{i}"] = style.activate()
+        if architecture.dropout:
+            layers[f"dropout{i}"] = nn.Dropout(architecture.dropout)
     if isinstance(outputs, Sequence):
         layers["head"] = nn.Linear(features, math.prod(outputs))
         layers["unflatten"] = nn.Unflatten(1, tuple(outputs))

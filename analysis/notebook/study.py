@@ -1,7 +1,7 @@
 """One run of a notebook: its checked parameters, its results and its claims."""
 
 import time
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ class Study:
         declared = {**parameters.COMMON, "experiments": rules.some_of(experiments), **extra}
         self.parameters = parameters.check(namespace, declared)
         self.device = resolve_device(self.parameters["device"])
-        self.data = data.load(self.parameters["dataset"])
+        self.data = _load(self.parameters)
         for name, rule in declared.items():
             if rule is rules.model:
                 models.check(self.parameters[name], self.data.shape)
@@ -82,3 +82,16 @@ class Study:
             f"{c.verdict:>12}  {c.statement}" for group in self._claims.values() for c in group
         )
         return "\n".join(lines) or "No claims yet."
+
+
+def _load(given: Mapping[str, Any]) -> data.Data:
+    """A notebook that can work on images streamed from disk says so by having `image_size`."""
+    if "image_size" in given:
+        return data.load(given["dataset"], image_size=given["image_size"])
+    loaded = data.load(given["dataset"])
+    if not isinstance(loaded.train, data.Split):
+        raise ValueError(
+            f"{loaded.name} is read from disk as needed, and this notebook holds its data in "
+            "memory. Save the images, or some of them, as a .npz file."
+        )
+    return loaded

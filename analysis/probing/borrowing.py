@@ -1,7 +1,7 @@
 """Borrow a model for a measurement and give it back unchanged, also after an error."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -9,9 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import UninitializedTensorMixin
 
 from analysis.probing.calling import placement
 from analysis.runtime import random_state_kept
+
+Swap = Callable[[dict[str, Any], str, Any], None]
+
+_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def unwrap(model: nn.Module, *, keep_distributed: bool = False) -> nn.Module:
@@ -31,24 +36,30 @@ def borrowed(
     precision: torch.dtype | None = torch.float32,
     device: torch.device | None = None,
     batch_statistics: bool = False,
+    training: bool = False,
 ) -> Iterator[nn.Module]:
     """Yield the unwrapped model in evaluation mode, with gradients on or off as `grad` says.
 
     Tensors coarser than `precision`, or away from `device`, are stood in for by converted copies,
     and autocast and TF32 are off. With `precision=None` the arithmetic stays as the caller has it.
-    With `batch_statistics`, batch norm alone runs in training mode.
+    With `batch_statistics`, batch norm alone runs in training mode, and with `training` all does.
     """
     model = unwrap(model)
-    refuse_opaque(model)
-    _refuse_unsteady(model, batch_statistics)
+    modules = dict(model.named_modules())  # Walked once, since a guide is borrowed at every step.
+    for name, module in modules.items():
+        _refuse_if_opaque(name, module)
+        _refuse_if_unsteady(name, module, batch_statistics or training)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
         stack.enter_context(eager())
-        for module in model.modules():
+        swap = stack.enter_context(_swapping())
+        for module in modules.values():
+            mode = training or (batch_statistics and isinstance(module, _BatchNorm))
             # Not .eval(): some modules override it to change their weights.
-            _set(stack, module, "training", batch_statistics and isinstance(module, _BatchNorm))
-        _swap_in_stand_ins(stack, model, precision, device)
+            if "training" in vars(module):  # A compiled wrapper reads its inner module's.
+                swap(vars(module), "training", mode)
+        _swap_in_stand_ins(swap, modules.values(), precision, device)
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
         if precision is not None and torch.amp.is_autocast_available(device.type):
@@ -57,7 +68,7 @@ def borrowed(
             cudnn: Any = torch.backends.cudnn
             for backend in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
                 _set(stack, backend, "fp32_precision", "ieee")
-        if grad and any(isinstance(module, nn.RNNBase) for module in model.modules()):
+        if grad and any(isinstance(module, nn.RNNBase) for module in modules.values()):
             _set(stack, torch.backends.cudnn, "enabled", False)  # It has no backward in eval mode.
         yield model
 
@@ -84,68 +95,81 @@ def _set(stack: ExitStack, holder: object, name: str, value: object) -> None:
         setattr(holder, name, value)
 
 
+@contextmanager
+def _swapping() -> Iterator[Swap]:
+    """Yield swap(table, key, value), which holds until the block ends."""
+    originals = []
+
+    def swap(table: dict[str, Any], key: str, value: Any) -> None:
+        if table[key] is not value:
+            originals.append((table, key, table[key]))
+            table[key] = value
+
+    try:
+        yield swap
+    finally:
+        for table, key, original in reversed(originals):
+            table[key] = original
+
+
 def _swap_in_stand_ins(
-    stack: ExitStack, model: nn.Module, precision: torch.dtype | None, device: torch.device | None
+    swap: Swap,
+    modules: Collection[nn.Module],
+    precision: torch.dtype | None,
+    device: torch.device | None,
 ) -> None:
     """Replace what a forward pass may write to. Copying back would break a pending backward."""
-    writable = {id(buffer) for buffer in model.buffers()}
-    writable |= {
-        id(m.weight) for m in model.modules() if getattr(m, "max_norm", None) and _embeds(m)
-    }
+    writable = {id(buffer) for module in modules for buffer in module._buffers.values()}
+    writable |= {id(m.weight) for m in modules if isinstance(m, _EMBEDDINGS) and m.max_norm}
     stand_ins: dict[int, Tensor] = {}  # By identity, so that tied tensors stay tied.
-    for module in model.modules():
+    for module in modules:
         tables: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)
         for table in tables:
             for name, tensor in table.items():
                 if tensor is None:
                     continue
-                if id(tensor) not in stand_ins:
-                    copy = id(tensor) in writable
-                    stand_ins[id(tensor)] = _converted(tensor, precision, device, copy)
-                if stand_ins[id(tensor)] is not tensor:
-                    stack.callback(table.__setitem__, name, tensor)
-                    table[name] = stand_ins[id(tensor)]
-
-
-def _embeds(module: nn.Module) -> bool:
-    return isinstance(module, nn.Embedding | nn.EmbeddingBag)
+                if (key := id(tensor)) not in stand_ins:
+                    stand_ins[key] = _converted(tensor, precision, device, key in writable)
+                swap(table, name, stand_ins[key])
 
 
 def _converted(
     tensor: Tensor, precision: torch.dtype | None, device: torch.device | None, copy: bool
 ) -> Tensor:
-    promote = precision is not None and tensor.is_floating_point()
-    dtype = torch.promote_types(tensor.dtype, precision) if precision and promote else tensor.dtype
-    converted = tensor.to(device or tensor.device).to(dtype, copy=copy)
-    if converted is tensor:
+    converted = tensor if device is None else tensor.to(device)
+    if precision is not None and tensor.is_floating_point():
+        converted = converted.to(torch.promote_types(tensor.dtype, precision))
+    if converted is tensor and not copy:
         return tensor
-    if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(converted.detach(), tensor.requires_grad)
-    return converted.detach()
+    converted = tensor.detach().clone() if converted is tensor else converted.detach()
+    is_parameter = isinstance(tensor, nn.Parameter)
+    return nn.Parameter(converted, tensor.requires_grad) if is_parameter else converted
 
 
 def refuse_opaque(model: nn.Module) -> None:
     for name, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule) or _is_exported(module):
-            raise ValueError(
-                f"{_subject(name)} is scripted, traced or exported, which hides its layers and "
-                "fixes its mode. Pass the original Python module."
-            )
+        _refuse_if_opaque(name, module)
 
 
-def _refuse_unsteady(model: nn.Module, batch_statistics: bool) -> None:
-    for name, module in model.named_modules():
-        if any(
-            map(nn.parameter.is_lazy, [*module._parameters.values(), *module._buffers.values()])
-        ):
-            raise ValueError(
-                f"{_subject(name)} is lazy and has no weights yet. Run a batch through it first."
-            )
-        if isinstance(module, _BatchNorm) and module.running_mean is None and not batch_statistics:
-            raise ValueError(
-                f"{_subject(name)} keeps no running statistics, so an example's output depends on "
-                "its batch. Build it with track_running_stats=True."
-            )
+def _refuse_if_opaque(name: str, module: nn.Module) -> None:
+    if isinstance(module, torch.jit.ScriptModule) or _is_exported(module):
+        raise ValueError(
+            f"{_subject(name)} is scripted, traced or exported, which hides its layers and "
+            "fixes its mode. Pass the original Python module."
+        )
+
+
+def _refuse_if_unsteady(name: str, module: nn.Module, batch_statistics: bool) -> None:
+    tensors = [*module._parameters.values(), *module._buffers.values()]
+    if any(isinstance(tensor, UninitializedTensorMixin) for tensor in tensors):
+        raise ValueError(
+            f"{_subject(name)} is lazy and has no weights yet. Run a batch through it first."
+        )
+    if isinstance(module, _BatchNorm) and module.running_mean is None and not batch_statistics:
+        raise ValueError(
+            f"{_subject(name)} keeps no running statistics, so an example's output depends on "
+            "its batch. Build it with track_running_stats=True."
+        )
 
 
 def _subject(name: str) -> str:

@@ -51,6 +51,8 @@ def run(model: nn.Module, inputs: Any) -> Tensor:
 
 def main_tensor(output: Any) -> Tensor:
     """The logits of an output that may be a tuple, a mapping or an object with `.logits`."""
+    if isinstance(output, Tensor):
+        return output
     for key in _OUTPUT_KEYS:
         named = output.get(key) if isinstance(output, Mapping) else getattr(output, key, None)
         if isinstance(named, Tensor):

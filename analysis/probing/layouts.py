@@ -10,7 +10,8 @@ from analysis.probing.batches import mapped
 
 def as_rows(output: Tensor, axis: int, n_examples: int) -> Tensor:
     """One row per example."""
-    return output.movedim(axis, 0).reshape(n_examples, -1)
+    output = output.movedim(axis, 0) if axis else output
+    return output if output.shape[:-1] == (n_examples,) else output.reshape(n_examples, -1)
 
 
 def example_axes(record: Callable[[Any], Mapping[str, Tensor]], inputs: Any) -> dict[str, int]:

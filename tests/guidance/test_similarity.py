@@ -3,8 +3,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import pdist, squareform
 
 from analysis import guidance
+from analysis.guidance import grams
 
 METRICS = {
     "cka": guidance.cka,
@@ -57,10 +59,30 @@ def test_cka_of_single_columns_and_of_two_examples():
     assert guidance.cka(X[:2], Y[:2]).item() == pytest.approx(1)
 
 
-def test_unrelated_wide_data_looks_alike_unless_debiased():
-    x, y = torch.randn(2, 64, 1024)
-    assert guidance.cka(x, y).item() == pytest.approx(1024 / (1024 + 64), abs=0.01)
-    assert abs(guidance.cka(x, y, debiased=True)) < 0.08
+@pytest.mark.parametrize(("n", "d"), [(64, 64), (64, 1024), (256, 1024)])
+def test_unrelated_wide_data_looks_alike_unless_debiased(n, d):
+    draws = torch.randn(20, 2, n, d)
+    values = {name: torch.stack([METRICS[name](*pair) for pair in draws]) for name in METRICS}
+    assert values["cka"].mean().item() == pytest.approx(d / (d + n), abs=0.015)
+    assert values["rsa"].mean().item() == pytest.approx(d / (d + n), abs=0.015)
+    assert abs(values["debiased"].mean()) < 0.015
+    assert 1 < n * values["debiased"].std() < 2.2
+
+
+def test_rsa_is_the_whole_matrix_form_and_not_the_textbooks_triangle():
+    k, m = (1 - squareform(pdist(side, "cosine")) for side in (X, Y))
+    triangle = np.triu_indices(100, 1)
+    assert np.corrcoef(k[triangle], m[triangle])[0, 1] == pytest.approx(0.493616188063, abs=1e-11)
+    assert guidance.rsa(X, Y).item() == pytest.approx(np.corrcoef(k.flat, m.flat)[0, 1])
+
+
+@pytest.mark.parametrize("n", [65, 150])
+def test_a_gram_matrix_formed_in_strips_has_the_plain_value_and_gradient(n):
+    x = torch.randn(n, 4200, dtype=torch.float64, requires_grad=True)
+    ours, plain, weights = grams.row_products(x), x @ x.T, torch.randn(n, n).double()
+    assert ours.grad_fn.name() != plain.grad_fn.name()
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(k, x, weights) for k in (ours, plain)))
 
 
 @pytest.mark.parametrize("width", [2, 12])
@@ -103,3 +125,8 @@ def test_error_consistency():
         assert np.isnan(guidance.error_consistency([True] * 3, [True] * 3))
     with pytest.raises(ValueError, match="predictions == labels"):
         guidance.error_consistency([0, 2], [1, 1])
+
+
+def test_unequal_accuracies_put_a_ceiling_on_error_consistency():
+    nested = [np.arange(10_000) < right for right in (1310, 165)]
+    assert guidance.error_consistency(*nested) == pytest.approx(0.20, abs=0.005)

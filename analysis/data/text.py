@@ -1,0 +1,146 @@
+"""A text as one long sequence of tokens, for language modelling."""
+
+import codecs
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis import checks
+from analysis.data.splits import Split
+from analysis.runtime import CPU, require_memory
+
+BUILT_IN = "python-help"
+TEST_SHARE = 0.1
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # Begins like UTF-16's, so it comes first.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_LINES_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """Token i is `vocabulary[i]`. `tokens_per_word`, of the test text, converts a perplexity."""
+
+    vocabulary: list[str]
+    train: Tensor
+    test: Tensor
+    tokens_per_word: float
+
+    def windows(self, context: int) -> tuple[Split, Split]:
+        """Both texts cut into runs of `context` tokens, each labelled with the token after it."""
+        shortest = min(len(self.train), len(self.test))
+        if shortest <= checks.whole("context", context):
+            raise ValueError(
+                f"A part of the text has only {shortest} tokens, too few for a context of "
+                f"{context}. Give a longer text or lower context."
+            )
+        train, test = (text.unfold(0, context + 1, context) for text in (self.train, self.test))
+        return Split(train[:, :-1], train[:, 1:]), Split(test[:, :-1], test[:, 1:])
+
+
+def load_text(source: str | os.PathLike[str], *, tokens: str = "characters") -> Corpus:
+    """Read a text file, or a folder with a training and a test file; see docs/data.md.
+
+    `tokens` is "characters", or the path of a Hugging Face tokenizer.json.
+    """
+    train, test = _texts(source)
+    vocabulary, (train_tokens, test_tokens) = (
+        _characters([train, test]) if tokens == "characters" else _pieces([train, test], tokens)
+    )
+    return Corpus(
+        vocabulary, train_tokens, test_tokens, len(test_tokens) / (len(test.split()) or 1)
+    )
+
+
+def _texts(source: str | os.PathLike[str]) -> tuple[str, str]:
+    path = Path(source).expanduser()
+    if source == BUILT_IN:
+        from pydoc_data.topics import topics
+
+        whole = "\n".join(topics.values())
+    elif path.is_dir():
+        return _read(_file_of(path, "train")), _read(_file_of(path, "test"))
+    elif path.is_file():
+        whole = _read(path)
+    else:
+        raise ValueError(f"There is no text at {path.absolute()}. Give a path, or {BUILT_IN!r}.")
+    cut = round((1 - TEST_SHARE) * len(whole))
+    return whole[:cut], whole[cut:]
+
+
+def _file_of(folder: Path, split: str) -> Path:
+    found = [p for p in folder.glob("[!.]*") if split in p.name.lower() and p.is_file()]
+    if len(found) != 1:
+        raise ValueError(
+            f"{folder} has {len(found)} files with {split!r} in their name, and needs one, such as "
+            f"wiki.{split}.tokens. Or give the path of a single text file."
+        )
+    return found[0]
+
+
+def _read(path: Path) -> str:
+    require_memory(24 * path.stat().st_size, CPU, f"Reading {path}", "Give a shorter text.")
+    raw = path.read_bytes()
+    marked = [encoding for mark, encoding in _MARKS.items() if raw.startswith(mark)]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if not text.strip():
+            raise ValueError(f"{path} is empty. Give a file with text in it.")
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise ValueError(f"{path} is not plain text in a known encoding. Save it as UTF-8.")
+
+
+def _characters(texts: Sequence[str]) -> tuple[list[str], list[Tensor]]:
+    vocabulary = sorted(set().union(*texts))
+    known = [ord(character) for character in vocabulary]
+    codes = (np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts)
+    return vocabulary, [torch.from_numpy(np.searchsorted(known, part)) for part in codes]
+
+
+def _pieces(texts: Sequence[str], tokens: str) -> tuple[list[str], list[Tensor]]:
+    tokenizer = _tokenizer(Path(tokens).expanduser())
+
+    def encode(lines: list[str]) -> Tensor:
+        parts = []
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            some = lines[start : start + _LINES_AT_ONCE]
+            encodings = tokenizer.encode_batch(some, add_special_tokens=False)
+            parts.append(np.array([i for line in encodings for i in line.ids], np.int64))
+        return torch.from_numpy(np.concatenate(parts))
+
+    vocabulary = [tokenizer.id_to_token(i) for i in range(max(tokenizer.get_vocab().values()) + 1)]
+    return vocabulary, [encode(text.splitlines(keepends=True)) for text in texts]
+
+
+def _tokenizer(path: Path) -> Any:
+    if not path.is_file():
+        raise ValueError(
+            f"tokens is 'characters' or a tokenizer.json, and there is no file {path}."
+        )
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise ValueError(
+            "A tokenizer.json needs one more package: pip install tokenizers"
+        ) from None
+    try:
+        whole_lines = json.loads(_read(path)) | {"truncation": None, "padding": None}
+        tokenizer: Any = Tokenizer.from_str(json.dumps(whole_lines))
+    except Exception as error:  # The library raises nothing narrower.
+        raise ValueError(f"{path} is no tokenizer ({error}). Give a tokenizer.json.") from None
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Newer releases.

@@ -1,0 +1,67 @@
+"""What a Guidance remembers from step to step: the guide's side of batches, and its own values."""
+
+import hashlib
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis import probing
+from analysis.runtime import to_float64, to_numpy
+
+CACHE_BYTES = 2**30
+
+
+class BatchCache:
+    """Keyed by a batch's contents, so a reshuffled or augmented batch is never mistaken."""
+
+    def __init__(self) -> None:
+        self._entries: dict[bytes, Any] = {}
+        self._bytes = 0
+
+    @staticmethod
+    def key(batch: Any) -> bytes:
+        digest = hashlib.sha256()
+        for tensor in probing.tensors_in(batch):
+            digest.update(f"{tensor.shape} {tensor.dtype}".encode())
+            digest.update(to_numpy(tensor.detach().flatten().contiguous().view(torch.uint8)).data)
+        return digest.digest()
+
+    def get(self, key: bytes) -> Any:
+        return self._entries.get(key)
+
+    def put(self, key: bytes, value: Any) -> None:
+        if self._bytes > CACHE_BYTES:
+            return
+        self._bytes += sum(tensor.nbytes for tensor in probing.tensors_in(value))
+        self._entries[key] = value
+        if self._bytes > CACHE_BYTES:
+            warnings.warn(
+                f"The guide's cache is full after {len(self._entries):,} batches, and takes no "
+                "more. If the batches are reshuffled or augmented, turn cache off.",
+                stacklevel=4,
+            )
+
+
+class Log:
+    """A row for each step, left on its device so that logging never waits for a GPU."""
+
+    def __init__(self) -> None:
+        self._steps: list[int] = []
+        self._rows: Tensor | None = None  # One block: many small tensors would fragment the heap.
+
+    def append(self, step: int, row: Tensor) -> None:
+        if self._rows is None:
+            self._rows = row.new_empty(256, len(row))
+        if len(self._steps) == len(self._rows):
+            self._rows = self._rows.repeat(2, 1)
+        self._rows[len(self._steps)] = row
+        self._steps.append(step)
+
+    def read(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.array(self._steps, int)
+        if self._rows is None:
+            return steps, np.empty((0, width))
+        return steps, to_numpy(to_float64(self._rows[: len(steps)])).copy()

@@ -1,0 +1,95 @@
+"""Models of token sequences, (example, position).
+
+Each answers at every position, as (example, output, position), the layout that cross-entropy
+takes. Given the `padding` token, it answers once for the whole sequence, as (example, output).
+"""
+
+import torch
+from torch import Tensor, nn
+
+from analysis import checks
+
+
+class Recurrent(nn.Module):
+    """Stacked tanh RNNs. A whole sequence is answered from its last real position."""
+
+    def __init__(
+        self,
+        vocabulary: int,
+        outputs: int,
+        *,
+        width: int = 64,
+        depth: int = 2,
+        embedding: int | None = None,
+        padding: int | None = None,
+    ) -> None:
+        super().__init__()
+        sizes = [embedding or width] + [checks.whole("width", width)] * checks.whole("depth", depth)
+        self.padding = padding
+        self.embedding = nn.Embedding(vocabulary, sizes[0])
+        self.rnn = nn.ModuleList(nn.RNN(size, width, batch_first=True) for size in sizes[:-1])
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states = self.embedding(tokens)
+        for layer in self.rnn:
+            # From zero. Starting from the final state of the layer below would reveal the future.
+            states = layer(states)[0]
+        if self.padding is None:
+            return self.head(states).mT
+        last = (tokens != self.padding).sum(1) - 1
+        return self.head(states.take_along_dim(last[:, None, None], dim=1)[:, 0])
+
+
+class Transformer(nn.Module):
+    """Post-norm encoder layers on sinusoidal positions. A whole sequence is answered from its mean.
+
+    With `shared`, one layer is applied `depth` times. With `causal`, none sees later positions.
+    """
+
+    def __init__(
+        self,
+        vocabulary: int,
+        outputs: int,
+        *,
+        width: int = 32,
+        depth: int = 2,
+        heads: int = 4,
+        feedforward: int | None = None,
+        dropout: float = 0.0,
+        causal: bool = False,
+        shared: bool = False,
+        padding: int | None = None,
+    ) -> None:
+        super().__init__()
+        if checks.whole("width", width) % (2 * checks.whole("heads", heads)):
+            raise ValueError(f"With {heads} heads, width must be a multiple of {2 * heads}.")
+        self.depth, self.causal, self.padding = checks.whole("depth", depth), causal, padding
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.block = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                width, heads, feedforward or 2 * width, dropout, batch_first=True
+            )
+            for _ in range(1 if shared else depth)
+        )
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states = self.embedding(tokens)
+        states = states + _sinusoids(states)
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        future = places > places[:, None] if self.causal else None
+        padded = None if self.padding is None else tokens == self.padding
+        for i in range(self.depth):
+            states = self.block[i % len(self.block)](states, future, padded, is_causal=self.causal)
+        if padded is None:
+            return self.head(states).mT
+        real = ~padded[..., None]
+        return self.head((states * real).sum(1) / real.sum(1))
+
+
+def _sinusoids(states: Tensor) -> Tensor:
+    _, length, width = states.shape
+    rates = 10_000 ** -(torch.arange(0, width, 2, device=states.device) / width)
+    angles = torch.arange(length, device=states.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1).to(states.dtype)
