@@ -83,6 +83,11 @@ def text(name: str, value: Any) -> str:
 
 
 def model(name: str, value: Any) -> str:
+    """A model that every run uses, so the Study also checks that it takes the data."""
+    return zoo_name(name, value)
+
+
+def zoo_name(name: str, value: Any) -> str:
     return checks.one_of(name, value, models.ZOO)
 
 
