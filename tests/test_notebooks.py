@@ -86,7 +86,8 @@ def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_dat
     sorted(catalogue.FOLDER.glob("presets/*/*.yaml")),
     ids=lambda p: f"{p.parent.name}-{p.stem}",
 )
-def test_every_preset_passes_its_notebooks_check(tmp_path, preset):
+def test_every_preset_passes_its_notebooks_check(tmp_path, monkeypatch, wikitext, preset):
+    monkeypatch.chdir(wikitext.parent)
     np.savez(
         tmp_path / "like cifar.npz", x=np.zeros((200, 32, 32, 3), np.uint8), y=np.arange(200) % 10
     )
@@ -115,6 +116,32 @@ def test_the_tiny_imagenet_preset_runs_at_a_reduced_size(tmp_path, tiny_imagenet
         == 0
     )
     assert analysis.load(tmp_path / "geometry_bias.nc")["real_index"].accuracy.notnull().all()
+
+
+@pytest.mark.slow
+def test_the_guidance_paper_preset_runs_at_a_reduced_size(
+    tmp_path, monkeypatch, imagenet, wikitext
+):
+    monkeypatch.chdir(wikitext.parent)
+    reduced = {"dataset": imagenet, "image_size": 16, "repeats": 1, "batch_size": 4, "top": 1}
+    reduced |= {"experiments": "guides,error_consistency,probes,language", "vit_model": "small_vit"}
+    reduced |= {"width": 8, "depth": 3, "steps": 2, "guide_steps": 1, "disconnect_step": 1}
+    reduced |= {"language_width": 8, "language_guide_width": 32, "sequence_batch_size": 4}
+    reduced |= {"language_steps": 1, "language_guide_steps": 1}
+    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
+    assert main(["run", "guidance", "--preset", "paper", "--out", "out", *options]) == 0
+    result = analysis.load("out/guidance.nc")
+    assert result["guides"].paired.sel(guide="trained").isel(step=0).sum() == 21
+    assert np.isfinite(result["language"].word_perplexity).all()
+
+
+def test_all_guidance_experiments_on_a_table_leaves_out_those_for_images(tmp_path):
+    np.savez(tmp_path / "table.npz", x=np.eye(20), y=np.arange(20) % 2)
+    table = {"dataset": tmp_path / "table.npz", "guide_model": "mlp"}
+    (job,) = plan(["guidance"], tmp_path, None, table | {"experiments": "all"})
+    assert {"guides", "deep_convnet"} & {*job.parameters["experiments"]} == {"guides"}
+    with pytest.raises(ValueError, match="need images"):
+        plan(["guidance"], tmp_path, None, table | {"experiments": "deep_convnet"})
 
 
 @pytest.mark.slow

@@ -21,6 +21,8 @@ def layer_pairs(target: nn.Module, guide: nn.Module, x: Any, *, collisions: str 
 
 def spread_pairs(guide: Sequence[str], target: Sequence[str]) -> Pairs:
     """Spread the guide's layers evenly over the target's, first to first and last to last."""
+    if not guide or not target:
+        raise ValueError("A model has no hidden layer to pair. Give both at least one.")
     stride = (len(target) - 1) / max(len(guide) - 1, 1)
     return [(name, target[round(i * stride)]) for i, name in enumerate(guide)]
 

@@ -30,7 +30,9 @@ def plot_similarity(
     return ax
 
 
-def plot_layer_map(similarity: xr.DataArray, paired: xr.DataArray, *, ax: Axes | None = None) -> Axes:
+def plot_layer_map(
+    similarity: xr.DataArray, paired: xr.DataArray, *, ax: Axes | None = None
+) -> Axes:
     """Model b's layers beside a's, with a line coloured by CKA wherever `paired` is true."""
     ax = ax or plotting.panels(1)[0]
     values = similarity.transpose("layer_b", "layer_a").values

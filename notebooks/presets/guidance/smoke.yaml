@@ -21,6 +21,8 @@ copy_steps: 2
 parity_lengths: [2, 4]
 parity_steps: 2
 context: 4
+language_width: 8
+language_depth: 2
 language_steps: 2
 language_guide_width: 8
 language_guide_steps: 2

@@ -1,0 +1,3 @@
+# Every experiment at the small setting. For a text of your own, add -p text FILE.
+experiments: all
+repeats: 5
