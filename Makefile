@@ -32,6 +32,7 @@ bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks.geometry
 	$(BIN)/python -m tests.benchmarks.partition
 	$(BIN)/python -m tests.benchmarks.guidance
+	$(BIN)/python -m tests.benchmarks.features
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)

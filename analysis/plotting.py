@@ -22,14 +22,20 @@ def use_style() -> None:
     plt.rc("legend", frameon=False, fontsize=9)
 
 
-def panels(count: int, figure: FigureBase | None = None, **options: Any) -> Any:
+def panels(
+    count: int,
+    figure: FigureBase | None = None,
+    *,
+    size: tuple[float, float] | None = None,
+    **options: Any,
+) -> Any:
     """A row of axes, in a new figure unless one is given."""
-    figure = figure or plt.figure(figsize=(min(4.6 * count, 11), 3.4), layout="constrained")
+    figure = figure or plt.figure(figsize=size or (min(4.6 * count, 11), 3.4), layout="constrained")
     return figure.subplots(1, count, squeeze=False, **options)[0]
 
 
 def wide_panel(width: float = 6.5) -> Axes:
-    return panels(1, plt.figure(figsize=(width, 3.4), layout="constrained"))[0]
+    return panels(1, size=(width, 3.4))[0]
 
 
 def curves(

@@ -148,6 +148,14 @@ def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     return sorted({0, *spaced.round().astype(int).tolist()})
 
 
+def epochs(n: int, size: int, seed: int) -> Iterator[Tensor]:
+    """The rows (batch, example) that `train` visits in each epoch over n examples."""
+    shuffler, size = generator(seed, "order"), min(size, n)
+    while True:
+        # Full batches only, as batch norm needs. Each epoch leaves out other examples.
+        yield torch.randperm(n, generator=shuffler, device=CPU)[: n - n % size].reshape(-1, size)
+
+
 def _among_top(logits: Tensor, y: Tensor, top: int) -> Tensor:
     if top == 1:
         return logits.argmax(1) == y
@@ -169,9 +177,6 @@ def _endless(data: Any, model: nn.Module, size: int, seed: int) -> Iterator[tupl
     examples = probing.mapped(
         lambda t: t.to(device, dtype if t.is_floating_point() else None), data
     )
-    shuffler, size = generator(seed, "order"), min(size, n)
-    while True:
-        # Full batches only, as batch norm needs. Each epoch leaves out other examples.
-        order = torch.randperm(n, generator=shuffler, device=CPU)[: n - n % size].to(device)
-        for rows in order.split(size):
+    for epoch in epochs(n, size, seed):
+        for rows in epoch.to(device):
             yield probing.mapped(itemgetter(rows), examples)

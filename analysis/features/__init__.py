@@ -1,8 +1,35 @@
 """Which features do models share; does agreement predict accuracy? After Jiang et al. (2024)."""
 
 from analysis.features.combinatorial import feature_model
-from analysis.features.interaction import interaction_tensor
+from analysis.features.components import principal_components
+from analysis.features.ensembles import SUBSETS, train_ensemble
+from analysis.features.interaction import (
+    expand,
+    interaction_tensor,
+    tensor_of_components,
+    tensor_of_models,
+    top_examples,
+)
 from analysis.features.readout import read_out
+from analysis.features.simulation import simulate_feature_model, simulate_spectrum_model
+from analysis.features.spectra import spectrum_model, zipf_model, zipf_spectrum
 from analysis.features.voting import agreement
 
-__all__ = ["agreement", "feature_model", "interaction_tensor", "read_out"]
+__all__ = [
+    "SUBSETS",
+    "agreement",
+    "expand",
+    "feature_model",
+    "interaction_tensor",
+    "principal_components",
+    "read_out",
+    "simulate_feature_model",
+    "simulate_spectrum_model",
+    "spectrum_model",
+    "tensor_of_components",
+    "tensor_of_models",
+    "top_examples",
+    "train_ensemble",
+    "zipf_model",
+    "zipf_spectrum",
+]

@@ -4,24 +4,44 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+import xarray as xr
 from torch import Tensor
 
 from analysis import checks
 from analysis.probing import as_tensor
+from analysis.products import row_products
 from analysis.progress import progress
-from analysis.runtime import to_float64
+from analysis.runtime import CPU, require_memory, to_float64, to_numpy
 
 
-def principal_scores(activations: Iterable[Any], k: int) -> Tensor:
-    """(model, example, component), centred and of length 1 over the examples."""
+def principal_components(activations: Iterable[Any], *, k: int = 50) -> xr.Dataset:
+    """The `score` of each example on each model's top `k` components, and their `correlation`.
+
+    `activations` has one (example, unit) array per model. Scores are centred and of length 1 over
+    the examples. This is the costly part of the interaction tensor, and has no threshold.
+    """
     checks.whole("k", k)
-    scores = [_scores(h, k, index) for index, h in enumerate(progress(activations, "components"))]
-    if len(scores) < 2 or len({len(z) for z in scores}) > 1:
+    parts = [_scores(h, k, index) for index, h in enumerate(progress(activations, "components"))]
+    if len(parts) < 2 or len({len(z) for z in parts}) > 1:
         raise ValueError(
             "Give the activations of at least two models on the same examples, not of "
-            f"{[len(z) for z in scores]} examples."
+            f"{[len(z) for z in parts]} examples."
         )
-    return torch.stack([z.to(scores[0]) for z in scores])
+    n_models, size = len(parts), len(parts) * k
+    require_memory(
+        size * (12 * size + 14 * len(parts[0])), CPU, "The interaction tensor", "Lower k."
+    )
+    scores = torch.cat([z.T.to(parts[0]) for z in parts])
+    correlation = to_numpy(row_products(scores).clamp(-1, 1)).reshape(n_models, k, n_models, k)
+    axes = {"model": range(n_models), "component": range(k)}
+    axes |= {f"other_{name}": values for name, values in axes.items()}
+    return xr.Dataset(
+        {
+            "score": (("model", "component", "example"), to_numpy(scores).reshape(n_models, k, -1)),
+            "correlation": (tuple(axes), correlation),
+        },
+        axes,
+    )
 
 
 def _scores(activations: Any, k: int, index: int) -> Tensor:
@@ -31,13 +51,13 @@ def _scores(activations: Any, k: int, index: int) -> Tensor:
     h = h.flatten(1).to(torch.promote_types(h.dtype, torch.float32))
     h = h - h.mean(0)
     h -= h.mean(0)  # The rounding of a large mean would otherwise pass for a component.
-    largest = h.abs().amax()
+    largest = torch.stack(h.aminmax()).abs().amax()
     if not largest.isfinite():
         raise ValueError(f"The activations of model {index} hold NaN or infinity. Did it diverge?")
     h /= largest.clamp(min=torch.finfo(h.dtype).tiny)
     # The smaller Gram matrix, formed in the data's precision and solved in float64.
     wide = h.shape[1] > len(h)
-    gram = h @ h.T if wide else h.T @ h
+    gram = row_products(h if wide else h.T)
     axes = torch.linalg.eigh(to_float64(gram)).eigenvectors.flip(1)[:, :k].to(h.dtype).to(h.device)
     scores = axes if wide else h @ axes
     lengths = (h.T @ axes if wide else scores).norm(dim=0)

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from torch import nn
 
 from analysis import checks
+from analysis.features import summaries
 from analysis.features.clustering import greedy_clusters
-from analysis.features.components import principal_scores
+from analysis.features.components import principal_components
+from analysis.features.readout import read_out_all
+from analysis.features.voting import agreement
 from analysis.runtime import CPU, require_memory, to_numpy
 
 _HIGHEST_PERCENTILE_VALUE = 0.999  # Above it, copies of one component differ only by rounding.
+_PAIRS = ("model", "component", "other_model", "other_component")
 
 
 def interaction_tensor(
@@ -30,51 +35,142 @@ def interaction_tensor(
     |correlation| exceeds `corr_threshold`, and are active on an example when |score| / max |score|
     exceeds `data_threshold`. A threshold left out is the given percentile of those values.
 
-    The tensor is kept factored, as cluster(model, component) and active(model, example, component).
-    Its summaries are in_example(example, feature), in_model(model, feature), their sums, and
-    member_rate(feature): how often a cluster's components are active, whatever their number.
+    The tensor is kept factored, as cluster(model, component) and active(model, example, component);
+    `expand` multiplies it out. docs/features.md lists its summaries.
     """
+    thresholds = _checked(corr_threshold, data_threshold, corr_percentile, data_percentile)
+    return _tensor(principal_components(activations, k=k), *thresholds)
+
+
+def tensor_of_models(
+    models: Iterable[nn.Module],
+    data: Any,
+    *,
+    k: int = 50,
+    batch_size: int = 1024,
+    **thresholds: Any,
+) -> xr.Dataset:
+    """The interaction tensor of classifiers, from what their last linear layers receive.
+
+    It also holds their predictions and agreement, with labels the summaries of their errors, and
+    the components, so that `tensor_of_components` can take other thresholds.
+    """
+    _checked(**thresholds)
+    activations, predictions, labels = read_out_all(list(models), data, batch_size)
+    components = principal_components(activations, k=k)
+    components["prediction"] = ("model", "example"), to_numpy(predictions)
+    if labels is not None:
+        components["label"] = "example", to_numpy(labels)
+        components.update(summaries.of_errors(components.prediction == components.label))
+    components.update(agreement(predictions, labels))
+    tensor = tensor_of_components(components, **thresholds)
+    return tensor.assign(components[["score", "correlation"]])
+
+
+def tensor_of_components(
+    components: xr.Dataset, *, k: int | None = None, **thresholds: Any
+) -> xr.Dataset:
+    """The tensor at other thresholds, or with fewer components, from the same correlations.
+
+    `components` comes from `principal_components` or `tensor_of_models`. The thresholds are those
+    of `interaction_tensor`.
+    """
+    _require_scores(components)
+    held = components.sizes["component"]
+    if k is not None and checks.whole("k", k) > held:
+        raise ValueError(f"k={k} is above the {held} components that were kept. Compute them anew.")
+    tensor = _tensor(
+        components.head(component=k or held, other_component=k or held), *_checked(**thresholds)
+    )
+    stale = [*tensor.variables, "score", "correlation", "other_component"]
+    return tensor.assign(components.drop_vars(stale, errors="ignore"))
+
+
+def expand(tensor: xr.Dataset) -> xr.DataArray:
+    """Ω(model, example, feature), at a byte an entry. A selection expands only its part."""
+    sizes = [tensor.sizes[name] for name in ("model", "example", "feature")]
+    fix = "Select fewer first, as with tensor.isel(example=slice(1000))."
+    require_memory(int(np.prod(sizes)), CPU, "The expanded tensor", fix)
+    active = tensor.active.transpose("model", "component", "example").values
+    places = {feature: place for place, feature in enumerate(tensor.feature.values)}
+    dense = np.zeros((sizes[0], sizes[2], sizes[1]), bool)
+    cluster = tensor.cluster.transpose("model", "component").values
+    for (model, component), feature in np.ndenumerate(cluster):
+        if feature in places:
+            dense[model, places[feature]] |= active[model, component]
+    dims = ("model", "feature", "example")
+    coords = {name: tensor[name] for name in dims if name in tensor.coords}
+    return xr.DataArray(dense, coords, dims, "tensor").transpose("model", "example", "feature")
+
+
+def top_examples(
+    tensor: xr.Dataset, feature: int, components: xr.Dataset | None = None, *, n: int = 8
+) -> xr.DataArray:
+    """The rows of the `n` examples at each `end` of a feature's leading component, strongest first.
+
+    A component's sign is arbitrary, so the first end is the one that reaches further.
+    `components` is needed unless the tensor holds them itself.
+    """
+    components = _require_scores(tensor if components is None else components)
+    members = np.argwhere(tensor.cluster.transpose("model", "component").values == feature)
+    if not len(members):
+        raise ValueError(f"There is no feature {feature}. Choose one of `tensor.feature`.")
+    score = components.score.isel(model=members[0, 0], component=members[0, 1]).values
+    order = np.argsort(-score * np.sign(score[np.abs(score).argmax()]), kind="stable")
+    ends = [order[: checks.whole("n", n)], order[::-1][:n]]
+    return xr.DataArray(ends, {"end": ["one end", "other end"]}, ("end", "place"))
+
+
+def _require_scores(components: Any) -> xr.Dataset:
+    if not isinstance(components, xr.Dataset) or "score" not in components:
+        raise ValueError("This needs the result of principal_components or of tensor_of_models.")
+    return components
+
+
+def _checked(
+    corr_threshold: float | None = None,
+    data_threshold: float | None = None,
+    corr_percentile: float = 99,
+    data_percentile: float = 90,
+) -> tuple[float | None, float | None, float, float]:
     for name, value in [("corr_threshold", corr_threshold), ("data_threshold", data_threshold)]:
         if value is not None:
             checks.real(f"{name} (a value, not a percentile)", value, 0, 1, closed=True)
     checks.real("corr_percentile", corr_percentile, 0, 100)
     checks.real("data_percentile", data_percentile, 0, 100)
-    scores = principal_scores(activations, k)
-    n_models, n_examples, _ = scores.shape
-    size = n_models * k
-    require_memory(size * (12 * size + 14 * n_examples), CPU, "The interaction tensor", "Lower k.")
+    return corr_threshold, data_threshold, corr_percentile, data_percentile
 
-    columns = scores.permute(0, 2, 1).reshape(size, n_examples)
-    correlation = to_numpy((columns @ columns.T).abs().clamp(max=1))
+
+def _tensor(
+    components: xr.Dataset,
+    corr_threshold: float | None,
+    data_threshold: float | None,
+    corr_percentile: float,
+    data_percentile: float,
+) -> xr.Dataset:
+    strength = np.abs(components.score.transpose("model", "component", "example").values)
+    n_models, k, _ = strength.shape
+    correlation = components.correlation.transpose(*_PAIRS).values
+    similarity = np.abs(correlation).reshape(n_models * k, -1)
     if corr_threshold is None:
-        corr_threshold = _percentile_threshold(correlation, corr_percentile)
-    cluster = greedy_clusters(correlation, corr_threshold)
+        corr_threshold = _percentile_threshold(similarity, corr_percentile)
+    cluster = greedy_clusters(similarity, corr_threshold).reshape(n_models, k)
 
-    strength = to_numpy(columns.abs_().div_(columns.amax(1, keepdim=True)))
+    strength /= strength.max(2, keepdims=True)
     if data_threshold is None:
         data_threshold = float(np.percentile(strength, data_percentile))
     active = strength > data_threshold
-
-    n_features = cluster.max() + 1
-    in_example = np.zeros((n_features, n_examples), bool)
-    for feature, row in zip(cluster, active, strict=True):
-        in_example[feature] |= row
-    in_model = np.zeros((n_models, n_features), bool)
-    present = np.flatnonzero(active.any(1))
-    in_model[present // k, cluster[present]] = True
-    factors = active.reshape(n_models, k, n_examples).transpose(0, 2, 1)
     return xr.Dataset(
         {
-            "cluster": (("model", "component"), cluster.reshape(n_models, k)),
-            "active": (("model", "example", "component"), factors),
-            "in_example": (("example", "feature"), in_example.T),
-            "in_model": (("model", "feature"), in_model),
-            "frequency": ("feature", in_example.sum(1)),
-            "n_features": ("example", in_example.sum(0)),
-            "n_models": ("feature", in_model.sum(0)),
-            "member_rate": ("feature", np.bincount(cluster, active.mean(1)) / np.bincount(cluster)),
+            "cluster": (("model", "component"), cluster),
+            "active": (("model", "example", "component"), active.transpose(0, 2, 1)),
+            **summaries.of_tensor(cluster, active),
+            "soft_overlap": (("model", "other_model"), np.square(correlation).sum((1, 3)) / k),
         },
-        {"model": range(n_models), "component": range(k), "feature": range(n_features)},
+        {
+            **{name: components[name].values for name in ("model", "other_model", "component")},
+            "feature": range(cluster.max() + 1),
+        },
         {"k": k, "corr_threshold": corr_threshold, "data_threshold": data_threshold},
     )
 
@@ -84,6 +180,6 @@ def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
         warnings.warn(
             f"With only {len(correlation)} components, percentile {percentile:g} falls on their "
             "correlations with themselves. Lower corr_percentile, or give corr_threshold.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return min(float(np.percentile(correlation, percentile)), _HIGHEST_PERCENTILE_VALUE)

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from analysis import plotting
 
@@ -27,7 +28,49 @@ def plot_agreement(result: xr.Dataset, hue: str | None = None, *, ax: Axes | Non
         ax.scatter(part.accuracy, part.agreement, 20, color=colour, alpha=0.75, label=label)
     both = result[["accuracy", "agreement"]].to_dataarray()
     limits = (float(both.min()) - 0.02, float(both.max()) + 0.02)
-    ax.axline((0, 0), slope=1, label="agreement = accuracy", **plotting.REFERENCE)
+    ax.axline((0, 0), slope=1, label="equal", **plotting.REFERENCE)
     ax.set(xlabel="accuracy", ylabel="agreement", xlim=limits, ylim=limits)
-    ax.legend(loc="lower right")
+    ax.legend(title=hue and hue.replace("_", " "), title_fontsize=9, frameon=True)
+    return ax
+
+
+def plot_estimates(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """One ensemble's agreement and, if it had labels, its accuracy, with their 95% intervals."""
+    ax = ax or plotting.panels(1)[0]
+    names = [name for name in ("accuracy", "agreement") if name in result]
+    values, lows, highs = ([result[n + end].item() for n in names] for end in ("", "_low", "_high"))
+    ax.vlines(names, lows, highs)
+    ax.scatter(names, values)
+    ax.set(xlim=(-0.5, len(names) - 0.5), ylabel="estimate and 95% interval")
+    return ax
+
+
+def plot_frequency(tensor: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The share of examples that hold each feature, commonest first, by how many models do."""
+    ax = ax or plotting.panels(1)[0]
+    order = np.argsort(-tensor.frequency.values, kind="stable")
+    shares = tensor.frequency.values[order] / tensor.sizes["example"]
+    owners = tensor.n_models.values[order]
+    dots = ax.scatter(range(len(order)), shares, 9, owners, vmin=1, vmax=tensor.sizes["model"])
+    ax.set(xlabel="feature, by frequency", ylabel="share of examples that hold it")
+    ax.figure.colorbar(dots, ax=ax, label="models that hold it", ticks=MaxNLocator(5, integer=True))
+    return ax
+
+
+def plot_images(images: xr.DataArray, *, ax: Axes | None = None) -> Axes:
+    """images(any, place, channel, height, width) as a mosaic, with a row for each `any`."""
+    ax = ax or plotting.panels(1)[0]
+    values = images.transpose(..., "place", "height", "width", "channel")
+    pixels = (
+        values.values if values.sizes["channel"] == 3 else values.values.mean(-1, keepdims=True)
+    )
+    pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    framed = np.pad(pixels, [(0, 0), (0, 0), (0, 1), (0, 1), (0, 0)], constant_values=1)
+    n_rows, _, height = framed.shape[:3]
+    mosaic = np.vstack([np.hstack(list(row)) for row in framed])
+    ax.imshow(mosaic, cmap="gray", vmin=0, vmax=1, aspect="equal" if height > 2 else "auto")
+    labels = values[values.dims[0]].values
+    ax.set_yticks(height * (np.arange(n_rows) + 0.5) - 1, labels, parse_math=False)
+    ax.tick_params(length=0, labelbottom=False)
+    ax.spines[:].set_visible(False)
     return ax

@@ -1,11 +1,10 @@
 """(example, example) matrices of (example, feature) rows, accurate in float32 at any scale."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
+
+from analysis.products import row_products
 
 _MATRIX = (-2, -1)
 
@@ -19,20 +18,6 @@ def from_first(x: Tensor) -> Tensor:
     """Rows less the first, so that no big mean swamps the signal and a constant column is 0."""
     x = floating(x)
     return x - x.detach()[0]
-
-
-def row_products(x: Tensor) -> Tensor:
-    """x xᵀ. On a CPU a large one is faster in strips that stop at the diagonal."""
-    n = len(x)
-    with own_precision(x):
-        if n < 64 or x.shape[1] < max(512, 2**18 / n) or not x.is_cpu:
-            return x @ x.T
-        products, rows = x.new_empty(n, n), min(n // 2, 64)
-        for start in range(0, n, rows):
-            end = start + rows
-            strip = x[start:end] @ x[:end].T
-            products[start:end, :end], products[:start, start:end] = strip, strip[:, :start].T
-        return products
 
 
 def doubly_centred(grams: Tensor, debiased: bool) -> Tensor:
@@ -80,13 +65,6 @@ def rescaled(matrices: Tensor) -> Tensor:
 
 def floating(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
-
-
-def own_precision(x: Tensor) -> AbstractContextManager[Any]:
-    """Under autocast a Gram matrix overflows, and the similarity silently becomes 0."""
-    kind = x.device.type
-    casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if casting else nullcontext()
 
 
 def _scales(matrices: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.guidance import grams
 from analysis.guidance.similarity import ridge_similarity
+from analysis.products import own_precision, row_products
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
 
@@ -43,7 +44,7 @@ class _Alignments(torch.autograd.Function):
 
     @staticmethod
     def parts(ctx: Any, theirs: Tensor, ours: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        products = [grams.row_products(x) for x in ours]
+        products = [row_products(x) for x in ours]
         stack = torch.stack([products[i] for i in ctx.owners])
         k, norms = grams.normalised(grams.doubly_centred(stack, ctx.debiased))
         return (k * theirs).sum((1, 2), keepdim=True), k, norms
@@ -57,7 +58,7 @@ class _Alignments(torch.autograd.Function):
         merged: dict[int, Tensor] = {}
         for i, weight in zip(ctx.owners, weights, strict=True):
             merged[i] = merged[i] + weight if i in merged else weight
-        with grams.own_precision(theirs):
+        with own_precision(theirs):
             return None, None, None, *(merged[i] @ x for i, x in enumerate(ours))
 
 

@@ -47,9 +47,10 @@ def plot_layer_map(
     for x, heights, used, names in sides:
         ax.scatter(np.full_like(heights, x), heights, 9, color="0.3", zorder=3)
         for i in _thinned(np.unique(used)):
-            offset, side = (6, "left") if x else (-6, "right")
-            place = {"xytext": (offset, 0), "textcoords": "offset points", "ha": side}
-            ax.annotate(names.values[i], (x, heights[i]), **place, va="center", fontsize=8)
+            offset, side = (0.08, "left") if x else (-0.08, "right")
+            ax.text(
+                x + offset, float(heights[i]), names.values[i], ha=side, va="center", fontsize=8
+            )
     ax.set(xlim=(-0.8, 1.8), ylim=(-0.04, 1.04), yticks=[])
     ax.set_xticks([0, 1], ["guide", "target"])
     ax.spines[:].set_visible(False)

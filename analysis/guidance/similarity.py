@@ -12,6 +12,7 @@ from torch.nn.functional import cosine_similarity
 from analysis import checks
 from analysis.guidance import grams
 from analysis.probing import as_tensor
+from analysis.products import own_precision, row_products
 
 _TINY = 1e-12
 
@@ -26,13 +27,11 @@ def cka(x: Any, y: Any, *, debiased: bool = False) -> Tensor:
         for side in _matched(x, y, least=4 if debiased else 2)
     )
     if not debiased and 2 * max(x.shape[1], y.shape[1]) < len(x):
-        with grams.own_precision(
-            x
-        ):  # The same ratio from feature × feature matrices, here smaller.
+        with own_precision(x):  # The same ratio from feature × feature matrices, here smaller.
             x, y = x - x.mean(0), y - y.mean(0)
             norms = (x.T @ x).norm() * (y.T @ y).norm()
             return (x.T @ y).square().sum() / norms.clamp(min=_TINY)
-    k, m = (grams.unit(grams.doubly_centred(grams.row_products(s), debiased)) for s in (x, y))
+    k, m = (grams.unit(grams.doubly_centred(row_products(s), debiased)) for s in (x, y))
     return (k * m).sum()
 
 
@@ -52,7 +51,7 @@ def ridge_similarity(x: Any, y: Any, *, penalty: float = 100.0) -> Tensor:
     """
     x, y = _matched(x, y, least=4)
     half = len(x) // 2
-    with grams.own_precision(x):
+    with own_precision(x):
         (x_fit, x_new), (y_fit, y_new) = (z_scores(side, half) for side in (x, y))
         predicted = ridge_prediction(x_fit, y_fit, x_new, penalty)
         return cosine_similarity(predicted, y_new, dim=1).mean()

@@ -72,6 +72,13 @@ def exact(statement: str, measured: Any, expected: Any, control: str, *, toleran
     )
 
 
+def computed(statement: str, value: Any, control: str, *, above: float) -> Claim:
+    """Claim that a number with no sampling error, such as a closed form's, exceeds `above`."""
+    effect = float(value)
+    verdict = "inconclusive" if math.isnan(effect) else "holds" if effect > above else "fails"
+    return Claim(statement, control, f"> {above:g}", effect, effect, effect, verdict, "value")
+
+
 def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
     """The claims, each given with the name of its experiment, along `claim`."""
     rows = [{"experiment": experiment, **vars(claim)} for experiment, claim in claims]
@@ -96,11 +103,11 @@ def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
 def table(claims: xr.Dataset) -> pd.DataFrame:
     """The claims as text for a reader."""
     rows = claims.drop_dims("repeat").to_dataframe().reset_index()
-    unit = {"difference": "", "log10 ratio": " (log₁₀)", "largest error": " (error)"}
+    unit = {"difference": "", "log10 ratio": " (log₁₀)", "largest error": " (error)", "value": ""}
     rows["effect"] = [f"{row.effect:.3g}{unit[row.scale]}" for row in rows.itertuples()]
     rows["95% interval"] = [
         ""
-        if row.scale == "largest error" or math.isnan(row.low)
+        if row.scale in ("largest error", "value") or math.isnan(row.low)
         else f"{row.low:.3g} to {row.high:.3g}"
         for row in rows.itertuples()
     ]

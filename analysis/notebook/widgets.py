@@ -55,15 +55,22 @@ class _Panel(ipywidgets.VBox):
 
 
 class Explorer(_Panel):
-    """Redraws whenever a control moves."""
+    """Redraws whenever a control has moved, or if `live` even while a slider is dragged."""
 
     def __init__(
-        self, draw: Draw, size: tuple[float, float] = (9, 3.4), /, **controls: Any
+        self,
+        draw: Draw,
+        size: tuple[float, float] = (9, 3.4),
+        /,
+        live: bool = False,
+        **controls: Any,
     ) -> None:
         super().__init__(draw, size, controls)
         self.render()  # Unguarded, so that a broken explorer fails a batch run.
         for control in self.controls.values():
             control.observe(self.refresh, "value")
+            if live and control.has_trait("continuous_update"):
+                control.continuous_update = True
 
 
 class RunPanel(_Panel):

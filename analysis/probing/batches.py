@@ -1,6 +1,6 @@
 """Read data in any usual form as a stream of (inputs, labels) batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,15 @@ def count_examples(nested: Any) -> int:
             f"{sorted(lengths)}. Put the example axis first."
         )
     return lengths.pop()
+
+
+def known_size(data: Any) -> int:
+    """The number of examples, or 0 if that cannot be told without reading them."""
+    if isinstance(data, (*_ARRAYS, Mapping)) or _is_pair(data):
+        return count_examples(_as_batch(data))
+    holder = data.dataset if isinstance(data, DataLoader) else data
+    by_example = isinstance(holder, Dataset) or hasattr(holder, "batches")
+    return len(holder) if by_example and isinstance(holder, Sized) else 0
 
 
 def batches(data: Any, size: int) -> Iterator[Batch]:

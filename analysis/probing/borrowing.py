@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
-from torch.nn.parameter import UninitializedTensorMixin
 
 from analysis.probing.calling import placement
 from analysis.runtime import random_state_kept
 
 Swap = Callable[[dict[str, Any], str, Any], None]
 
+_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
@@ -161,7 +161,7 @@ def _refuse_if_opaque(name: str, module: nn.Module) -> None:
 
 def _refuse_if_unsteady(name: str, module: nn.Module, batch_statistics: bool) -> None:
     tensors = [*module._parameters.values(), *module._buffers.values()]
-    if any(isinstance(tensor, UninitializedTensorMixin) for tensor in tensors):
+    if any(isinstance(tensor, _LAZY) for tensor in tensors):
         raise ValueError(
             f"{_subject(name)} is lazy and has no weights yet. Run a batch through it first."
         )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from analysis.features import feature_model
+from analysis.features import feature_model, simulate_feature_model
 
 NAMES = ("p_d", "t_d", "t_r", "n_d", "n_r", "c_d", "c_r")
 USUAL = {"p_d": 0.7, "t_d": 20, "t_r": 180, "n_d": 5, "n_r": 10, "zeta": 0.9}
@@ -46,6 +46,39 @@ def test_reference_values(values, classes, zeta, expected):
     assert [result.accuracy, result.agreement] == pytest.approx(expected, abs=1e-10)
 
 
+def test_the_agreement_at_the_defaults_splits_into_both_hit_and_both_miss():
+    low, high = feature_model(**USUAL | {"zeta": [0.5, 1]}, capacity=20).agreement.values
+    assert [2 * low - 1, 2 * (high - low)] == pytest.approx([0.5961367279, 0.2128413496], abs=1e-10)
+    assert abs(feature_model(**USUAL | {"zeta": 0.71913}, capacity=20).gap) < 2e-6
+
+
+def test_more_classes_and_a_changed_test_mixture():
+    by_classes = feature_model(**USUAL, c_d=7, c_r=3, classes=[2, 3, 10])
+    by_mixture = feature_model(**USUAL | {"p_d": [0.3, 0.7, 0.9]}, c_d=7, c_r=3)
+    assert by_classes.gap.values == pytest.approx([0.038, 0.058, 0.086], abs=6e-4)
+    assert by_mixture.gap.values == pytest.approx([0.137, 0.038, -0.011], abs=6e-4)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"classes": 10}, {"shift": 0.25}, {"zeta": lambda k: min(1, 0.4 + k / 5)}]
+)
+def test_the_simulator_lands_within_four_standard_errors(changes):
+    arguments = USUAL | {"c_d": 7, "c_r": 3} | changes
+    exact, played = feature_model(**arguments), simulate_feature_model(**arguments, draws=40_000)
+    for name in exact:
+        assert abs(played[name] - exact[name]) < 4 * played[f"{name}_error"] < 0.01
+
+
+def test_the_simulators_standard_error_is_the_spread_between_seeds():
+    runs = [simulate_feature_model(**USUAL, capacity=20, draws=100, seed=i) for i in range(150)]
+    runs = xr.concat(runs, "seed")
+    assert runs.gap.std() / runs.gap_error.mean() == pytest.approx(1, abs=0.2)
+    with pytest.raises(ValueError, match="single values"):
+        simulate_feature_model(**USUAL, capacity=[10, 20])
+    with pytest.raises(TypeError, match="tr"):
+        simulate_feature_model(**USUAL, capacity=20, tr=5)
+
+
 def test_capacity_and_shift():
     result = feature_model(**USUAL, capacity=20, shift=0.25)
     assert [result.accuracy, result.agreement] == pytest.approx(
@@ -55,7 +88,7 @@ def test_capacity_and_shift():
     assert feature_model(**halves_up, capacity=20).equals(feature_model(**halves_up, c_d=4, c_r=6))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(150))
 def test_the_closed_form_equals_exhaustive_enumeration(seed):
     draw = random.Random(seed).randint
     t_d, t_r, classes = draw(1, 4), draw(1, 4), draw(2, 4)

@@ -6,7 +6,6 @@ import torch
 from scipy.spatial.distance import pdist, squareform
 
 from analysis import guidance
-from analysis.guidance import grams
 
 METRICS = {
     "cka": guidance.cka,
@@ -74,15 +73,6 @@ def test_rsa_is_the_whole_matrix_form_and_not_the_textbooks_triangle():
     triangle = np.triu_indices(100, 1)
     assert np.corrcoef(k[triangle], m[triangle])[0, 1] == pytest.approx(0.493616188063, abs=1e-11)
     assert guidance.rsa(X, Y).item() == pytest.approx(np.corrcoef(k.flat, m.flat)[0, 1])
-
-
-@pytest.mark.parametrize("n", [65, 150])
-def test_a_gram_matrix_formed_in_strips_has_the_plain_value_and_gradient(n):
-    x = torch.randn(n, 4200, dtype=torch.float64, requires_grad=True)
-    ours, plain, weights = grams.row_products(x), x @ x.T, torch.randn(n, n).double()
-    assert ours.grad_fn.name() != plain.grad_fn.name()
-    torch.testing.assert_close(ours, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(k, x, weights) for k in (ours, plain)))
 
 
 @pytest.mark.parametrize("width", [2, 12])

@@ -82,3 +82,12 @@ def test_the_saved_claims_keep_each_repeat():
         "inconclusive",
     ]
     assert claims.table(claims.to_dataset([])).empty
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"), [(0.03, "holds"), (0.02, "fails"), (np.nan, "inconclusive")]
+)
+def test_a_computed_number_is_compared_with_its_bound_and_shows_no_interval(value, verdict):
+    claim = claims.computed("It is large", value, "a closed form", above=0.02)
+    row = claims.table(claims.to_dataset([("theory", claim)])).iloc[0]
+    assert (row.verdict, row.region, row["95% interval"]) == (verdict, "> 0.02", "")

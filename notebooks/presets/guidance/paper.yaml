@@ -17,6 +17,7 @@ lr: 0.0001
 schedule: step
 steps: 500400
 long_steps: 500400
+plain_steps: 500400
 batch_size: 256
 disconnect_step: 300
 noise_steps: 300

@@ -6,6 +6,7 @@ n_test: 32
 depth: 4
 wide_model: mlp
 plain_model: cnn
+plain_steps: 2
 steps: 2
 long_steps: 3
 batch_size: 16
