@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["geometry", "partition", "guidance", "features"]
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("page", ["README.md", "docs/geometry.md", "docs/partition.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_the_examples_run_and_print(tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), {})

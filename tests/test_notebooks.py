@@ -89,7 +89,7 @@ def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_dat
 def test_every_preset_passes_its_notebooks_check(tmp_path, monkeypatch, wikitext, preset):
     monkeypatch.chdir(wikitext.parent)
     np.savez(
-        tmp_path / "like cifar.npz", x=np.zeros((200, 32, 32, 3), np.uint8), y=np.arange(200) % 10
+        tmp_path / "like cifar.npz", x=np.zeros((400, 32, 32, 3), np.uint8), y=np.arange(400) % 10
     )
     (job,) = plan(
         [preset.parent.name], tmp_path, preset.stem, {"dataset": tmp_path / "like cifar.npz"}
