@@ -33,6 +33,7 @@ bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks.partition
 	$(BIN)/python -m tests.benchmarks.guidance
 	$(BIN)/python -m tests.benchmarks.features
+	$(BIN)/python -m tests.benchmarks.gradients
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)

@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
+  - beautifulsoup4>=4.12
   - h5netcdf>=1.8
   - h5py
   - ipykernel>=6.29

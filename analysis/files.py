@@ -1,4 +1,4 @@
-"""Where the shipped files lie, and how to replace a file without risking it."""
+"""Where the shipped files lie, how to read a text, and how to replace a file without risk."""
 
 import os
 import uuid
@@ -9,6 +9,19 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 # A wheel carries them inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+def read_text(path: Path) -> str:
+    """By its byte-order mark, or else as UTF-8 or Windows-1252, with "\\n" for every line end."""
+    from bs4.dammit import UnicodeDammit
+
+    raw = path.read_bytes()
+    if not raw.strip():
+        raise ValueError(f"{path} is empty. Give a file with text in it.")
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if not text or "\0" in text:
+        raise ValueError(f"{path} is not plain text in a known encoding. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import matplotlib
@@ -69,4 +70,30 @@ def wikitext(tmp_path):
     tokenizer = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "BertPreTokenizer"}}
     tokenizer["truncation"] = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+@pytest.fixture
+def nico(tmp_path):
+    """A folder in NICO++'s layout. An image's red gives its class, and its green its context."""
+    folder = tmp_path / "NICO_DG"
+    for green, context in enumerate(["autumn", "dim", "grass", "rock", "water"]):
+        for red, name in enumerate(["bird", "bus", "cat", "flower", "tent"]):
+            (folder / context / name).mkdir(parents=True)
+            for i in range(3):
+                image = Image.new("RGB", (9 + i, 12), (50 * red, 50 * green, 60 * i))
+                image.save(folder / context / name / f"{i}.jpg")
+    return folder
+
+
+@pytest.fixture
+def amazon(tmp_path):
+    """A folder of Amazon's review files, one of them compressed."""
+    reviews = [{"reviewText": "Too long. " * 60, "overall": 3.0}, {"overall": 2.0}]
+    reviews += [{"reviewText": t, "overall": r} for t, r in [("Bad.", 1.0), ("Good!", 5.0)]] * 20
+    lines = "".join(f"{json.dumps(review)}\n" for review in reviews).encode()
+    folder = tmp_path / "amazon_reviews"
+    folder.mkdir()
+    (folder / "reviews_Books_5.json.gz").write_bytes(gzip.compress(lines))
+    (folder / "Movies_and_TV_5.json").write_bytes(lines)
     return folder

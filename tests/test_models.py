@@ -76,6 +76,7 @@ def test_a_convolutional_model_refuses_a_table():
     ("make", "sees_ahead"),
     [
         (partial(models.Recurrent, depth=3), False),
+        (partial(models.LSTM, depth=2), False),
         (partial(models.Transformer, causal=True), False),
         (partial(models.Transformer, causal=True, shared=True), False),
         (models.Transformer, True),
@@ -91,7 +92,7 @@ def test_no_rnn_and_no_causal_transformer_sees_the_future(make, sees_ahead, mode
         assert moved[:, position].all()
 
 
-@pytest.mark.parametrize("make", [models.Recurrent, models.Transformer])
+@pytest.mark.parametrize("make", [models.Recurrent, models.LSTM, models.Transformer])
 def test_padding_does_not_change_the_answer_for_a_sequence(make):
     model, padded = make(3, 4, padding=2), torch.tensor([[0, 1, 1, 2, 2], [1, 0, 0, 1, 0]])
     alone = torch.cat([model(padded[:1, :3]), model(padded[1:])])

@@ -135,6 +135,20 @@ def test_the_guidance_paper_preset_runs_at_a_reduced_size(
     assert np.isfinite(result["language"].word_perplexity).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["paper", "paper_reviews"])
+def test_the_gradient_paper_presets_run_at_a_reduced_size(
+    tmp_path, monkeypatch, nico, amazon, preset
+):
+    monkeypatch.chdir(tmp_path)
+    reduced = {"repeats": 1, "steps": 2, "batch_size": 4, "image_size": 8, "text_width": 8}
+    reduced |= {"experiments": "bias,architectures"}
+    reduced |= {"model": "mlp", "architectures": "cnn5,lstm"} if preset == "paper" else {}
+    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
+    assert main(["run", "gradient_directions", "--preset", preset, "--out", "out", *options]) == 0
+    assert (analysis.load("out/gradient_directions.nc")["architectures"].gap > 0).all()
+
+
 def test_all_guidance_experiments_on_a_table_leaves_out_those_for_images(tmp_path):
     np.savez(tmp_path / "table.npz", x=np.eye(20), y=np.arange(20) % 2)
     table = {"dataset": tmp_path / "table.npz", "guide_model": "mlp"}

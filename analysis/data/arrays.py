@@ -16,11 +16,13 @@ def from_arrays(
     inputs: Sequence[np.ndarray],
     labels: Sequence[Sequence[np.ndarray]],
     class_names: Sequence[str] | None = None,
+    *,
+    tokens: bool = False,
 ) -> Data:
     """`inputs`, and each entry of `labels`, is [train, test], or one array that is to be split."""
     try:
         _check_shapes(inputs, labels)
-        x = _inputs(np.concatenate(inputs))
+        x = np.concatenate(inputs) if tokens else _inputs(np.concatenate(inputs))
         columns = [_labels(np.concatenate(parts), class_names) for parts in labels]
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from analysis import checks
+from analysis.data import images
 from analysis.data.splits import Data, Split
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
-_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
 
 Request = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
@@ -99,11 +98,7 @@ class _Files(Dataset[tuple[Tensor, int]]):
 
     def __getitem__(self, request: Request) -> tuple[Tensor, int]:
         row, seed = request
-        try:
-            with Image.open(self.paths[row]) as file:
-                image = file.convert("RGB")
-        except OSError:
-            raise ValueError(f"{self.paths[row]} is not a whole image. Replace it.") from None
+        image = images.opened(self.paths[row])
         if seed is None:
             return self.central(image), row
         with seeded(seed):  # Its own seed, so that the number of workers does not matter.
@@ -126,7 +121,7 @@ def read(folder: Path, size: int) -> Data:
         paths = np.array([path for found in split.values() for path in found])
         y = np.repeat([classes.index(name) for name in split], [*map(len, split.values())])
         streams.append(ImageStream(paths, torch.from_numpy(y), checks.whole("image_size", size)))
-    return Data(str(folder), classes, *streams)
+    return Data(str(folder), classes, streams[0], streams[1])
 
 
 def _held_out(folder: Path) -> Path | None:
@@ -135,11 +130,8 @@ def _held_out(folder: Path) -> Path | None:
 
 
 def _images(split: Path) -> dict[str, list[str]]:
-    def within(folder: Path) -> list[str]:
-        return sorted(str(p) for p in folder.glob("[!.]*") if p.suffix.lower() in _SUFFIXES)
-
-    classes = {f.name: within(f) for f in sorted(split.glob("[!.]*")) if f.is_dir()}
-    if within(split) or not classes:
+    classes = {f.name: [*map(str, images.files_in(f))] for f in images.folders_in(split)}
+    if images.files_in(split) or not classes:
         raise ValueError(f"{split} must hold a folder of images for each class. Sort them so.")
     if empty := [name for name, found in classes.items() if not found]:
         raise ValueError(f"{split / empty[0]} holds no images. Fill or remove it.")

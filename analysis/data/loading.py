@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from analysis import checks
-from analysis.data import folders, npz, standard, tiny_imagenet
+from analysis.data import folders, npz, standard, tables, tiny_imagenet, two_labels
 from analysis.data.splits import Data
 from analysis.files import SHIPPED
 
 EMBEDDED = "fashion-mnist-14"
 
-_FOLDER = "a folder with train and val folders of images"
+_FILES = "a .npz file, a CSV file of texts or images, or a folder in a known layout"
 
 
 def load(
@@ -20,11 +20,12 @@ def load(
     *,
     label: str | Sequence[str] | None = None,
     image_size: int = 224,
+    text_length: int = 100,
 ) -> Data:
-    """Load a dataset by name, from a .npz file or from a folder of images; see docs/data.md.
+    """Load a dataset by name, from a .npz or CSV file, or from a folder; see docs/data.md.
 
-    `label` names the file's label array, or a list of them, in place of `y`. `image_size` is the
-    side to which a folder in ImageNet's layout is scaled and cropped.
+    `label` names the file's label array or column, or a list of them. Image files are scaled and
+    cropped to `image_size`, and texts are cut to `text_length` words.
     Images come back as float32 (N, C, H, W) in [0, 1].
     """
     if not isinstance(name_or_path, str | os.PathLike):
@@ -33,7 +34,7 @@ def load(
     name = names.get(_folded(name_or_path)) if isinstance(name_or_path, str) else None
     path = Path(name_or_path).expanduser()
     if (name or path.is_dir()) and label is not None:
-        raise ValueError(f"{name or path} has only one label. Leave out `label`.")
+        raise ValueError(f"{name or path} has its own labels. Leave out `label`.")
     if name == EMBEDDED:
         return replace(npz.read(SHIPPED / "data" / "fashion_mnist_14.npz"), name=name)
     if name:
@@ -42,12 +43,18 @@ def load(
         return tiny_imagenet.read(path)
     if folders.is_folder(path):
         return folders.read(path, image_size)
+    if two_labels.review_files(path):
+        return two_labels.read_reviews(path, text_length)
+    if two_labels.is_nico(path):
+        return two_labels.read_nico(path, image_size)
+    if path.suffix.lower() in tables.SUFFIXES and path.is_file():
+        return tables.read(path, label, image_size, text_length)
     if path.suffix.lower() == ".npz":
         return npz.read(path, label)
     if path.exists():
-        raise ValueError(f"{path} is not a .npz file or {_FOLDER}. {npz.LAYOUT}")
+        raise ValueError(f"{path} is not {_FILES}. {npz.LAYOUT}")
     message = checks.unknown("dataset", str(name_or_path), names.values())
-    raise ValueError(f"{message} Or give the path of a .npz file or of {_FOLDER}.")
+    raise ValueError(f"{message} Or give the path of {_FILES}.")
 
 
 def _folded(name: str) -> str:

@@ -63,6 +63,7 @@ class Data:
     classes: list[Any]
     train: Any
     test: Any
+    vocabulary: list[str] | None = None  # Of texts, whose `x` numbers their words.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """A text as one long sequence of tokens, for language modelling."""
 
-import codecs
 import json
 import os
 from collections.abc import Sequence
@@ -14,17 +13,12 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.data.splits import Split
+from analysis.files import read_text
 from analysis.runtime import CPU, require_memory
 
 BUILT_IN = "python-help"
 TEST_SHARE = 0.1
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Begins like UTF-16's, so it comes first.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _LINES_AT_ONCE = 10_000
 
 
@@ -91,18 +85,7 @@ def _file_of(folder: Path, split: str) -> Path:
 
 def _read(path: Path) -> str:
     require_memory(24 * path.stat().st_size, CPU, f"Reading {path}", "Give a shorter text.")
-    raw = path.read_bytes()
-    marked = [encoding for mark, encoding in _MARKS.items() if raw.startswith(mark)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if not text.strip():
-            raise ValueError(f"{path} is empty. Give a file with text in it.")
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise ValueError(f"{path} is not plain text in a known encoding. Save it as UTF-8.")
+    return read_text(path)
 
 
 def _characters(texts: Sequence[str]) -> tuple[list[str], list[Tensor]]:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from analysis.data import images
 from analysis.data.arrays import from_arrays
 from analysis.data.splits import Data
 from analysis.progress import progress
@@ -39,11 +39,7 @@ def read(folder: Path) -> Data:
 
 
 def _image(path: Path, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    try:
-        with Image.open(path) as file:
-            image = np.asarray(file.convert("RGB"))
-    except OSError as error:
-        raise ValueError(f"{path} is missing or is not an image. Unpack it again.") from error
+    image = np.asarray(images.opened(path))
     if shape not in (None, image.shape):
         raise ValueError(f"{path} has another size than the other images. Resize it.")
     return image

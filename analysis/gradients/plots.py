@@ -7,27 +7,91 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from analysis import plotting
+from analysis.gradients.theory import from_vectors
 
-SMALLEST_SHOWN = 1e-3  # A logarithmic axis has no room for an exact zero.
+SMALLEST_SHOWN = 1e-3
 
 
 def plot_gap(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """The median gap over training, with its noise floor."""
     ax = plotting.curves(result.gap, "step", ax=ax, median=True, label="gap")
     plotting.curves(result.floor, "step", ax=ax, median=True, label="noise floor", color="0.4")
-    ax.set_yscale("symlog", linthresh=SMALLEST_SHOWN, linscale=0.5)
-    ax.set_ylim(bottom=-SMALLEST_SHOWN / 2)
-    ax.set_ylabel("UDDR gap")
     ax.legend()
+    return gap_axis(ax)
+
+
+def plot_gaps(gap: xr.DataArray, floor: xr.DataArray, x: str, *, ax: Axes | None = None) -> Axes:
+    """A dot for each repeat's gap and floor, for each label along `x`."""
+    ax = ax or plotting.panels(1)[0]
+    places = np.arange(gap.sizes[x])
+    for values, label, colour, side in [(gap, "gap", "C0", -1), (floor, "noise floor", "0.5", 1)]:
+        heights = values.transpose(x, "repeat").values
+        spread = 0.17 * side + np.linspace(-0.12, 0.12, heights.shape[1] + 2)[1:-1]
+        ax.scatter(places[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
+    ax.set_xticks(places, gap[x].values)
+    ax.set(xlabel=x, xlim=(-0.5, len(places) - 0.5))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return gap_axis(ax)
+
+
+def plot_layer_gap(
+    layer_gap: xr.DataArray, floor: xr.DataArray | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """The gap of updating each layer alone, a dot for each repeat, beside that layer's floor."""
+    gap = layer_gap.dropna("layer", how="all")
+    if floor is None:
+        ax = gap_axis(plotting.dots(gap, "layer", ax=ax))
+    else:
+        ax = plot_gaps(gap, floor.sel(layer=gap.layer), "layer", ax=ax)
+    ax.tick_params("x", labelrotation=90, labelsize=8)
+    ax.set_ylabel("gap of this layer alone")
     return ax
 
 
-def plot_layer_gap(layer_gap: xr.DataArray, *, ax: Axes | None = None) -> Axes:
-    """The gap of updating each layer alone, a dot for each repeat."""
-    ax = plotting.dots(layer_gap.dropna("layer", how="all"), "layer", ax=ax)
+def gap_axis(ax: Axes) -> Axes:
+    """Logarithmic, with room for an exact zero."""
     ax.set_yscale("symlog", linthresh=SMALLEST_SHOWN, linscale=0.5)
-    ax.tick_params("x", labelrotation=30)
-    ax.set_ylabel("gap of this layer alone")
+    ax.set_ylim(-SMALLEST_SHOWN / 2, 3 * max(ax.dataLim.ymax, SMALLEST_SHOWN))
+    ax.set_ylabel("UDDR gap")
+    return ax
+
+
+def plot_vectors(a: Any, b: Any, test_share: float = 0.5, *, ax: Axes | None = None) -> Axes:
+    """Two gradients in the plane, their mixture c, and the case and gap that they give."""
+    ax = ax or plotting.panels(1)[0]
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    arrows = {"a, training": a, "b, test": b, "c, all data": a + test_share * (b - a)}
+    ax.plot(*np.stack([a, b]).T, **plotting.REFERENCE)
+    for (label, tip), colour, width in zip(
+        arrows.items(), plotting.COLOURS, (5, 3, 1.5), strict=False
+    ):
+        ax.plot(
+            [0, tip[0]],
+            [0, tip[1]],
+            "o-",
+            color=colour,
+            label=label,
+            markevery=[1],
+            lw=width,
+            ms=4 + 1.5 * width,
+        )
+    found = from_vectors(a, b, test_share)
+    reach = 1.15 * max(3, np.abs([a, b]).max())
+    ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    ax.set_title(f"case {found['case']}: Δ = {found['delta']:.2g}, gap = {found['gap']:.3g}")
+    ax.grid(color="0.92")
+    return ax
+
+
+def plot_split(counts: xr.DataArray, seen: xr.DataArray, *, ax: Axes | None = None) -> Axes:
+    """The number of examples of each combination of two labels, shaded where it is `seen`."""
+    ax = ax or plotting.panels(1)[0]
+    ax.imshow(seen, cmap="Blues", vmin=0, vmax=3, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts.values if counts.size <= 150 else []):
+        ax.text(column, row, f"{count:,}", ha="center", va="center", fontsize=8)
+    for axis, name in zip([ax.yaxis, ax.xaxis], counts.dims, strict=True):
+        axis.set_ticks(range(counts.sizes[name]), counts[name].values, parse_math=False)
+    ax.set_title("Training shows only the shaded combinations")
     return ax
 
 

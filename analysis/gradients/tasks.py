@@ -1,14 +1,17 @@
-"""Images with two labels, of which only some combinations are seen in training."""
+"""Made-up examples with two labels, each shown by its own part of the input."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from analysis import checks
 from analysis.data import Split
-from analysis.runtime import CPU, gaussian, generator
+from analysis.runtime import CPU, derive_seed, gaussian, generator
 
 COLOURS = {
     "red": (1.0, 0.0, 0.0),
@@ -19,16 +22,70 @@ COLOURS = {
 }
 
 
-def diagonal_split(n_classes: int) -> tuple[list[int], list[int]]:
-    """The offsets (j − i) mod n of the label pairs (i, j) for training, and for testing."""
-    n_seen = min(checks.whole("n_classes", n_classes, least=2) // 2 + 1, n_classes - 1)
-    return list(range(n_seen)), list(range(n_seen, n_classes))
+class TwoFactors(ABC):
+    """Combinations are given as a matrix of flags, or as the offsets (second − first) mod n."""
+
+    n_classes: int
+    shape: tuple[int, ...]
+
+    def sample(self, offsets: Any, per_class: int, seed: int) -> Split:
+        """n_classes × per_class examples that cycle through the combinations.
+
+        For offsets, and for a matrix that is constant along its diagonals, one seed always gives
+        the same parts, only combined differently.
+        """
+        source, n = generator(seed, "parts"), self.n_classes
+        first = torch.arange(n, device=CPU).repeat_interleave(checks.whole("per_class", per_class))
+        index = torch.arange(per_class, device=CPU).repeat(n)
+        if np.ndim(offsets) == 2:
+            flags = np.asarray(offsets, bool)
+            if flags.shape != (n, n) or not flags.any():
+                raise ValueError(f"Give {n} × {n} flags, at least one of them true.")
+            if not np.array_equal(flags, np.roll(flags, 1, (0, 1))):
+                pairs = torch.from_numpy(np.argwhere(flags))
+                y = pairs[torch.arange(len(first), device=CPU) % len(pairs)]
+                return Split(self._joined(*self._parts(y[:, 0], y[:, 1], source)), y)
+            offsets = np.flatnonzero(flags[0]).tolist()
+        second = (first + torch.tensor(offsets, device=CPU)[index % len(offsets)]) % n
+        ones, others = self._parts(first, first, source)
+        x = self._joined(ones, others[second * per_class + index])
+        return Split(x, torch.stack([first, second], dim=1))
+
+    def stream(self, offsets: Any, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Endless batches, each drawn afresh."""
+        source = generator(seed, "stream")
+        cycle = len(offsets) if np.ndim(offsets) == 1 else int(np.sum(offsets, axis=1).max())
+        while True:
+            draw = int(torch.randint(2**31, (), generator=source, device=CPU))
+            pool = self.sample(offsets, 2 * cycle * size, draw)
+            yield from pool.sample(len(pool), draw).batches(size)
+
+    def probes(self, seen: np.ndarray, per_class: int, seed: int) -> tuple[Split, Split, Split]:
+        """Seen combinations, unseen ones made of the same parts if they can be, and a control."""
+        train, test = (self.sample(flags, per_class, seed) for flags in (seen, ~seen))
+        return train, test, self.sample(seen, per_class, derive_seed(seed, "floor"))
+
+    def test_share(self, seen: np.ndarray) -> float:
+        return float(1 - seen.mean())
+
+    @abstractmethod
+    def regions(self) -> Tensor:
+        """(factor, ...): 1 where each factor lies, and 0 elsewhere."""
+
+    @abstractmethod
+    def _parts(
+        self, first: Tensor, second: Tensor, source: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """A part for each label of each factor."""
+
+    @abstractmethod
+    def _joined(self, first: Tensor, second: Tensor) -> Tensor: ...
 
 
-class TwoFactorImages:
+class TwoFactorImages(TwoFactors):
     """Pictures from 2 to 5 classes of `images`, each in a noisy one-pixel frame of some colour.
 
-    An example's labels are (picture, colour), and its offset is (colour − picture) mod n_classes.
+    An example's labels are (picture, colour).
     """
 
     def __init__(self, images: Split, classes: Sequence[int], *, noise: float = 0.2) -> None:
@@ -47,41 +104,57 @@ class TwoFactorImages:
         self.n_classes, self.noise = len(classes), noise
         self.shape = (3, images.x.shape[2] + 2, images.x.shape[3] + 2)
 
-    def sample(self, offsets: Sequence[int], per_class: int, seed: int) -> Split:
-        """Examples whose offsets cycle through `offsets`.
-
-        One seed gives the same pictures and frames for any offsets, only combined differently.
-        """
-        source, n = generator(seed, "parts"), self.n_classes
-        pictures = torch.cat(
-            [
-                pool[torch.randint(len(pool), (per_class,), generator=source, device=CPU)]
-                for pool in self._pictures
-            ]
-        )
-        colours = torch.tensor(list(COLOURS.values())[:n], device=CPU)[:, None, :, None, None]
-        frames = colours + self.noise * gaussian(source, n, per_class, *self.shape)
-        picture = torch.arange(n, device=CPU).repeat_interleave(per_class)
-        index = torch.arange(per_class, device=CPU).repeat(n)
-        colour = (picture + torch.tensor(offsets, device=CPU)[index % len(offsets)]) % n
-        x = frames[colour, index]
-        x[:, :, 1:-1, 1:-1] = pictures
-        return Split(x - 0.5, torch.stack([picture, colour], dim=1))
-
-    def stream(
-        self, offsets: Sequence[int], size: int, seed: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Endless batches, each drawn afresh."""
-        source = generator(seed, "stream")
-        while True:
-            draw = int(torch.randint(2**31, (), generator=source, device=CPU))
-            pool = self.sample(offsets, 2 * len(offsets) * size, draw)
-            yield from pool.sample(len(pool), draw).batches(size)
-
     def regions(self) -> Tensor:
-        """(factor, H, W): 1 where each factor lies, and 0 elsewhere."""
         centre = pad(torch.ones(self.shape[1] - 2, self.shape[2] - 2, device=CPU), (1, 1, 1, 1))
         return torch.stack([centre, 1 - centre])
+
+    def _parts(
+        self, first: Tensor, second: Tensor, source: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        pictures = self._pictures[0].new_empty(len(first), *self._pictures[0].shape[1:])
+        for label, pool in enumerate(self._pictures):
+            size = (int((first == label).sum()),)
+            pictures[first == label] = pool[
+                torch.randint(len(pool), size, generator=source, device=CPU)
+            ]
+        colours = torch.tensor(list(COLOURS.values()), device=CPU)[second, :, None, None]
+        return pictures, colours + self.noise * gaussian(source, len(second), *self.shape)
+
+    def _joined(self, first: Tensor, second: Tensor) -> Tensor:
+        second[:, :, 1:-1, 1:-1] = first
+        return second - 0.5
+
+
+class TwoFactorText(TwoFactors):
+    """`length` topic words, then as many rating words. Token 0 pads and is never drawn.
+
+    Each class has ten words. A word is of its example's class with probability `purity`, and
+    otherwise any of that factor's.
+    """
+
+    _WORDS = 10
+
+    def __init__(self, n_classes: int = 5, *, length: int = 6, purity: float = 0.8) -> None:
+        self.n_classes = checks.whole("n_classes", n_classes, least=2)
+        self.purity = checks.real("purity", purity, 0, 1, closed=True)
+        self.shape = (2 * checks.whole("length", length),)
+        self.n_tokens = 1 + 2 * self._WORDS * n_classes
+
+    def regions(self) -> Tensor:
+        return torch.eye(2, device=CPU).repeat_interleave(self.shape[0] // 2, dim=1)
+
+    def _parts(
+        self, first: Tensor, second: Tensor, source: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        labels, per_factor = torch.stack([first, second])[..., None], self._WORDS * self.n_classes
+        size = (2, len(first), self.shape[0] // 2)
+        any_word = torch.randint(per_factor, size, generator=source, device=CPU)
+        pure = torch.rand(size, generator=source, device=CPU) < self.purity
+        topic, rating = 1 + (labels * self._WORDS + any_word % self._WORDS).where(pure, any_word)
+        return topic, rating + per_factor
+
+    def _joined(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([first, second], dim=1)
 
 
 class Decomposed(nn.Module):
@@ -91,10 +164,13 @@ class Decomposed(nn.Module):
 
     def __init__(self, towers: Sequence[nn.Module], regions: Tensor, leak: float = 0.0) -> None:
         super().__init__()
-        self.towers = nn.ModuleList(towers)
+        self.towers, self.leak = nn.ModuleList(towers), leak
         self.register_buffer("masks", regions + leak * (1 - regions))
 
     def forward(self, x: Tensor) -> Tensor:
         """(example, class, factor), as cross_entropy takes it."""
-        outputs = [tower(x * mask) for tower, mask in zip(self.towers, self.masks, strict=True)]
+        if not x.is_floating_point() and self.leak not in (0, 1):
+            raise ValueError("A token is shown or hidden, never faint. Set leak to 0 or 1.")
+        masks = self.masks if x.is_floating_point() else self.masks.to(x.dtype)
+        outputs = [tower(x * mask) for tower, mask in zip(self.towers, masks, strict=True)]
         return torch.stack(outputs, dim=2)

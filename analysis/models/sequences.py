@@ -41,6 +41,30 @@ class Recurrent(nn.Module):
         return self.head(states.take_along_dim(last[:, None, None], dim=1)[:, 0])
 
 
+class LSTM(nn.Module):
+    """Stacked LSTMs. A whole sequence is answered from the mean over its real positions."""
+
+    def __init__(
+        self,
+        vocabulary: int,
+        outputs: int,
+        *,
+        width: int = 32,
+        depth: int = 1,
+        bidirectional: bool = False,
+        padding: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.padding = padding
+        self.embedding = nn.Embedding(vocabulary, checks.whole("width", width))
+        layers = checks.whole("depth", depth)
+        self.lstm = nn.LSTM(width, width, layers, batch_first=True, bidirectional=bidirectional)
+        self.head = nn.Linear(width * (1 + bidirectional), outputs)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return _answer(self.head, self.lstm(self.embedding(tokens))[0], tokens, self.padding)
+
+
 class Transformer(nn.Module):
     """Post-norm encoder layers on sinusoidal positions. A whole sequence is answered from its mean.
 
@@ -82,10 +106,14 @@ class Transformer(nn.Module):
         padded = None if self.padding is None else tokens == self.padding
         for i in range(self.depth):
             states = self.block[i % len(self.block)](states, future, padded, is_causal=self.causal)
-        if padded is None:
-            return self.head(states).mT
-        real = ~padded[..., None]
-        return self.head((states * real).sum(1) / real.sum(1))
+        return _answer(self.head, states, tokens, self.padding)
+
+
+def _answer(head: nn.Module, states: Tensor, tokens: Tensor, padding: int | None) -> Tensor:
+    if padding is None:
+        return head(states).mT
+    real = (tokens != padding)[..., None]
+    return head((states * real).sum(1) / real.sum(1))
 
 
 def _sinusoids(states: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ papermill hands over `1e-3`, `false` and `[1,2]` as text, so rules read text for
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -33,13 +34,13 @@ def optional(rule: Rule) -> Rule:
     return lambda name, value: None if str(value).lower() in ("none", "null") else rule(name, value)
 
 
-def many(rule: Rule) -> Rule:
-    """A list, given as one, as `[1, 2]`, as `1,2` or as a single value."""
+def many(rule: Rule, *, spaces: bool = True) -> Rule:
+    """A list, given as one, as `[1, 2]`, `1,2`, a single value, or with `spaces` as `1 2`."""
 
     def check(name: str, value: Any) -> list[Any]:
         if isinstance(value, str):
-            entries = value.strip().strip("[]()").replace(",", " ").split()
-            value = [entry.strip("'\"") for entry in entries]
+            entries = re.split(r"[,\s]" if spaces else ",", value.strip().strip("[]()"))
+            value = [entry.strip().strip("'\"") for entry in entries if entry.strip()]
         values = [rule(name, v) for v in (value if isinstance(value, Iterable) else [value])]
         if not values or len(set(values)) < len(values):
             raise ValueError(f"{name} must list one or more different values, not {values}.")

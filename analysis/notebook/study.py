@@ -1,7 +1,7 @@
 """One run of a notebook: its checked parameters, its results and its claims."""
 
 import time
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,22 @@ class Study:
     """Made from `globals()` in the cell after the parameters, with a rule for each extra one.
 
     It checks and converts the parameters in place, then finds the `device` and loads the `data`.
+    `takes` lists which of "streamed images", "texts" and "several labels" the notebook can use.
     """
 
     def __init__(
-        self, namespace: MutableMapping[str, Any], /, experiments: Sequence[str], **extra: Rule
+        self,
+        namespace: MutableMapping[str, Any],
+        /,
+        experiments: Sequence[str],
+        takes: Collection[str] = (),
+        **extra: Rule,
     ) -> None:
         self._started = time.monotonic()
         declared = {**parameters.COMMON, "experiments": rules.some_of(experiments), **extra}
         self.parameters = parameters.check(namespace, declared)
         self.device = resolve_device(self.parameters["device"])
-        self.data = _load(self.parameters)
+        self.data = _load(self.parameters, takes)
         for name, rule in declared.items():
             if rule is rules.model:
                 models.check(self.parameters[name], self.data.shape)
@@ -84,14 +90,17 @@ class Study:
         return "\n".join(lines) or "No claims yet."
 
 
-def _load(given: Mapping[str, Any]) -> data.Data:
-    """A notebook that can work on images streamed from disk says so by having `image_size`."""
-    if "image_size" in given:
-        return data.load(given["dataset"], image_size=given["image_size"])
-    loaded = data.load(given["dataset"])
-    if not isinstance(loaded.train, data.Split):
+def _load(given: Mapping[str, Any], takes: Collection[str]) -> data.Data:
+    sizes = {name: given[name] for name in ("image_size", "text_length") if name in given}
+    loaded = data.load(given["dataset"], label=given.get("labels"), **sizes)
+    traits = {
+        "streamed images": not isinstance(loaded.train, data.Split),
+        "texts": loaded.vocabulary is not None,
+        "several labels": loaded.train.y.ndim > 1,
+    }
+    if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
         raise ValueError(
-            f"{loaded.name} is read from disk as needed, and this notebook holds its data in "
-            "memory. Save the images, or some of them, as a .npz file."
+            f"{loaded.name} has {' with '.join(refused)}, which this notebook cannot use. Give it "
+            "images or a table with one label, in a .npz file."
         )
     return loaded

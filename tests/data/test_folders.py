@@ -45,7 +45,7 @@ def test_a_stream_is_standardised_and_trained_on(imagenet):
 
 def test_a_broken_image_is_named(imagenet):
     (imagenet / "val" / "n01" / "cut.jpg").write_bytes(b"\xff\xd8")
-    with pytest.raises(ValueError, match=r"cut\.jpg is not a whole image"):
+    with pytest.raises(ValueError, match=r"cut\.jpg is missing or is not a whole image"):
         data.load(imagenet, image_size=8).test.in_memory()
 
 
@@ -65,5 +65,5 @@ def test_a_folder_in_another_layout_is_refused(imagenet, stray, message):
 
 
 def test_a_notebook_that_cannot_stream_says_so(imagenet, tmp_path):
-    with pytest.raises(ValueError, match="holds its data in memory"):
+    with pytest.raises(ValueError, match="streamed images, which this notebook cannot use"):
         plan(["partition_density"], tmp_path / "out", None, {"dataset": imagenet})

@@ -181,5 +181,5 @@ def test_tiny_imagenet_is_read_from_its_folder(tiny_imagenet):
     for split in (loaded.train, loaded.test):
         assert torch.equal(split.x.mean((1, 2, 3)).round().long(), split.y)
     (tiny_imagenet / "val" / "images" / "17.JPEG").write_text("broken")
-    with pytest.raises(ValueError, match=r"17\.JPEG is missing or is not an image"):
+    with pytest.raises(ValueError, match=r"17\.JPEG is missing or is not a whole image"):
         data.load(tiny_imagenet)

@@ -42,6 +42,8 @@ INSTRUMENTS = {
     ),
     "compare_layers": lambda m: guidance.compare_layers(m, OTHER, X).similarity,
     "guide": lambda m: guidance.Guidance(OTHER, m)(X)[1].item(),
+    "step_bias": lambda m: gradients.step_bias(m, cross_entropy, (X, Y), (-X, Y)).gap,
+    "layer_dimensions": lambda m: guidance.layer_dimensions(m, X).effective_rank,
     "read_out": lambda m: features.read_out(m, X)[0],
     "gradient_bias": lambda m: (
         gradients.gradient_bias(m, cross_entropy, (X[:3], Y[:3]), (X[3:], Y[3:])).gap

@@ -1,0 +1,3 @@
+# Every experiment at the small setting.
+experiments: all
+repeats: 5
