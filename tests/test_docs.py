@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["geometry", "partition", "guidance", "features"]
+PAGES = ["geometry", "partition", "guidance", "features", "gradients"]
 
 
 @pytest.mark.filterwarnings("error")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from analysis.files import read_text
 SUFFIXES = {".csv", ".tsv"}
 
 _INPUT_NAMES = ["text", "review", "image", "file", "filename", "path"]
+_MISSING = ["nan", "n/a", "#n/a", "null"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
 
 
@@ -26,13 +28,13 @@ def read(path: Path, label: str | Sequence[str] | None, image_size: int, text_le
     others = [column for column in table if column not in names]
     named = others if len(others) == 1 else [name for name in _INPUT_NAMES if name in others]
     if not named:
-        raise ValueError(f"{path}: which of {others} holds the inputs? Name it 'text' or 'image'.")
+        raise ValueError(f"{path} needs a column named 'text' or 'image', and has {[*table]}.")
     for column in [named[0], *names]:
         if (empty := table.index[table[column] == ""]).size:
             raise ValueError(
                 f"{path}, row {empty[0]}: {column!r} is empty. Fill it or drop the row."
             )
-    inputs, labels = table[named[0]].tolist(), [_labels(table[name]) for name in names]
+    inputs, labels = table[named[0]].tolist(), [_labels(path, table[name]) for name in names]
     if Path(inputs[0]).suffix.lower() in images.SUFFIXES:
         files = [path.parent / name.replace("\\", "/") for name in inputs]
         return from_arrays(str(path), [images.squares(files, image_size)], [[y] for y in labels])
@@ -52,7 +54,7 @@ def _table(path: Path, names: list[str]) -> pd.DataFrame:
             continue
         first_rows.append(max(top[:5], key=len))
         for above, header in enumerate(top):
-            if {*names} < {*header}:
+            if {*names} <= {*header} and len(header) > 1:
                 return _below(path, text, delimiter, above, header)
     columns = max(first_rows, key=len, default=[])
     missing = next((name for name in names if name not in columns), names[0])
@@ -70,21 +72,27 @@ def _below(path: Path, text: str, delimiter: str, above: int, header: list[str])
     except pd.errors.ParserError as error:
         raise ValueError(f"{path}: {str(error).strip()}. Check the quotes in that row.") from None
     table = table.set_axis(header, axis=1).set_axis(table.index + above + 1).iloc[1:]
-    table = table.map(str.strip).drop(columns="", errors="ignore")
+    table = table.drop(columns="", errors="ignore").map(str.strip)
     table = table[(table != "").any(axis=1)]
     if table.empty:
         raise ValueError(f"{path} has no rows below its header.")
     return table
 
 
-def _labels(column: pd.Series) -> np.ndarray:
+def _labels(path: Path, column: pd.Series) -> np.ndarray:
     """Labels that differ only in case and spacing are one, spelt in its commonest way."""
-    numbers = pd.to_numeric(column.str.replace(r",0+$", "", regex=True), errors="coerce")
+    folded = column.map(_folded).str.rstrip(".")
+    numbers = pd.to_numeric(folded.str.replace(",", "."), errors="coerce")
+    is_number = np.isfinite(numbers)
+    if (odd := folded.isin(_MISSING) | (~is_number & (is_number.mean() > 0.9))).any():
+        row = odd.idxmax()
+        raise ValueError(
+            f"{path}, row {row}: {column.name!r} is {column[row]!r}, which is no class. Correct it."
+        )
     if (numbers % 1 == 0).all():
         return numbers.to_numpy(np.int64)
-    spelt = column.groupby(column.map(_folded)).transform(lambda group: group.mode()[0])
-    return spelt.to_numpy(str)
+    return column.groupby(folded).transform(lambda group: group.mode()[0]).to_numpy(str)
 
 
 def _folded(name: str) -> str:
-    return " ".join(str(name).replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()

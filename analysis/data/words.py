@@ -1,6 +1,7 @@
 """Labelled texts as rows of word numbers."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,10 +15,12 @@ from analysis.data.splits import Data
 PADDING, UNKNOWN = 0, 1
 
 _MOST_WORDS = 30_000
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
 
 
 def words_of(text: str) -> list[str]:
-    return re.findall(r"\w+|[^\w\s]", text.lower())
+    plain = unicodedata.normalize("NFKC", text).translate(_STRAIGHT).lower()
+    return re.findall(r"\w+|[^\w\s]", plain)
 
 
 def from_texts(name: str, texts: Sequence[str], labels: Sequence[np.ndarray], length: int) -> Data:
