@@ -43,10 +43,10 @@ def load(
         return tiny_imagenet.read(path)
     if folders.is_folder(path):
         return folders.read(path, image_size)
-    if two_labels.review_files(path):
-        return two_labels.read_reviews(path, text_length)
     if two_labels.is_nico(path):
         return two_labels.read_nico(path, image_size)
+    if two_labels.review_files(path):
+        return two_labels.read_reviews(path, text_length)
     if path.suffix.lower() in tables.SUFFIXES and path.is_file():
         return tables.read(path, label, image_size, text_length)
     if path.suffix.lower() == ".npz":

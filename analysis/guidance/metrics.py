@@ -63,15 +63,18 @@ class _Alignments(torch.autograd.Function):
 
 
 def _cka(*, debiased: bool) -> Metric:
-    def gather(theirs: list[Tensor]) -> Tensor:
-        return grams.unit(grams.doubly_centred(torch.stack(theirs), debiased))
-
-    def compare(ours: Sequence[Tensor], theirs: Tensor) -> Tensor:
-        distinct = {id(x): x for x in ours}  # A target layer may be in several pairs.
-        owners = [list(distinct).index(id(x)) for x in ours]
-        return _Alignments.apply(theirs.to(ours[0]), debiased, owners, *distinct.values())
-
+    compare, gather = partial(_alignments, debiased), partial(_centred_units, debiased)
     return Metric(compare, grams.from_first, grams.gram, gather, 4 if debiased else 2)
+
+
+def _alignments(debiased: bool, ours: Sequence[Tensor], theirs: Tensor) -> Tensor:
+    distinct = {id(x): x for x in ours}  # A target layer may be in several pairs.
+    owners = [list(distinct).index(id(x)) for x in ours]
+    return _Alignments.apply(theirs.to(ours[0]), debiased, owners, *distinct.values())
+
+
+def _centred_units(debiased: bool, matrices: list[Tensor]) -> Tensor:
+    return grams.unit(grams.doubly_centred(torch.stack(matrices), debiased))
 
 
 def _stacked_units(matrices: list[Tensor]) -> Tensor:

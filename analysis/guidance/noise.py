@@ -29,6 +29,8 @@ def align_on_noise(
     range; tokens are always drawn uniformly from their range. Returns `guided.history()`.
     """
     checks.one_of("noise", noise, NOISES)
+    if guided.disconnect is not None:
+        raise ValueError("On noise the guide is all there is. Use a Guidance without disconnect.")
     source = generator(seed, "noise")
     like = probing.mapped(lambda x: x.detach().to(CPU), like)
 

@@ -1,4 +1,5 @@
 import copy
+import pickle
 from functools import partial
 
 import pytest
@@ -271,6 +272,16 @@ def test_activation_checkpointing_gives_the_same_gradient_or_a_warning(metric):
     assert_close(gradient(Checkpointed(target, reentrant=False)), gradient(target))
     with pytest.warns(UserWarning, match="use_reentrant=False"):
         guidance.Guidance(Checkpointed(target, reentrant=True), guide, metric=metric)(x)
+
+
+@pytest.mark.parametrize("metric", guidance.METRICS)
+def test_a_guidance_can_be_sent_to_another_process(metric):
+    guided, x = (
+        guidance.Guidance(mlp(2), mlp(2), metric=metric, cache=True),
+        torch.randn(8, 5).double(),
+    )
+    penalty = guided(x)[1]
+    assert pickle.loads(pickle.dumps(guided))(x)[1] == penalty
 
 
 def test_a_guide_input_of_other_examples_is_refused():
