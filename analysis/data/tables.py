@@ -58,7 +58,10 @@ def _table(path: Path, names: list[str]) -> pd.DataFrame:
                 return _below(path, text, delimiter, above, header)
     columns = max(first_rows, key=len, default=[])
     missing = next((name for name in names if name not in columns), names[0])
-    raise ValueError(f"{path}: {checks.unknown('label column', missing, columns)}")
+    unknown = checks.unknown("label column", missing, columns)
+    raise ValueError(
+        f"{path}: {unknown} Pass it as `label`, or to gradient_directions as `labels`."
+    )
 
 
 def _below(path: Path, text: str, delimiter: str, above: int, header: list[str]) -> pd.DataFrame:

@@ -22,7 +22,7 @@ class TwoLabelData:
         self, data: Data, first: Sequence[str] | None = None, second: Sequence[str] | None = None
     ) -> None:
         if data.train.y.shape[1:] != (2,):
-            raise ValueError(f"{data.name} needs two labels. Load it with label=[first, second].")
+            raise ValueError(f"{data.name} needs two labels. Name both columns.")
         self.classes = [
             [checks.one_of("label value", str(value), known) for value in chosen or known]
             for chosen, known in zip([first, second], data.classes, strict=True)
