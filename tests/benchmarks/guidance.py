@@ -54,11 +54,20 @@ def layer_matrix(batch_size):
     layers = {"layers_a": names, "layers_b": names}
     ours = partial(guidance.compare_layers, a, b, loader, **layers, batch_size=batch_size)
     times = race({"ours": ours, "theirs": theirs}, rounds=5)
-    difference = abs(ours().similarity - peer.export()["CKA"].numpy()).max().item()
+    found = ours().similarity
+    rounded = abs(found - peer.export()["CKA"].numpy()).max().item()
+    # The peer does not centre its features, so it needs float64 to serve as a reference.
+    loader = DataLoader(TensorDataset(x.double()), batch_size)
+    their_a.double(), their_b.double()
+    torch.set_default_dtype(torch.float64)
+    theirs()
+    torch.set_default_dtype(torch.float32)
+    exact = abs(found - peer.export()["CKA"].numpy()).max().item()
     print(
         f"16 x 16 layers, 512 images in batches of {batch_size}: torch-cka "
         f"{times['theirs']:.3f} s, ours {times['ours']:.3f} s, "
-        f"{times['theirs'] / times['ours']:.1f} times as fast; values within {difference:.1e}"
+        f"{times['theirs'] / times['ours']:.1f} times as fast; values within {exact:.0e} of its "
+        f"float64 ones, and {rounded:.0e} of its float32 ones"
     )
 
 
