@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from analysis import checks
 from analysis.data import images
-from analysis.data.splits import Data, Split
+from analysis.data.splits import Data, Split, sampled_rows
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
 _FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
@@ -60,8 +60,7 @@ class ImageStream:
         return self._read(requests(), size)
 
     def sample(self, n: int, seed: int) -> "ImageStream":
-        order = torch.randperm(len(self), generator=generator(seed, "sample"), device=CPU)
-        return self[order[: checks.whole("n", n)].tolist()]
+        return self[sampled_rows(len(self), n, seed).tolist()]
 
     def transformed(self, function: Callable[[Tensor], Tensor]) -> "ImageStream":
         """The function is applied to each batch as it is read, and must keep its shape."""

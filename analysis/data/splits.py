@@ -13,6 +13,11 @@ from analysis.runtime import CPU, generator
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
 
 
+def sampled_rows(total: int, n: int, seed: int) -> Tensor:
+    order = torch.randperm(total, generator=generator(seed, "sample"), device=CPU)
+    return order[: checks.whole("n", n)]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
     x: Tensor
@@ -39,8 +44,7 @@ class Split:
 
     def sample(self, n: int, seed: int) -> "Split":
         """`n` examples drawn without replacement, or all of them, shuffled, if there are fewer."""
-        order = torch.randperm(len(self), generator=generator(seed, "sample"), device=CPU)
-        return self[order[: checks.whole("n", n)]]
+        return self[sampled_rows(len(self), n, seed)]
 
     def to(self, device: torch.device | str) -> "Split":
         return Split(self.x.to(device), self.y.to(device))

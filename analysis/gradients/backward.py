@@ -1,6 +1,6 @@
 """Mean gradients over data, and their inner products in float64."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from analysis import probing
 from analysis.progress import progress
 from analysis.runtime import to_float64, to_numpy
+from analysis.training import Loss
 
 Gradient = dict[str, Tensor]  # By parameter name.
-Loss = Callable[[Any, Any], Tensor]
 
 _CAST_SIZE = 2**16  # Entries cast to float64 at a time on a CPU, to stay in its cache.
 

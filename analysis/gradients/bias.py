@@ -10,8 +10,9 @@ import xarray as xr
 from torch import nn
 
 from analysis import checks, probing
-from analysis.gradients.backward import Gradient, Loss, layer_products, mean_gradient
+from analysis.gradients.backward import Gradient, layer_products, mean_gradient
 from analysis.gradients.theory import from_products
+from analysis.training import Loss
 
 Preconditioner = Mapping[str, Any] | Callable[[Gradient], Gradient]
 

@@ -12,9 +12,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from analysis import checks, probing
-from analysis.gradients.backward import Gradient, Loss, layer_products, mean_gradient
+from analysis.gradients.backward import Gradient, layer_products, mean_gradient
 from analysis.gradients.theory import ratio
 from analysis.runtime import random_state_kept, to_float64
+from analysis.training import Loss
 
 
 def step_bias(

@@ -1,7 +1,7 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -125,14 +125,15 @@ class Guidance:
 
     def _read_guide(self, inputs: Any) -> dict[str, Tensor]:
         training = self.guide_mode == "train"
-        # Its dropout needs fresh masks at each step, and must not draw from the target's stream.
-        device = probing.placement(self.guide)[0]
-        masks = derive_seed(torch.initial_seed(), "guide", self.step)
-        with (
-            probing.borrowed(self.guide, precision=None, training=training),
-            seeded(masks, device) if training else nullcontext(),
-        ):
+        with probing.borrowed(self.guide, precision=None, training=training), self._chance():
             return self._guide_taps.read(inputs, self._metric.reduce)
+
+    def _chance(self) -> AbstractContextManager[None]:
+        """A guide's dropout needs fresh masks at each step, not drawn from the target's stream."""
+        if self.guide_mode == "eval":
+            return nullcontext()
+        seed = derive_seed(torch.initial_seed(), "guide", self.step)
+        return seeded(seed, probing.placement(self.guide)[0])
 
     def _settle_pairs(self, guide_layers: list[str], target_layers: list[str]) -> Pairs:
         self.pairs = default_pairs(guide_layers, target_layers, self.collisions)
