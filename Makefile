@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 OUT ?= results
 BIN := $(VENV)/bin
+# Small networks gain more from a second process than from a second thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 ENVIRONMENT := $(VENV)/.installed
 
-.PHONY: run lab test quick lint bench notebooks
+.PHONY: run lab test quick lint bench notebooks api
 
-# All five notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
+# The five papers' notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
 run: $(ENVIRONMENT)
 	$(BIN)/analysis run $(ARGS) --out "$(OUT)"
 
@@ -15,13 +17,13 @@ lab: $(ENVIRONMENT)
 
 # nbval works on copies, because a notebook saves its result in the folder where it runs.
 test: $(ENVIRONMENT)
-	$(BIN)/pytest
+	$(PYTEST) --dist worksteal
 	rm -rf build/nbval
 	$(BIN)/analysis copy build/nbval
-	$(BIN)/pytest --nbval-lax --nbval-current-env build/nbval
+	$(PYTEST) --dist loadscope --no-loadscope-reorder --nbval-lax --nbval-current-env build/nbval
 
 quick: $(ENVIRONMENT)
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check
@@ -29,15 +31,14 @@ lint: $(ENVIRONMENT)
 	$(BIN)/mypy
 
 bench: $(ENVIRONMENT)
-	$(BIN)/python -m tests.benchmarks.geometry
-	$(BIN)/python -m tests.benchmarks.partition
-	$(BIN)/python -m tests.benchmarks.guidance
-	$(BIN)/python -m tests.benchmarks.features
-	$(BIN)/python -m tests.benchmarks.gradients
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)
 	ANALYSIS_PROGRESS=0 $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+api: $(ENVIRONMENT)
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 $(ENVIRONMENT): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

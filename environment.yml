@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - beautifulsoup4>=4.12
+  - filelock>=3.13
   - h5netcdf>=1.8
   - h5py
   - ipykernel>=6.29
@@ -20,16 +21,20 @@ dependencies:
   - psutil>=5.9
   - pytorch>=2.9
   - pyyaml>=6.0
+  - safetensors>=0.4
   - scipy>=1.13
   - torchvision>=0.24
   - tqdm>=4.66
   - xarray>=2025.10
+  # For sweeps on several workers
+  - distributed>=2025.1
   # For installing and testing
   - hatchling>=1.27
   - mypy
   - nbval>=0.11
   - pip
   - pytest>=8
+  - pytest-xdist
   - python-build
   - ruff
   - tokenizers>=0.20

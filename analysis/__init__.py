@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from analysis import data, features, geometry, gradients, guidance, models, partition, training
+    from analysis import (
+        data,
+        features,
+        geometry,
+        gradients,
+        guidance,
+        models,
+        partition,
+        tracking,
+        training,
+    )
+    from analysis.batch.redrawing import reopen
     from analysis.results import load, save
 
 __all__ = [
@@ -16,7 +27,9 @@ __all__ = [
     "load",
     "models",
     "partition",
+    "reopen",
     "save",
+    "tracking",
     "training",
 ]
 
@@ -25,6 +38,8 @@ def __getattr__(name: str) -> Any:
     # Importing on first use keeps torch out of `analysis --help`.
     if name in ("load", "save"):
         return getattr(import_module("analysis.results"), name)
+    if name == "reopen":
+        return import_module("analysis.batch.redrawing").reopen
     if name in __all__:
         return import_module(f"analysis.{name}")
     raise AttributeError(f"module 'analysis' has no attribute {name!r}")

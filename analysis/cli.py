@@ -1,49 +1,100 @@
-"""The `analysis` command."""
+"""The `analysis` command. Imports are late, so that help and typos are answered at once."""
 
 import argparse
+import signal
 import sys
-import time
+import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from analysis.batch import catalogue
+from analysis import checks
+from analysis.batch import catalogue, listing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if a notebook failed, 2 if the request was wrong and nothing ran."""
     arguments = _parser().parse_args(argv)
+    is_main = threading.current_thread() is threading.main_thread()
+    # Slurm ends a job with SIGTERM, which should stop the kernels as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     try:
         return arguments.command(arguments)
     except (ValueError, OSError) as error:
         print(f"analysis: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("analysis: interrupted. Finished results are kept.", file=sys.stderr)
+        print("analysis: interrupted. The same command goes on from here.", file=sys.stderr)
         return 130
+    finally:
+        if is_main:
+            signal.signal(signal.SIGTERM, before)
+
+
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        listed = self.prog.split()[-1] in ("analysis", "run", "sweep")
+        return super().format_help() + (f"\n{_overview()}\n" if listed else "")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "analysis", description="Run the Inductive Bias Lab notebooks."
-    )
+    parser = _Parser("analysis", description="Run the Inductive Bias Lab notebooks.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    notebook = "a name from the list below, or the path of an edited copy"
 
     run = commands.add_parser("run", help="execute notebooks and write a report")
     run.add_argument(
-        "notebooks",
-        nargs="*",
-        metavar="NOTEBOOK",
-        help=f"{', '.join(catalogue.NOTEBOOKS)}, or the path of an edited copy (default: all five)",
+        "notebooks", nargs="*", metavar="NOTEBOOK", help=f"{notebook} (default: the first five)"
     )
-    run.add_argument(
-        "--out",
+    _add_shared(run, "notebooks at a time (default: one per core on the embedded data, else 1)")
+    run.set_defaults(command=_run)
+
+    sweep = commands.add_parser(
+        "sweep", help="execute a notebook at each point of a grid, and merge"
+    )
+    sweep.add_argument("notebook", metavar="NOTEBOOK", help=notebook)
+    sweep.add_argument(
+        "--grid",
+        nargs="+",
+        action="append",
         required=True,
-        type=Path,
-        metavar="DIR",
-        help="folder for <notebook>.ipynb, <notebook>.nc and index.html",
+        metavar=("NAME", "VALUE"),
+        help="a parameter and its values, or a YAML file of such; may be repeated",
     )
-    run.add_argument("--preset", metavar="NAME", help="a named set of parameters, such as smoke")
-    run.add_argument(
+    _add_shared(sweep, "local dask workers (default: 1, without dask)")
+    sweep.add_argument(
+        "--threads", type=int, default=1, metavar="N", help="for each point (default: 1)"
+    )
+    sweep.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a running dask scheduler, or its .json file"
+    )
+    sweep.set_defaults(command=_sweep)
+
+    export = commands.add_parser("export", help="write a result's figures, claims and references")
+    export.add_argument("result", type=_path, metavar="RESULT.nc")
+    export.add_argument("--out", type=_path, metavar="DIR", help="default: RESULT_export beside it")
+    export.add_argument("--width", type=float, default=3.25, metavar="INCHES", help="default: 3.25")
+    export.add_argument("--notebook", metavar="PATH", help="the edited copy that made the result")
+    export.set_defaults(command=_export)
+
+    listed = commands.add_parser("list", help="show notebooks, experiments, presets and parameters")
+    listed.add_argument(
+        "notebooks", nargs="*", metavar="NOTEBOOK", help="show these with defaults and help"
+    )
+    listed.set_defaults(command=_list)
+
+    copy = commands.add_parser("copy", help="copy the notebooks and presets out for editing")
+    copy.add_argument("folder", type=_path, metavar="DIR")
+    copy.set_defaults(command=_copy)
+    return parser
+
+
+def _add_shared(parser: argparse.ArgumentParser, jobs: str) -> None:
+    parser.add_argument(
+        "--out", required=True, type=_path, metavar="DIR", help="for the results and index.html"
+    )
+    parser.add_argument("--preset", metavar="NAME", help="a named set of parameters, such as smoke")
+    parser.add_argument(
         "-p",
         "--parameter",
         nargs=2,
@@ -52,39 +103,67 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("NAME", "VALUE"),
         help="set a parameter in the notebooks that declare it; overrides the preset",
     )
-    run.set_defaults(command=_run)
-
-    copy = commands.add_parser("copy", help="copy the notebooks and presets out for editing")
-    copy.add_argument("folder", type=Path, metavar="DIR")
-    copy.set_defaults(command=_copy)
-    return parser
+    parser.add_argument("--jobs", type=int, metavar="N", help=jobs)
+    parser.add_argument("--fresh", action="store_true", help="reuse nothing from earlier runs")
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    # Imported late, so that help and mistyped names are answered at once.
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _run(given: Any) -> int:
     from analysis.batch.planning import plan
 
-    out = arguments.out.expanduser()
-    jobs = plan(arguments.notebooks, out, arguments.preset, dict(arguments.parameter))
+    workers = None if given.jobs is None else checks.whole("--jobs", given.jobs)
+    jobs = plan(given.notebooks, given.out, given.preset, dict(given.parameter), fresh=given.fresh)
 
-    from analysis.batch.execution import FAILED, execute
-    from analysis.batch.report import write_report
+    from analysis.batch import commands
 
-    succeeded = True
-    for number, job in enumerate(jobs, 1):
-        name, started = job.notebook.stem, time.monotonic()
-        print(f"[{number}/{len(jobs)}] {name}", flush=True)
-        if problem := execute(job):
-            print(f"      failed: {problem}\n      see {job.path(FAILED)}", file=sys.stderr)
-            succeeded = False
-        else:
-            print(f"      done in {time.monotonic() - started:.0f} s", flush=True)
-        report = write_report(out)
-    print(f"Report: {report}")
-    return 0 if succeeded else 1
+    return 0 if commands.run(jobs, given.out, workers, given.fresh) else 1
 
 
-def _copy(arguments: argparse.Namespace) -> int:
-    copied = catalogue.copy_to(arguments.folder.expanduser())
-    print(f"{len(copied)} notebooks and presets are in {arguments.folder}.")
+def _sweep(given: Any) -> int:
+    from analysis.batch import grids
+
+    if given.scheduler and given.jobs is not None:
+        raise ValueError("A scheduler has its own workers. Leave out --jobs.")
+    workers = checks.whole("--jobs", 1 if given.jobs is None else given.jobs)
+    threads, grid = checks.whole("--threads", given.threads), grids.read(given.grid)
+    plan = grids.plan(
+        given.notebook, given.out, given.preset, dict(given.parameter), grid, given.fresh
+    )
+
+    from analysis.batch import commands
+
+    return 0 if commands.sweep(plan, workers, threads, given.scheduler, given.fresh) else 1
+
+
+def _export(given: Any) -> int:
+    from analysis.batch.export import export
+
+    out = given.out or given.result.with_name(f"{given.result.stem}_export")
+    files = export(
+        given.result, out, checks.real("--width", given.width, 2, 20, closed=True), given.notebook
+    )
+    print(f"{len(files)} files are in {out}.")
+    if not any(file.suffix == ".pdf" for file in files):
+        print("There are no figures. For those of a sweep, export the results of its points.")
+    return 0
+
+
+def _list(given: Any) -> int:
+    described = (listing.describe(catalogue.find(name), in_full=True) for name in given.notebooks)
+    print("\n\n".join(described) or _overview())
+    return 0
+
+
+def _overview() -> str:
+    parts = [listing.describe(catalogue.find(n), in_full=False) for n in catalogue.EVERY_NOTEBOOK]
+    return "\n\n".join(
+        [*parts, "`analysis list NOTEBOOK` gives each parameter's default and meaning."]
+    )
+
+
+def _copy(given: Any) -> int:
+    print(f"{len(catalogue.copy_to(given.folder))} notebooks and presets are in {given.folder}.")
     return 0

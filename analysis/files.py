@@ -28,7 +28,7 @@ def read_text(path: Path) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}.partial")
     try:
         yield temporary
         with temporary.open("rb+") as file:

@@ -1,17 +1,22 @@
 """The look of all figures, and the two kinds of plot that every instrument uses."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.text import Text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2}
+
+_COLUMN: ContextVar[float | None] = ContextVar("column", default=None)
 
 
 def use_style() -> None:
@@ -27,11 +32,50 @@ def panels(
     figure: FigureBase | None = None,
     *,
     size: tuple[float, float] | None = None,
+    across: int | None = None,
     **options: Any,
 ) -> Any:
-    """A row of axes, in a new figure unless one is given."""
-    figure = figure or plt.figure(figsize=size or (min(4.6 * count, 11), 3.4), layout="constrained")
-    return figure.subplots(1, count, squeeze=False, **options)[0]
+    """Axes in a row, or in rows of `across`, in a new figure unless one is given."""
+    across = min(across or count, count)
+    if figure is None and (width := _COLUMN.get()) and width < min(2.6 * across, 6):
+        across, options = (2 if count > 3 else 1), {"sharey": options.get("sharey", False)}
+        size = width, -(-count // across) * min(2.1, 1.15 * width / across)
+    down = -(-count // across)
+    size = size or (min(4.6 * across, 11), 3.4 * down)
+    figure = figure or plt.figure(figsize=size, layout="constrained")
+    axes = figure.subplots(down, across, squeeze=False, **options).ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+@contextmanager
+def for_a_column(width: float) -> Iterator[None]:
+    """Lay figures out for this many inches, with text that stays text in PDF and SVG."""
+    token = _COLUMN.set(width)
+    settings: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "lines.linewidth": 1.1}
+    try:
+        with plt.rc_context(settings):
+            yield
+    finally:
+        _COLUMN.reset(token)
+
+
+def fit_to_column(figure: Figure, width: float) -> None:
+    """Give a finished figure that width, and text of a size that suits a paper."""
+    across, down = figure.get_size_inches()
+    is_mosaic = len(figure.axes) > 8
+    figure.set_size_inches(
+        width, down * width / across if is_mosaic else down if across == width else min(down, 2.4)
+    )
+    for text in figure.findobj(Text):
+        text.set_fontsize(min(float(text.get_fontsize()), 6 if is_mosaic else 7))
+    for ax in figure.axes:
+        ax.tick_params(which="both", labelsize=6)
+        names = [label for label in ax.get_xticklabels() if label.get_text()[:1].isalpha()]
+        is_crowded = sum(len(name.get_text()) for name in names) > 7 * width
+        if len(names) > 3 and is_crowded and names[0].get_rotation() != 90:
+            plt.setp(names, rotation=40, ha="right", rotation_mode="anchor")
 
 
 def wide_panel(width: float = 6.5) -> Axes:

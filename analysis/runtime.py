@@ -1,13 +1,14 @@
 """Devices, seeds and the memory limit."""
 
 import hashlib
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -78,6 +79,23 @@ def random_state_kept(device: torch.device = CPU) -> Iterator[None]:
         np.random.set_state(numpy_state)  # noqa: NPY002
 
 
+def random_state(device: torch.device) -> dict[str, Any]:
+    """The state of the global generators, in types that torch.load reads without unpickling."""
+    kind, keys, *position = np.random.get_state()  # noqa: NPY002
+    state = {"python": random.getstate(), "numpy": (kind, np.asarray(keys).tolist(), *position)}
+    accelerated = device.type in ("cuda", "mps")
+    own = torch.get_device_module(device).get_rng_state(device) if accelerated else None
+    return state | {"torch": torch.get_rng_state(), "device": own}
+
+
+def restore_random_state(state: dict[str, Any], device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    torch.set_rng_state(state["torch"])
+    if state["device"] is not None and device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(state["device"], device)
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed the global generators for the length of the block."""
@@ -111,7 +129,12 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    free = psutil.virtual_memory().available
+    try:
+        import psutil
+
+        free = psutil.virtual_memory().available
+    except ImportError:  # The GPU tests run on machines that have little more than torch.
+        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     with suppress(OSError, ValueError):  # A container may allow less than its host has.
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return free

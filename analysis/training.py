@@ -2,9 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,12 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
-from analysis import checks, probing
-from analysis.data import Split
-from analysis.data.folders import ImageStream
+from analysis import checks, journal, probing
+from analysis.data.feeding import Batches
+from analysis.data.feeding import epochs as epochs
 from analysis.progress import progress
 from analysis.results import stack
-from analysis.runtime import CPU, derive_seed, generator, random_state_kept, seeded, to_float64
+from analysis.runtime import derive_seed, random_state_kept, seeded, to_float64
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -78,7 +77,7 @@ def train(
     update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
         model.parameters(), lr=checks.real("lr", lr), weight_decay=weight_decay, fused=True
     )
-    stream = _endless(data, model, checks.whole("batch_size", batch_size), seed)
+    stream = Batches(data, model, checks.whole("batch_size", batch_size), seed)
     records: dict[int, Mapping[Any, Any]] = {}
 
     def record(step: int) -> None:
@@ -86,20 +85,33 @@ def train(
             with random_state_kept(device):
                 records[step] = measure(model)
 
+    def advance(step: int) -> Tensor:
+        x, y = next(stream)
+        output, penalty = guided(x) if guided else (probing.call(model, x), None)
+        value = probing.score(loss, output, y)
+        value = value if penalty is None else value + penalty
+        update.zero_grad()
+        value.backward()
+        if clip is not None:
+            nn.utils.clip_grad_norm_(model.parameters(), clip)
+        update.param_groups[0]["lr"] = lr * rate((step - 0.5) / steps)
+        update.step()
+        record(step)
+        return value.detach()
+
     model.train()
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
-        for step in progress(range(steps), "training"):
-            x, y = next(stream)
-            output, penalty = guided(x) if guided else (probing.call(model, x), None)
-            value = probing.score(loss, output, y)
-            update.zero_grad()
-            (value if penalty is None else value + penalty).backward()
-            if clip is not None:
-                nn.utils.clip_grad_norm_(model.parameters(), clip)
-            update.param_groups[0]["lr"] = lr * rate((step + 0.5) / steps)
-            update.step()
-            record(step + 1)
+        parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
+        settings = [steps, lr, optimizer, batch_size, weight_decay, schedule, clip, seed]
+        settings.append(sorted(moments) if measure else None)
+        kept, done = (
+            journal.resume(parts, settings, stream, advance, record) if steps else (None, 0)
+        )
+        for step in progress(range(done + 1, steps + 1), "training"):
+            advance(step)
+            if kept:
+                kept.note(step, measured=step in records, last=step == steps)
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", RuntimeWarning, stacklevel=2)
     return stack("step", records) if records else xr.Dataset()
@@ -148,35 +160,7 @@ def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     return sorted({0, *spaced.round().astype(int).tolist()})
 
 
-def epochs(n: int, size: int, seed: int) -> Iterator[Tensor]:
-    """The rows (batch, example) that `train` visits in each epoch over n examples."""
-    shuffler, size = generator(seed, "order"), min(size, n)
-    while True:
-        # Full batches only, as batch norm needs. Each epoch leaves out other examples.
-        yield torch.randperm(n, generator=shuffler, device=CPU)[: n - n % size].reshape(-1, size)
-
-
 def _among_top(logits: Tensor, y: Tensor, top: int) -> Tensor:
     if top == 1:
         return logits.argmax(1) == y
     return (logits.topk(min(top, logits.shape[1]), dim=1).indices == y[:, None]).any(1)
-
-
-def _endless(data: Any, model: nn.Module, size: int, seed: int) -> Iterator[tuple[Any, Any]]:
-    if isinstance(data, ImageStream):
-        data = data.training_batches(size, seed)
-    if isinstance(data, Split):
-        data = (data.x, data.y)
-    if not isinstance(data, tuple):
-        while True:
-            yield from (probing.placed(batch, model) for batch in probing.batches(data, size))
-    n = probing.count_examples(data)
-    if not n:
-        raise ValueError("The training data holds no examples.")
-    device, dtype = probing.placement(model)
-    examples = probing.mapped(
-        lambda t: t.to(device, dtype if t.is_floating_point() else None), data
-    )
-    for epoch in epochs(n, size, seed):
-        for rows in epoch.to(device):
-            yield probing.mapped(itemgetter(rows), examples)

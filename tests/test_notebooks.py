@@ -1,20 +1,29 @@
 """The shipped notebooks. `make test` also runs each at its default size under nbval."""
 
+import html
 import json
 import os
+import pickle
+import re
+import runpy
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
+import pandas as pd
 import papermill
 import pytest
+import torch
+from PIL import Image
 
 import analysis
 from analysis.batch import catalogue
-from analysis.batch.planning import plan
+from analysis.batch.planning import defaults, plan
 from analysis.cli import main
 
 PACKAGE = Path(analysis.__file__).parent
@@ -28,23 +37,20 @@ def python(*arguments, cwd, **options):
     )
 
 
-@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 def test_every_parameter_has_help_and_a_rule(name):
     path = catalogue.find(name)
-    tagged = {
-        tag: c.source for c in nbformat.read(path, 4).cells for tag in c.metadata.get("tags", [])
-    }
-    namespace = {}
-    exec(tagged["parameters"], namespace)
+    cells, namespace = catalogue.cells(path), {}
+    exec(*catalogue.tagged(cells, "parameters"), namespace)
     declared = {key for key in namespace if not key.startswith("_")}
-    exec(tagged["check"], namespace)
+    exec("\n".join(catalogue.tagged(cells, "check")), namespace)
     assert declared == set(namespace["study"].parameters) >= EVERY_NOTEBOOK_HAS
     assert {
         key for key, found in papermill.inspect_notebook(path).items() if found["help"]
     } == declared
 
 
-@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
     path = catalogue.find(name)
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
@@ -57,65 +63,246 @@ def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
     assert path.stat().st_size < 2_000_000
 
 
+def run(*names, preset, **parameters):
+    options = [str(word) for item in parameters.items() for word in ("-p", *item)]
+    assert main(["run", *names, "--preset", preset, "--out", "out", "--jobs", "1", *options]) == 0
+    return analysis.load(f"out/{names[0]}.nc")
+
+
+def assert_complete(result):
+    """Each experiment ran, or was skipped with a reason that the report shows."""
+    page, skipped = (
+        html.unescape(Path("out/index.html").read_text()),
+        json.loads(result.attrs["skipped"]),
+    )
+    asked = json.loads(result.attrs["parameters"])["experiments"]
+    assert sorted([*result.children, *skipped]) == sorted([*asked, "claims"])
+    for text in [*skipped.values(), *result["claims"].claim.values]:
+        assert text in page
+    return skipped
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("own_data", [False, True])
-def test_every_smoke_preset_runs_every_experiment(tmp_path, monkeypatch, own_data):
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    images = np.random.default_rng(0).integers(200, size=(150, 7, 9, 3), dtype=np.uint8)
-    images[range(150), :, :, np.arange(150) % 3] += 50  # Something to learn, and so a boundary.
-    np.savez("mine.npz", x=images, y=["cat", "$dog", "<eel>$"] * 50)
-    dataset = ["-p", "dataset", "mine.npz"] if own_data else []
-    assert main(["run", "--preset", "smoke", "--out", "out", *dataset]) == 0
-    page = Path("out/index.html").read_text()
-    for name in catalogue.NOTEBOOKS:
-        result = analysis.load(f"out/{name}.nc")
-        assert set(result.children) == {
-            *json.loads(result.attrs["parameters"])["experiments"],
-            "claims",
-        }
-        # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
-        may_be_undefined = result["claims"].experiment == "migration"
-        assert (np.isfinite(result["claims"].effect) | may_be_undefined).all()
-        assert f"{name}.ipynb" in page
-        assert result["claims"].claim.values[0] in page
-    assert page.count("<img") >= 10
+    result = run(name, preset="smoke")
+    assert not assert_complete(result)
+    # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
+    assert (
+        np.isfinite(result["claims"].effect) | (result["claims"].experiment == "migration")
+    ).all()
+
+    monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
+    assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
+    shown = Path("out/index.html").read_text().count("<img") - (name == "gradient_directions")
+    assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown > 1
+    assert all('width="234pt"' in file.read_text("utf-8") for file in Path("paper").glob("*.svg"))
+    assert (
+        pd.read_csv("paper/claims.csv").verdict.tolist() == result["claims"].verdict.values.tolist()
+    )
+    assert Path("paper/claims.tex").read_bytes().isascii()
+    assert Path("paper/references.bib").read_text().startswith("@")
+    assert (
+        json.loads(Path("paper/provenance.json").read_bytes())["data_hash"]
+        == result.attrs["data_hash"]
+    )
+
+    monkeypatch.setattr("IPython.display.display", lambda thing: None)
+    explorers = analysis.reopen(f"out/{name}.nc")
+    assert len(explorers) == len(
+        catalogue.tagged(catalogue.cells(catalogue.find(name)), "explorer")
+    )
 
 
+OWN_MODEL = """
+from torch import nn
+
+def make():
+    first = nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.Flatten()
+    return nn.Sequential(*first, nn.Linear(4 * 5 * 7, 24), nn.ReLU(), nn.Linear(24, 5))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_every_notebook_takes_an_own_model_with_weights_on_a_folder(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for i, pixels in enumerate(
+        np.random.default_rng(0).integers(200, size=(150, 7, 9, 3), dtype=np.uint8)
+    ):
+        pixels[..., i % 3] += 50  # Something to learn, and so a boundary.
+        folder = Path("pets", ["cat", "$dog", "<eel>$"][i % 3])
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{i}.png")
+    Path("mine.py").write_text(OWN_MODEL)
+    torch.save(runpy.run_path("mine.py")["make"]().state_dict(), "mine.pt")
+    own = {"dataset": "pets", "image_size": "auto", "model": "mine.py:make", "weights": "mine.pt"}
+    result = run(name, preset="smoke", repeats=1, **own)
+    assert {*assert_complete(result)} == {
+        "geometry_bias": {"pooling"},
+        "partition_density": {"depth", "width", "batch_norm", "gelu", "grokking"},
+        "feature_interaction": {"mixed"},
+    }.get(name, set())
+    assert {"pets", "mine.py", "mine.pt"} <= json.loads(result.attrs["sources"]).keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("geometry_bias", {"experiments": "spectrum,donut,pooling,pruning,theorem_conv"}),
+        ("partition_density", {"experiments": "phases,slice,depth,robustness,byol"}),
+        ("guidance", {"experiments": "guides,noise,vit_guide", "guide_model": "lstm"}),
+        ("feature_interaction", {"experiments": "interaction,shift,agreement"}),
+        (
+            "gradient_directions",
+            {
+                "experiments": "bias,all_pairs,variants",
+                "architectures": "lstm",
+                "shifted": "later.csv",
+            },
+        ),
+        ("compare_architectures", {"rivals": "lstm,mlp", "shifted": "later.csv"}),
+    ],
+)
+def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, changes):
+    monkeypatch.chdir(tmp_path)
+    words = np.random.default_rng(0).choice(["so", "a", "very", "dress", "fit", "the"], (2, 160, 3))
+    for file, part in zip(["reviews.csv", "later.csv"], words, strict=True):
+        rows = (
+            f"{' '.join(w[: 1 + i % 3])} {['bad', 'good'][i % 2]};{i % 2}"
+            for i, w in enumerate(part)
+        )
+        Path(file).write_text("\n".join(["Text;Stars", *rows]))
+    own = {"dataset": "reviews.csv", "labels": "stars", "model": "transformer"}
+    result = run(name, preset="smoke", repeats=1, **own, **changes)
+    assert_complete(result)
+    assert len(result.children) > 2
+
+
+@pytest.mark.slow
+def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
+    """The labels lie along a checkerboard, which a network that pools first cannot see."""
+    monkeypatch.chdir(tmp_path)
+    source, y = np.random.default_rng(0), np.arange(2000) % 2
+    board = (-1) ** np.add.outer(range(8), range(8))
+    x = 128 + 20 * source.normal(size=(2000, 8, 8)) + 8 * (2 * y - 1)[:, None, None] * board
+    np.savez("planted.npz", x=x.clip(0, 255).astype(np.uint8), y=y)
+    Path("mine.py").write_text(
+        "from torch.nn import *\n"
+        "def pooled():\n"
+        "    return Sequential(AvgPool2d(2), Flatten(), Linear(16, 16), ReLU(), Linear(16, 2))"
+    )
+    sizes = {"repeats": 3, "steps": 60, "n_examples": 1600, "n_test": 400, "n_models": 200}
+    asked = {"model": "mine.py:pooled", "rivals": "mlp", "experiments": "fit,geometry"}
+    result = run("compare_architectures", preset="smoke", dataset="planted.npz", **asked, **sizes)
+    verdicts = result["claims"].verdict.to_series()
+    for claim in ("fits its training set", "sees the directions that separate the classes"):
+        assert (verdicts[f"mine.py:pooled {claim}"], verdicts[f"mlp {claim}"]) == ("fails", "holds")
+    assert result["fit"].never_fits.values.tolist() == [True, False]
+    blind, seeing = re.findall(
+        r"<p>(?:mine.py:pooled|mlp): (.*)</p><p>mlp: (.*)</p>", Path("out/index.html").read_text()
+    )[0]
+    assert "NEVER FITS" in blind and "is BLIND" in blind
+    assert "NEVER" not in seeing and "It sees" in seeing
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
+    """A little of MNIST and of CIFAR-10, where torchvision keeps them and in their formats."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANALYSIS_DATA", str(tmp_path))
+    pixels, labels = (
+        np.random.default_rng(0).integers(256, size=(120, 3072), dtype=np.uint8),
+        np.arange(120) % 10,
+    )
+    (raw := tmp_path / "MNIST" / "raw").mkdir(parents=True)
+    for split in ("train", "t10k"):
+        for kind, array in [
+            ("images-idx3", pixels[:, :784].reshape(-1, 28, 28)),
+            ("labels-idx1", labels),
+        ]:
+            header = struct.pack(f">BBBB{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+            (raw / f"{split}-{kind}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
+    (batches := tmp_path / "cifar-10-batches-py").mkdir()
+    for name in [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]:
+        (batches / name).write_bytes(pickle.dumps({"data": pixels, "labels": labels.tolist()}))
+    (batches / "batches.meta").write_bytes(pickle.dumps({"label_names": [*"abcdefghij"]}))
+    # torchvision accepts only the checksums of the real files.
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "preset",
-    sorted(catalogue.FOLDER.glob("presets/*/*.yaml")),
+    sorted(catalogue.FOLDER.glob("presets/*/[pf]*.yaml")),
     ids=lambda p: f"{p.parent.name}-{p.stem}",
 )
-def test_every_preset_passes_its_notebooks_check(tmp_path, monkeypatch, wikitext, preset):
-    monkeypatch.chdir(wikitext.parent)
-    np.savez(
-        tmp_path / "like cifar.npz", x=np.zeros((400, 32, 32, 3), np.uint8), y=np.arange(400) % 10
-    )
-    (job,) = plan(
-        [preset.parent.name], tmp_path, preset.stem, {"dataset": tmp_path / "like cifar.npz"}
-    )
-    assert "experiments" in job.parameters
+def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
+    downloads, wikitext, imagenet, tiny_imagenet, nico, amazon, preset
+):
+    imagenet.rename("imagenet")
+    (job,) = plan([preset.parent.name], Path("out"), preset.stem, {})
+    estimates = [
+        note for note in job.notes if re.match(r"Estimate: [\d,]+ (hours|days|minutes)", note)
+    ]
+    assert len(estimates) == preset.stem.startswith("paper"), job.notes
 
 
 @pytest.mark.slow
-def test_the_tiny_imagenet_preset_runs_at_a_reduced_size(tmp_path, tiny_imagenet):
-    reduced = {"dataset": tiny_imagenet, "repeats": 1, "n_models": 4, "steps": 1, "n_indices": 2}
-    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
-    assert (
-        main(
-            [
-                "run",
-                "geometry_bias",
-                "--preset",
-                "paper_tiny_imagenet",
-                "--out",
-                str(tmp_path),
-                *options,
-            ]
-        )
-        == 0
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "preset", "reduced"),
+    [
+        (
+            "geometry_bias",
+            "paper",
+            "experiments=pruning n_models=4 image_steps=2 n_test=8 n_images=40",
+        ),
+        (
+            "partition_density",
+            "paper",
+            "experiments=phases,robustness steps=3 n_points=4 attack_steps=1",
+        ),
+        (
+            "partition_density",
+            "paper_cifar10",
+            "experiments=phases steps=2 n_points=2 n_examples=8",
+        ),
+        (
+            "feature_interaction",
+            "paper",
+            "experiments=interaction members=2 steps=1 n_examples=4 n_test=8 k=2",
+        ),
+        (
+            "compare_architectures",
+            "paper",
+            "experiments=fit steps=1 n_examples=10 n_test=8 lr_factors=1",
+        ),
+    ],
+)
+def test_a_paper_preset_takes_a_few_steps_on_its_real_layout(downloads, name, preset, reduced):
+    """In this process, which alone accepts those files."""
+    given = dict(word.split("=") for word in reduced.split()) | {"repeats": 1, "estimate": False}
+    (job,) = plan([name], Path("out"), preset, given)
+    namespace = defaults(job.notebook, job.cells) | job.parameters | {"display": lambda thing: None}
+    for source in [cell["source"] for cell in job.cells if cell["cell_type"] == "code"][1:]:
+        exec(source, namespace)
+    plt.close("all")
+    assert {*analysis.load(job.path(".nc")).children} == {
+        *given["experiments"].split(","),
+        "claims",
+    }
+
+
+@pytest.mark.slow
+def test_the_tiny_imagenet_preset_runs_at_a_reduced_size(tmp_path, monkeypatch, tiny_imagenet):
+    monkeypatch.chdir(tmp_path)
+    result = run(
+        "geometry_bias", preset="paper_tiny_imagenet", repeats=1, n_models=4, steps=1, n_indices=2
     )
-    assert analysis.load(tmp_path / "geometry_bias.nc")["real_index"].accuracy.notnull().all()
+    assert result["real_index"].accuracy.notnull().all()
 
 
 @pytest.mark.slow
@@ -128,9 +315,7 @@ def test_the_guidance_paper_preset_runs_at_a_reduced_size(
     reduced |= {"width": 8, "depth": 3, "steps": 2, "guide_steps": 1, "disconnect_step": 1}
     reduced |= {"language_width": 8, "language_guide_width": 32, "sequence_batch_size": 4}
     reduced |= {"language_steps": 1, "language_guide_steps": 1}
-    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
-    assert main(["run", "guidance", "--preset", "paper", "--out", "out", *options]) == 0
-    result = analysis.load("out/guidance.nc")
+    result = run("guidance", preset="paper", estimate=False, **reduced)
     assert result["guides"].paired.sel(guide="trained").isel(step=0).sum() == 21
     assert np.isfinite(result["language"].word_perplexity).all()
 
@@ -144,16 +329,15 @@ def test_the_gradient_paper_presets_run_at_a_reduced_size(
     reduced = {"repeats": 1, "steps": 2, "batch_size": 4, "image_size": 8, "text_width": 8}
     reduced |= {"experiments": "bias,architectures"}
     reduced |= {"model": "mlp", "architectures": "cnn5,lstm"} if preset == "paper" else {}
-    options = [str(word) for item in reduced.items() for word in ("-p", *item)]
-    assert main(["run", "gradient_directions", "--preset", preset, "--out", "out", *options]) == 0
-    assert (analysis.load("out/gradient_directions.nc")["architectures"].gap > 0).all()
+    result = run("gradient_directions", preset=preset, estimate=False, **reduced)
+    assert (result["architectures"].gap > 0).all()
 
 
 def test_all_guidance_experiments_on_a_table_leaves_out_those_for_images(tmp_path):
     np.savez(tmp_path / "table.npz", x=np.eye(20), y=np.arange(20) % 2)
     table = {"dataset": tmp_path / "table.npz", "guide_model": "mlp"}
     (job,) = plan(["guidance"], tmp_path, None, table | {"experiments": "all"})
-    assert {"guides", "deep_convnet"} & {*job.parameters["experiments"]} == {"guides"}
+    assert job.notes[0].startswith("Skipped deep_convnet")
     with pytest.raises(ValueError, match="need images"):
         plan(["guidance"], tmp_path, None, table | {"experiments": "deep_convnet"})
 
@@ -195,11 +379,12 @@ BROKEN_FORMULAS = {
         "miss * above_chance",
     ),
     "gradient_directions": ("gradients/theory.py", "share * area, aa * ac", "area, aa * ac"),
+    "compare_architectures": ("geometry/visibility.py", "size * sums[0]", "sums[0]"),
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 def test_nbval_fails_a_notebook_whose_instrument_has_a_broken_formula(tmp_path, name):
     file, right, wrong = BROKEN_FORMULAS[name]
     copy = shutil.copytree(
@@ -227,8 +412,10 @@ def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
         "-c", "from analysis.files import SHIPPED; print(SHIPPED)", cwd=tmp_path, env=environment
     )
     assert Path(where.stdout.strip()).is_relative_to(tmp_path)
-    for command in (["copy", "mine"], ["run", "guidance", "--preset", "smoke", "--out", "out"]):
+    small = ["gradient_directions", "--preset", "smoke", "-p", "experiments", "convex"]
+    result = "out/gradient_directions.nc"
+    for command in (["copy", "mine"], ["run", *small, "--out", "out"], ["export", result]):
         done = python("-m", "analysis", *command, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
-    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 10
-    assert (tmp_path / "out" / "guidance.nc").exists()
+    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 12
+    assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text()

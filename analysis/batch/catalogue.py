@@ -1,22 +1,24 @@
 """The shipped notebooks and their presets."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from analysis import checks
-from analysis.files import SHIPPED
+from analysis.files import SHIPPED, read_text
 
 FOLDER = SHIPPED / "notebooks"
-NOTEBOOKS = [
+NOTEBOOKS = [  # One for each paper. These run when none is named.
     "geometry_bias",
     "partition_density",
     "guidance",
     "feature_interaction",
     "gradient_directions",
 ]
+EVERY_NOTEBOOK = [*NOTEBOOKS, "compare_architectures"]
+
+Cell = dict[str, Any]
 
 
 def find(name_or_path: str) -> Path:
@@ -25,30 +27,58 @@ def find(name_or_path: str) -> Path:
     if path.suffix == ".ipynb" and path.is_file():
         return path
     name = name_or_path.removesuffix(".ipynb")
-    if name not in NOTEBOOKS:
-        message = checks.unknown("notebook", name_or_path, NOTEBOOKS)
+    if name not in EVERY_NOTEBOOK:
+        message = checks.unknown("notebook", name_or_path, EVERY_NOTEBOOK)
         raise ValueError(f"{message} Or give the path of an existing .ipynb file.")
     return FOLDER / f"{name}.ipynb"
 
 
-def preset(notebook: Path, name: str, original: str) -> dict[str, Any]:
-    """A preset's values: from beside the notebook, or else those of the shipped `original`."""
+def cells(notebook: Path) -> list[Cell]:
+    """The type, tags and source of each cell, without its outputs."""
+    try:
+        return [
+            {
+                "cell_type": cell["cell_type"],
+                "metadata": {"tags": cell["metadata"].get("tags", [])},
+                "source": "".join(cell["source"]),
+            }
+            for cell in json.loads(notebook.read_bytes())["cells"]
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{notebook} is not a readable notebook: {error!r}") from None
+
+
+def tagged(cells: list[Cell], *tags: str) -> list[str]:
+    return [cell["source"] for cell in cells if {*tags} & {*cell["metadata"]["tags"]}]
+
+
+def presets(notebook: Path, original: str) -> dict[str, Path]:
+    """Those beside the notebook, and else those of the shipped `original`."""
     folders = [FOLDER / "presets" / original, notebook.parent / "presets" / original]
     folders.append(notebook.parent / "presets" / notebook.stem)
-    files = {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
-    file = files[checks.one_of(f"{notebook.stem} preset", name, files)]
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
+
+
+def preset(notebook: Path, name: str, original: str) -> dict[str, Any]:
+    files = presets(notebook, original)
+    return read_yaml(files[checks.one_of(f"{notebook.stem} preset", name, files)])
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    import yaml
+
     try:
-        values = yaml.safe_load(file.read_bytes()) or {}
+        values = yaml.safe_load(read_text(file)) if file.read_bytes().strip() else None
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(values, dict):
+    if not isinstance(values, dict | None):
         raise ValueError(f"{file} must hold one `name: value` on each line.")
-    return values
+    return values or {}
 
 
 def copy_to(folder: Path) -> list[Path]:
     """Copy the notebooks and presets out for editing. A file that was edited is never replaced."""
-    sources = [*map(find, NOTEBOOKS), *sorted(FOLDER.glob("presets/*/*.yaml"))]
+    sources = [*map(find, EVERY_NOTEBOOK), *sorted(FOLDER.glob("presets/*/*.yaml"))]
     targets = {source: folder / source.relative_to(FOLDER) for source in sources}
     for source, target in targets.items():
         if target.exists() and target.read_bytes() != source.read_bytes():

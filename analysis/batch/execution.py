@@ -1,44 +1,80 @@
-"""Execute one notebook with papermill, and keep an earlier run's files unless it succeeds."""
+"""Carry out one job, and keep an earlier run's files unless it succeeds."""
 
-import logging
-import os
+import glob
+import json
 import shutil
-import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import nbformat
-import papermill
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
-from traitlets.config import Config
 
-from analysis.batch.planning import Job
+from analysis.batch import gpus, jobs, kernels
+from analysis.batch.jobs import FAILED, Job
 from analysis.files import replacing
 
-FAILED = ".failed.ipynb"
+Tell = Callable[[str, str], None]  # A kind of event, such as "done", and its text.
+
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-class _OwnKernel(AsyncKernelManager):
-    """This very interpreter, whatever else on the machine is registered as `python3`."""
-
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        # Nobody would see the kernel's bars, and they would litter the executed notebook.
-        environment = {"ANALYSIS_PROGRESS": "0", "MPLBACKEND": "inline"}
-        return KernelSpec(argv=command, language="python", env=environment)
+class StoppedError(Exception):
+    """The run was interrupted. That is not the job's failure, and leaves no file."""
 
 
-def execute(job: Job) -> str | None:
-    """Run the job. Returns what went wrong, or None."""
+def execute(
+    job: Job,
+    fresh: bool = False,
+    should_stop: Callable[[], bool] = lambda: False,
+    tell: Tell = lambda kind, text: None,
+) -> str | None:
+    """Run the job, or what is left of it. Returns what went wrong, or None."""
+
+    def waiting() -> None:
+        tell("wait", "waiting for another run")
+        if should_stop():
+            raise StoppedError
+
+    try:
+        with jobs.locked(job.path(""), waiting):
+            if fresh:
+                shutil.rmtree(job.store, ignore_errors=True)
+            elif jobs.valid_receipt(job):  # That other run may have done it.
+                return None
+            with gpus.one_for(job, waiting) as environment:
+                return _execute(job, environment, should_stop, tell)
+    except OSError as error:
+        return f"Its files could not be written: {error}"
+
+
+def _execute(
+    job: Job, environment: dict[str, str], should_stop: Callable[[], bool], tell: Tell
+) -> str | None:
+    for leftover in job.path("").parent.glob(f".{glob.escape(job.name)}.[ni][cp]*.partial"):
+        leftover.unlink(missing_ok=True)  # From a kill in the middle of a write.
     before = _identity(job.path(".nc"))
     # papermill reads braces in a path as format fields, so it never sees the user's.
     with tempfile.TemporaryDirectory() as scratch:
-        source, executed = Path(scratch, "source.ipynb"), Path(scratch, "executed.ipynb")
-        shutil.copyfile(job.notebook, source)
-        problem = _papermill(job, source, executed)
+        source, executed, events = (Path(scratch, n) for n in ("in.ipynb", "out.ipynb", "events"))
+        nbformat.write(_notebook(job), source)
+        # Nobody would see the kernel's bars, and they would litter the executed notebook.
+        environment |= {"ANALYSIS_PROGRESS": "0", "MPLBACKEND": "inline"}
+        environment |= {"ANALYSIS_RESUME": str(job.store), "ANALYSIS_EVENTS": str(events)}
+        environment |= dict.fromkeys(_THREAD_SETTINGS if job.threads else (), str(job.threads))
+        with events.open("w+", encoding="utf-8") as news:
+
+            def poll() -> bool:
+                for line in news.readlines():
+                    tell(*line.rstrip().partition(" ")[::2])
+                return should_stop()
+
+            problem = kernels.run(
+                source, executed, job.parameters, job.working_folder, environment, poll
+            )
+            if poll() and problem:
+                raise StoppedError
         if problem is None and _identity(job.path(".nc")) == before:
             problem = "The notebook ended without saving a result. It must call study.save()."
         notebook = nbformat.read(executed if executed.exists() else source, as_version=4)
@@ -49,28 +85,24 @@ def execute(job: Job) -> str | None:
         nbformat.write(notebook, temporary)
     if problem is None:
         job.path(FAILED).unlink(missing_ok=True)
+        with h5netcdf.File(job.path(".nc"), "r") as result:
+            sources = result.attrs.get("sources")
+        if sources is not None:  # Without them, nothing could show that a result is out of date.
+            jobs.write_receipt(job, json.loads(sources))
+        shutil.rmtree(job.store, ignore_errors=True)
     return problem
 
 
-def _papermill(job: Job, source: Path, executed: Path) -> str | None:
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of names that `plan` checked.
-    sockets: dict[str, Any] = {"transport": "ipc", "ip": str(source.with_name("kernel"))}
-    try:
-        papermill.execute_notebook(
-            source,
-            executed,
-            job.parameters,
-            kernel_name="python3",
-            kernel_manager_class=_OwnKernel,
-            config=Config({"KernelManager": sockets if os.name == "posix" else {}}),
-            progress_bar={"desc": job.notebook.stem, "leave": False, "disable": None},
-            request_save_on_cell_execute=False,
+def _notebook(job: Job) -> Any:
+    makers = {"code": nbformat.v4.new_code_cell, "markdown": nbformat.v4.new_markdown_cell}
+    cells = [
+        makers.get(cell["cell_type"], nbformat.v4.new_raw_cell)(
+            cell["source"], metadata=cell["metadata"]
         )
-    except papermill.PapermillExecutionError as error:
-        return f"{error.ename} in cell {error.exec_count}: {error.evalue}"
-    except RuntimeError as error:
-        return f"The kernel died or did not start ({error}). If memory ran out, lower the sizes."
-    return None
+        for cell in job.cells
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -1,78 +1,93 @@
 """Check everything about a run before any notebook starts."""
 
+import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import nbformat
-
-from analysis import checks
-from analysis.batch import catalogue
-
-_SET_BY_RUN = {"output_dir": "--out", "result_name": "the notebook's file name"}
-
-
-@dataclass(frozen=True)
-class Job:
-    notebook: Path
-    parameters: dict[str, Any]
-    out: Path
-
-    def path(self, suffix: str) -> Path:
-        return self.out / f"{self.notebook.stem}{suffix}"
+from analysis import checks, fingerprints
+from analysis.batch import catalogue, jobs
+from analysis.batch.catalogue import Cell
+from analysis.batch.jobs import SET_BY_RUN, Job
 
 
 def plan(
-    names: Sequence[str], out: Path, preset: str | None, overrides: Mapping[str, Any]
+    names: Sequence[str],
+    out: Path,
+    preset: str | None,
+    overrides: Mapping[str, Any],
+    *,
+    fresh: bool = False,
 ) -> list[Job]:
     """A job per notebook, with the parameters that reach it, or a ValueError that names the fix."""
     notebooks = list(dict.fromkeys(map(catalogue.find, names or catalogue.NOTEBOOKS)))
     if len({notebook.stem for notebook in notebooks}) < len(notebooks):
         raise ValueError("Two notebooks have one name, so their results would collide. Rename one.")
-    defaults = {notebook: _defaults(notebook) for notebook in notebooks}
-    for name in overrides:
-        if name in _SET_BY_RUN:
-            raise ValueError(f"{name} is set by {_SET_BY_RUN[name]}. Leave out -p {name}.")
-        checks.one_of("parameter", name, sorted(set().union(*defaults.values())))
-
-    jobs = []
-    for notebook, declared in defaults.items():
-        given = catalogue.preset(notebook, preset, declared["result_name"]) if preset else {}
-        for name in given:
-            checks.one_of(f"parameter of the preset for {notebook.stem}", name, declared)
-        given |= {name: value for name, value in overrides.items() if name in declared}
-        given |= {"output_dir": str(out), "result_name": notebook.stem}
-        job = Job(notebook, given, out)
-        if job.path(".ipynb").resolve() == notebook.resolve():
-            raise ValueError(f"The run would overwrite {notebook}. Give --out another folder.")
-        jobs.append(job)
-    return [_checked(job, defaults[job.notebook]) for job in jobs]
+    drafts = [Draft(notebook, preset) for notebook in notebooks]
+    require_declared(overrides, drafts)
+    planned = [draft.job(overrides, out, draft.notebook.stem) for draft in drafts]
+    for job in planned:
+        if job.path(".ipynb").resolve() == job.notebook.resolve():
+            raise ValueError(f"The run would overwrite {job.notebook}. Give --out another folder.")
+    return [draft.checked(job, fresh) for draft, job in zip(drafts, planned, strict=True)]
 
 
-def _defaults(notebook: Path) -> dict[str, Any]:
-    namespace = _run_cell(notebook, "parameters", {})
-    if missing := [name for name in _SET_BY_RUN if name not in namespace]:
+class Draft:
+    """A notebook with its preset, from which jobs are made."""
+
+    def __init__(self, notebook: Path, preset: str | None) -> None:
+        self.notebook, self.cells = notebook, catalogue.cells(notebook)
+        self.defaults = defaults(notebook, self.cells)
+        original = self.defaults["result_name"]
+        self.preset = catalogue.preset(notebook, preset, original) if preset else {}
+        for name in self.preset:
+            checks.one_of(f"parameter of the preset for {notebook.stem}", name, self.defaults)
+        self._hash_of = cache(fingerprints.of_path)  # A sweep's points share their data.
+
+    def job(self, overrides: Mapping[str, Any], out: Path, name: str) -> Job:
+        given = self.preset | {key: overrides[key] for key in overrides if key in self.defaults}
+        given |= {"output_dir": str(out), "result_name": name}
+        return Job(self.notebook, given, out, self.cells, jobs.request(self.cells, given))
+
+    def checked(self, job: Job, fresh: bool) -> Job:
+        """Run the notebook's check cells here, so that the last job's error is not found last."""
+        if not fresh and (receipt := jobs.valid_receipt(job, self._hash_of)):
+            places = {name: job.parameters[name] for name in SET_BY_RUN}
+            return replace(job, parameters=receipt["parameters"] | places, finished=True)
+        with redirect_stdout(io.StringIO()):
+            namespace = _run(self.notebook, self.cells, "check", self.defaults | job.parameters)
+        study = namespace.get("study")
+        values = namespace | getattr(study, "parameters", {})
+        return replace(
+            job,
+            parameters={name: values[name] for name in job.parameters},
+            notes=tuple(getattr(study, "notes", ())),
+            n_experiments=len(namespace.get("experiments", ())),
+        )
+
+
+def require_declared(names: Mapping[str, Any], drafts: Sequence[Draft]) -> None:
+    for name in names:
+        if name in SET_BY_RUN:
+            raise ValueError(f"{name} is set by {SET_BY_RUN[name]}. Leave it out.")
+        checks.one_of("parameter", name, sorted({key for d in drafts for key in d.defaults}))
+
+
+def defaults(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
+    namespace = _run(notebook, cells, "parameters", {})
+    if missing := [name for name in SET_BY_RUN if name not in namespace]:
         raise ValueError(f"{notebook} must define {' and '.join(missing)} among its parameters.")
     return {name: value for name, value in namespace.items() if not name.startswith("_")}
 
 
-def _checked(job: Job, defaults: Mapping[str, Any]) -> Job:
-    """Run the notebook's own check cell here, so that the last one's error is not found last."""
-    namespace = _run_cell(job.notebook, "check", {**defaults, **job.parameters})
-    return Job(job.notebook, {name: namespace[name] for name in job.parameters}, job.out)
-
-
-def _run_cell(notebook: Path, tag: str, namespace: dict[str, Any]) -> dict[str, Any]:
-    try:
-        cells = nbformat.read(notebook, as_version=4).cells
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise ValueError(f"{notebook} is not a readable notebook: {error}") from None
-    tagged = [cell.source for cell in cells if tag in cell.metadata.get("tags", [])]
-    if not tagged:
+def _run(notebook: Path, cells: list[Cell], tag: str, namespace: dict[str, Any]) -> dict[str, Any]:
+    if not (sources := catalogue.tagged(cells, tag)):
         raise ValueError(f"{notebook} has no cell tagged {tag!r}. Start from `analysis copy`.")
     try:
-        exec(compile(tagged[0], f"<{tag} cell>", "exec"), namespace)
+        exec(compile("\n".join(sources), f"<{tag} cell>", "exec"), namespace)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{notebook.stem}: {error}") from None
     except Exception as error:

@@ -32,8 +32,8 @@ def from_arrays(
     if len(inputs) == 2:
         train, test = everything[: len(inputs[0])], everything[len(inputs[0]) :]
     else:
-        held_out = torch.from_numpy(_held_out(y[:, 0]))
-        train, test = everything[~held_out], everything[held_out]
+        is_test = torch.from_numpy(held_out(y[:, 0]))
+        train, test = everything[~is_test], everything[is_test]
     if not len(test):
         raise ValueError(
             f"{name}: no class has two examples, so none is left to test on. Add more."
@@ -111,11 +111,11 @@ def _labels(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, lis
     return codes, [str(names[value]) for value in values]
 
 
-def _held_out(y: np.ndarray) -> np.ndarray:
+def held_out(y: np.ndarray) -> np.ndarray:
     """A fixed fifth of each class. NumPy promises that RandomState's stream never changes."""
-    held_out = np.zeros(len(y), bool)
+    chosen = np.zeros(len(y), bool)
     order = np.random.RandomState(0).permutation(len(y))
     for value in np.unique(y):
         rows = order[y[order] == value]
-        held_out[rows[: min(max(round(TEST_SHARE * len(rows)), 1), len(rows) - 1)]] = True
-    return held_out
+        chosen[rows[: min(max(round(TEST_SHARE * len(rows)), 1), len(rows) - 1)]] = True
+    return chosen

@@ -1,137 +1,109 @@
-"""Images that stay on disk and are read as they are needed, from a folder in ImageNet's layout."""
+"""A folder for each class, of images or of text files, with or without train and test folders."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import count
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from analysis import checks
-from analysis.data import images
-from analysis.data.splits import Data, Split, sampled_rows
-from analysis.runtime import CPU, derive_seed, generator, seeded
+from analysis.data import images, words
+from analysis.data.arrays import from_arrays, held_out
+from analysis.data.splits import Data
+from analysis.data.streams import ImageStream
+from analysis.files import read_text
+from analysis.runtime import CPU, free_memory
 
-_FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
+TRAIN = ("train", "training")
+TEST = ("val", "valid", "validation", "test", "testing")  # ImageNet's `test` has no labels.
 
-Request = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+_CHECKED_AT_ONCE = 2000  # Images. A larger stream finds a broken one only when it gets there.
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ImageStream:
-    """Like a Split, without `x`. Images are RGB, scaled and cropped to `size` × `size`."""
-
-    paths: np.ndarray
-    y: Tensor
-    size: int
-    functions: tuple[Callable[[Tensor], Tensor], ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, rows: Any) -> "ImageStream":
-        return replace(self, paths=self.paths[rows], y=self.y[rows])
-
-    def __repr__(self) -> str:
-        return f"ImageStream({len(self):,} examples of shape {self.shape})"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (3, self.size, self.size)
-
-    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Central crops, in order; the last batch may be short."""
-        return self._read([(row, None) for row in range(len(self))], checks.whole("size", size))
-
-    def training_batches(self, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Full batches without end, reshuffled each epoch, cropped and mirrored at random."""
-        size = min(size, len(self))
-
-        def requests() -> Iterator[Request]:
-            for epoch in count():
-                rows = torch.randperm(len(self), generator=generator(seed, epoch), device=CPU)
-                for row in rows[: len(self) - len(self) % size].tolist():
-                    yield row, derive_seed(seed, "crop", epoch, row)
-
-        return self._read(requests(), size)
-
-    def sample(self, n: int, seed: int) -> "ImageStream":
-        return self[sampled_rows(len(self), n, seed).tolist()]
-
-    def transformed(self, function: Callable[[Tensor], Tensor]) -> "ImageStream":
-        """The function is applied to each batch as it is read, and must keep its shape."""
-        return replace(self, functions=(*self.functions, function))
-
-    def in_memory(self) -> Split:
-        return Split(torch.cat([x for x, _ in self.batches(256)]), self.y)
-
-    def _read(self, requests: Iterable[Request], size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        workers = torch.get_num_threads() - 1 if len(self) >= _FEWEST_FOR_WORKERS else 0
-        loader = DataLoader(
-            _Files(self.paths, self.size),
-            size,
-            sampler=requests,
-            num_workers=workers,
-            generator=generator(0),  # Or it would draw from the global one.
-        )
-        for pixels, rows in loader:
-            x = pixels / 255
-            for function in self.functions:
-                x = function(x)
-            yield x, self.y[rows]
+Listing = dict[Path, str]  # The class of each file.
 
 
-class _Files(Dataset[tuple[Tensor, int]]):
-    def __init__(self, paths: np.ndarray, size: int) -> None:
-        from torchvision import transforms as t  # Slow to import.
-
-        self.paths = paths
-        self.central = t.Compose([t.Resize(size * 8 // 7), t.CenterCrop(size), t.PILToTensor()])
-        self.random = t.Compose(
-            [t.RandomResizedCrop(size), t.RandomHorizontalFlip(), t.PILToTensor()]
-        )
-
-    def __getitem__(self, request: Request) -> tuple[Tensor, int]:
-        row, seed = request
-        image = images.opened(self.paths[row])
-        if seed is None:
-            return self.central(image), row
-        with seeded(seed):  # Its own seed, so that the number of workers does not matter.
-            return self.random(image), row
-
-
-def is_folder(path: Path) -> bool:
-    return (path / "train").is_dir() and _held_out(path) is not None
-
-
-def read(folder: Path, size: int) -> Data:
-    splits = [_images(folder / "train"), _images(_held_out(folder) or folder)]
-    classes = list(splits[0])
+def read(folder: Path, image_size: Any, stream: bool, reading: words.Reading) -> Data:
+    roots = _split_folders(folder)
+    splits = [_listing(root) for root in roots]
+    has_images = any(images.is_image(path) for path in splits[0])
+    splits = [_usable(root, split, has_images) for root, split in zip(roots, splits, strict=True)]
+    classes = sorted({*splits[0].values()})
     if len(classes) < 2:
-        raise ValueError(f"{folder / 'train'} has the one class {classes[0]!r}. Give at least two.")
-    if strangers := [name for name in splits[1] if name not in classes]:
-        raise ValueError(f"{folder}: class {strangers[0]!r} has no training images. Add them.")
-    streams = []
-    for split in splits:
-        paths = np.array([path for found in split.values() for path in found])
-        y = np.repeat([classes.index(name) for name in split], [*map(len, split.values())])
-        streams.append(ImageStream(paths, torch.from_numpy(y), checks.whole("image_size", size)))
-    return Data(str(folder), classes, streams[0], streams[1])
+        raise ValueError(f"{roots[0]} has the one class {classes[0]!r}. Give at least two.")
+    if strangers := sorted({*splits[-1].values()} - {*classes}):
+        raise ValueError(f"{folder}: class {strangers[0]!r} has no training examples. Add them.")
+    paths = [path for split in splits for path in split]
+    labels = [np.array([*split.values()]) for split in splits]
+    if not has_images:
+        texts = [[*map(read_text, split)] for split in splits]
+        return words.from_texts(str(folder), texts, [labels], reading)
+    if stream and image_size != images.AUTO:
+        size = checks.whole("image_size", image_size)
+        if len(roots) > 1 or images.bytes_for(len(paths), (size, size)) > free_memory(CPU):
+            return _streamed(folder, classes, paths, labels, size)
+    parts = np.split(images.as_array(paths, image_size), [len(labels[0])])
+    return from_arrays(str(folder), parts[: len(labels)], [labels])
 
 
-def _held_out(folder: Path) -> Path | None:
-    """ImageNet's test images have no labels, so `val` comes first."""
-    return next((folder / name for name in ("val", "test") if (folder / name).is_dir()), None)
+def _streamed(
+    folder: Path, classes: list[str], paths: list[Path], labels: list[np.ndarray], size: int
+) -> Data:
+    for path in paths if len(paths) <= _CHECKED_AT_ONCE else []:
+        images.opened(path, draft=True)
+    y = np.searchsorted(classes, np.concatenate(labels))
+    everything = ImageStream(np.array([*map(str, paths)]), torch.from_numpy(y), size)
+    is_test = np.arange(len(y)) >= len(labels[0]) if len(labels) > 1 else held_out(y)
+    return Data(str(folder), classes, everything[~is_test], everything[is_test])
 
 
-def _images(split: Path) -> dict[str, list[str]]:
-    classes = {f.name: [*map(str, images.files_in(f))] for f in images.folders_in(split)}
-    if images.files_in(split) or not classes:
-        raise ValueError(f"{split} must hold a folder of images for each class. Sort them so.")
-    if empty := [name for name, found in classes.items() if not found]:
-        raise ValueError(f"{split / empty[0]} holds no images. Fill or remove it.")
-    return classes
+def _split_folders(folder: Path) -> list[Path]:
+    """The training and the test folder, or one folder that is to be split."""
+    inside = {path.name.lower(): path for path in images.folders_in(folder)}
+    train, test = (
+        [inside[name] for name in names if name in inside][:1] for names in (TRAIN, TEST)
+    )
+    if not train or images.files_in(train[0]) or not images.folders_in(train[0]):
+        # Then it may be the class of trains.
+        if train and test:
+            raise ValueError(_unsorted(train[0]))
+        return [folder]
+    if unused := [path.name for path in inside.values() if path not in train + test]:
+        warnings.warn(f"{folder}: the folders {unused} are not read.", stacklevel=4)
+    return train + test
+
+
+def _listing(root: Path) -> Listing:
+    classes = images.folders_in(root)
+    if not classes or images.files_in(root):
+        raise ValueError(_unsorted(root))
+    return {
+        path: kind.name
+        for kind in classes
+        for path in sorted(kind.rglob("[!.]*"))
+        if not any(map(_is_hidden, path.parts[len(kind.parts) :]))
+        and (images.is_image(path) or not path.is_dir())
+    }
+
+
+def _usable(root: Path, listing: Listing, has_images: bool) -> Listing:
+    suffixes, what = (
+        (images.SUFFIXES, "images") if has_images else ({".txt"}, "images or .txt files")
+    )
+    usable = {path: name for path, name in listing.items() if path.suffix.lower() in suffixes}
+    filled = {*usable.values()}
+    if empty := [kind for kind in images.folders_in(root) if kind.name not in filled]:
+        raise ValueError(f"{empty[0]} holds no {what}. Fill or remove it.")
+    if others := [path for path in listing if path not in usable]:
+        message = f"{len(others)} file(s) are not read, as they are no {what}: {others[0]}"
+        warnings.warn(message + ", ..." * (len(others) > 1), stacklevel=4)
+    return usable
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
+def _unsorted(folder: Path) -> str:
+    return f"{folder} must hold a folder of images for each class, or of .txt files. Sort them so."

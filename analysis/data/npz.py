@@ -9,6 +9,7 @@ import numpy as np
 
 from analysis.data.arrays import from_arrays
 from analysis.data.splits import Data
+from analysis.runtime import CPU, require_memory
 
 LAYOUT = (
     "Save it with numpy.savez(path, x_train=..., y_train=..., x_test=..., y_test=...), "
@@ -22,6 +23,9 @@ def read(path: Path, label: str | Sequence[str] | None = None) -> Data:
         raise ValueError(f"There is no dataset file at {path.absolute()}. Check the path.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not a whole .npz archive. {LAYOUT}")
+    with zipfile.ZipFile(path) as packed:
+        n_bytes = 6 * sum(member.file_size for member in packed.infolist())
+    require_memory(n_bytes, CPU, f"Loading {path}", "Keep fewer examples.")
     label_names = [label] if isinstance(label, str) else list(label or ["y"])
     with np.load(path, allow_pickle=False) as archive:
         keys = {key: _normal(key) for key in archive.files}

@@ -67,7 +67,9 @@ class Data:
     classes: list[Any]
     train: Any
     test: Any
-    vocabulary: list[str] | None = None  # Of texts, whose `x` numbers their words.
+    vocabulary: list[str] | None = None  # Of texts, whose `x` numbers their tokens.
+    padding: int = 0  # The token that fills short texts up.
+    columns: list[str] | None = None  # Of a table.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,6 +83,8 @@ class Data:
 
     def standardised(self) -> "Data":
         """Mean 0 and deviation 1 on the training split, for each channel or table column."""
+        if self.vocabulary:
+            return self
         held = isinstance(self.train, Split)
         x = (self.train if held else self.train.sample(_STREAM_SAMPLE, 0).in_memory()).x
         others = [axis for axis in range(x.ndim) if axis != 1]

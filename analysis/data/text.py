@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from analysis import checks
-from analysis.data.splits import Split
+from analysis.data.splits import Data, Split
 from analysis.files import read_text
 from analysis.runtime import CPU, require_memory
 
@@ -55,6 +55,24 @@ def load_text(source: str | os.PathLike[str], *, tokens: str = "characters") -> 
     return Corpus(
         vocabulary, train_tokens, test_tokens, len(test_tokens) / (len(test.split()) or 1)
     )
+
+
+def next_tokens(path: Path, context: int, tokens: Any) -> Data:
+    """Runs of `context` tokens, each with the token after it as its class."""
+    corpus = load_text(path, tokens=tokens or "characters")
+    train, test = (Split(part.x + 1, part.y[:, -1]) for part in corpus.windows(context))
+    return Data(str(path), corpus.vocabulary, train, test, ["<padding>", *corpus.vocabulary])
+
+
+def encoded_texts(
+    texts: Sequence[str], tokens: str | os.PathLike[str], length: int
+) -> tuple[list[list[int]], list[str], int]:
+    """Each text as a pretrained model expects it, the vocabulary, and the padding token."""
+    tokenizer = _tokenizer(Path(tokens).expanduser(), length)
+    vocabulary = _vocabulary(tokenizer)
+    pads = [name for name in ("[PAD]", "<pad>", "<|endoftext|>") if name in vocabulary]
+    rows = [encoding.ids for encoding in tokenizer.encode_batch(list(texts))]
+    return rows, vocabulary, vocabulary.index(pads[0]) if pads else 0
 
 
 def _texts(source: str | os.PathLike[str]) -> tuple[str, str]:
@@ -106,15 +124,17 @@ def _pieces(texts: Sequence[str], tokens: str) -> tuple[list[str], list[Tensor]]
             parts.append(np.array([i for line in encodings for i in line.ids], np.int64))
         return torch.from_numpy(np.concatenate(parts))
 
-    vocabulary = [tokenizer.id_to_token(i) for i in range(max(tokenizer.get_vocab().values()) + 1)]
-    return vocabulary, [encode(text.splitlines(keepends=True)) for text in texts]
+    return _vocabulary(tokenizer), [encode(text.splitlines(keepends=True)) for text in texts]
 
 
-def _tokenizer(path: Path) -> Any:
+def _vocabulary(tokenizer: Any) -> list[str]:
+    return [tokenizer.id_to_token(i) for i in range(max(tokenizer.get_vocab().values()) + 1)]
+
+
+def _tokenizer(path: Path, length: int | None = None) -> Any:
+    path = path / "tokenizer.json" if path.is_dir() else path
     if not path.is_file():
-        raise ValueError(
-            f"tokens is 'characters' or a tokenizer.json, and there is no file {path}."
-        )
+        raise ValueError(f"tokens must name a tokenizer.json here, and there is no file {path}.")
     try:
         from tokenizers import Tokenizer
     except ImportError:
@@ -122,8 +142,9 @@ def _tokenizer(path: Path) -> Any:
             "A tokenizer.json needs one more package: pip install tokenizers"
         ) from None
     try:
-        whole_lines = json.loads(_read(path)) | {"truncation": None, "padding": None}
-        tokenizer: Any = Tokenizer.from_str(json.dumps(whole_lines))
+        cut = {"max_length": length, "strategy": "LongestFirst", "stride": 0} if length else None
+        settings = json.loads(_read(path)) | {"truncation": cut, "padding": None}
+        tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # The library raises nothing narrower.
         raise ValueError(f"{path} is no tokenizer ({error}). Give a tokenizer.json.") from None
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Newer releases.

@@ -1,7 +1,7 @@
 """Which features do models share; does agreement predict accuracy? After Jiang et al. (2024)."""
 
 from analysis.features.combinatorial import feature_model
-from analysis.features.components import principal_components
+from analysis.features.components import principal_components, soft_overlap
 from analysis.features.ensembles import SUBSETS, train_ensemble
 from analysis.features.interaction import (
     expand,
@@ -25,6 +25,7 @@ __all__ = [
     "read_out",
     "simulate_feature_model",
     "simulate_spectrum_model",
+    "soft_overlap",
     "spectrum_model",
     "tensor_of_components",
     "tensor_of_models",

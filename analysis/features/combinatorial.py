@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import gammaln
 
 from analysis.features.grids import Grid, zeta_table
 
@@ -109,6 +108,8 @@ def _mean_excess(
 
 
 def _log_binomial(n: Any, k: Any) -> np.ndarray:
+    from scipy.special import gammaln
+
     possible = (k >= 0) & (k <= n)
     n, k = n * possible, k * possible
     return np.where(possible, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1), -np.inf)

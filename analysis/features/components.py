@@ -9,7 +9,7 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.probing import as_tensor
-from analysis.products import row_products
+from analysis.products import own_precision, row_products
 from analysis.progress import progress
 from analysis.runtime import CPU, require_memory, to_float64, to_numpy
 
@@ -44,7 +44,21 @@ def principal_components(activations: Iterable[Any], *, k: int = 50) -> xr.Datas
     )
 
 
-def _scores(activations: Any, k: int, index: int) -> Tensor:
+def soft_overlap(a: Any, b: Any, *, k: int = 10) -> float:
+    """The share of their top `k` components that two models' activations have in common.
+
+    It is the sum of the squared correlations over k: 1 for one subspace, k / examples by chance.
+    """
+    first, second = (
+        _scores(h, checks.whole("k", k), i, at_most=True) for i, h in enumerate([a, b])
+    )
+    if len(first) != len(second):
+        raise ValueError(f"Give the same examples to both, not {len(first)} and {len(second)}.")
+    correlations = to_float64(first).T @ to_float64(second.to(first))
+    return float(correlations.square().sum()) / max(1, *correlations.shape)
+
+
+def _scores(activations: Any, k: int, index: int, at_most: bool = False) -> Tensor:
     h = as_tensor(activations, "activations").detach()
     if h.ndim < 2:
         raise ValueError("activations must be a list with one (example, unit) array per model.")
@@ -59,12 +73,13 @@ def _scores(activations: Any, k: int, index: int) -> Tensor:
     wide = h.shape[1] > len(h)
     gram = row_products(h if wide else h.T)
     axes = torch.linalg.eigh(to_float64(gram)).eigenvectors.flip(1)[:, :k].to(h.dtype).to(h.device)
-    scores = axes if wide else h @ axes
-    lengths = (h.T @ axes if wide else scores).norm(dim=0)
+    with own_precision(h):
+        scores = axes if wide else h @ axes
+        lengths = (h.T @ axes if wide else scores).norm(dim=0)
     rank = int((lengths > 100 * torch.finfo(torch.float32).eps * lengths[0]).sum())
-    if rank < k:
+    if rank < k and not at_most:
         raise ValueError(
             f"k={k} is above the rank of model {index}'s centred activations, which is {rank} "
             f"({len(h)} examples of {h.shape[1]} units, some perhaps dead). Lower k."
         )
-    return scores / scores.norm(dim=0)
+    return scores[:, :rank] / scores[:, :rank].norm(dim=0)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import brentq
 
 from analysis import checks
 from analysis.features.grids import Grid, zeta_table
@@ -46,6 +45,8 @@ def zipf_model(
 
 def zipf_spectrum(t: int, total: float, exponent: float) -> np.ndarray:
     """min(1, λ / j^exponent) for j = 1, ..., t, with λ such that they sum to `total`."""
+    from scipy.optimize import brentq
+
     checks.real("total", total, 0, checks.whole("t", t), closed=True)
     decay = checks.real("exponent", exponent, closed=True) * np.log(np.arange(1, t + 1))
     if total in (0, t):

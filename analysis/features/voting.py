@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 from torch import Tensor
 
 from analysis.runtime import to_numpy
@@ -85,6 +84,10 @@ def _half_width(by_example: np.ndarray, jackknife: np.ndarray) -> float:
     if not total:
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / degrees for variance, degrees in parts)
+    try:
+        from scipy.special import stdtrit
+    except ImportError:  # The GPU tests run on machines that have little more than torch.
+        return np.nan
     return stdtrit(freedom, 0.975) * total**0.5
 
 

@@ -25,13 +25,21 @@ from analysis.geometry.tasks import (
     with_coordinates,
 )
 from analysis.geometry.top import top_directions
-from analysis.geometry.trained import accumulated_delta, geometry_at, velocity
+from analysis.geometry.trained import (
+    accumulated_delta,
+    geometry_at,
+    gradient_correlation,
+    input_gradients,
+    velocity,
+)
+from analysis.geometry.visibility import class_visibility
 
 __all__ = [
     "BATCH_NORM_MODES",
     "LABEL_RULES",
     "accumulated_delta",
     "average_geometry",
+    "class_visibility",
     "correlation",
     "data_matrix",
     "donut",
@@ -39,7 +47,9 @@ __all__ = [
     "gaussian_inputs",
     "geometry_at",
     "geometry_evolution",
+    "gradient_correlation",
     "gsg_features",
+    "input_gradients",
     "labelled_along",
     "participation_ratio",
     "remove_directions",

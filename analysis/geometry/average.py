@@ -29,6 +29,7 @@ def average_geometry(
     batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
+    at: str | None = None,
 ) -> xr.Dataset:
     """G = E[g gᵀ] over fresh models and probes x ~ N(0, σ²I), with g = ∇ₓf for one output f.
 
@@ -37,9 +38,10 @@ def average_geometry(
     With n_probes=None, each model gets one probe if the first model's gradient barely varies
     between probes, and otherwise 8. With batch_norm="train", batch norm uses the statistics of each
     model's probes. Eigenvalues often repeat: compare subspaces, not vectors.
+    With `at`, such as a token model's embedding, x is that layer's output and not the input.
     """
     n_models = checks.whole("n_models", n_models)
-    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device))
+    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device), at)
     probes = Probes(population, n_probes, sigma, output)
     first, second = matrices.zeros(2, population.dimension, population.device, "G")
     probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))

@@ -31,6 +31,7 @@ def geometry_evolution(
     batch_size: int = 256,
     seed: int = 0,
     device: str | torch.device = "auto",
+    at: str | None = None,
 ) -> xr.Dataset:
     """delta(row, col) = E[ġ gᵀ + g ġᵀ] under gradient flow on L = ½ Σ (f(x) − y)².
 
@@ -38,10 +39,15 @@ def geometry_evolution(
     None means zeros, which for a sign-symmetric last layer gives the same mean with less noise.
     Δ is far noisier than G: read split_half, the Corr between two halves of the models.
     With batch_norm="train", each `batch_size` examples share their statistics, as in training.
+    For tokens x, `at` names the layer in whose output space G lies.
     """
     n_models = checks.whole("n_models", n_models)
     device = resolve_device(device)
     x = probing.as_tensor(x, "x").detach()
+    if at is not None and x.is_floating_point():
+        raise ValueError(
+            "Here `at` needs tokens as x. For floats, use analysis.probing.from_layer."
+        )
     y = x.new_zeros(len(x)) if y is None else probing.as_tensor(y, "y").detach()
     data = [
         (inputs.to(device, copy=True), targets.reshape(len(targets), -1).to(device))
@@ -49,7 +55,7 @@ def geometry_evolution(
             (_portable(x, device), _portable(y, device)), batch_size
         )
     ]
-    population = Population(make_model, x.shape[1:], batch_norm, seed, device)
+    population = Population(make_model, x.shape[1:], batch_norm, seed, device, at)
     probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
     first, second = matrices.zeros(2, population.dimension, device, "Δ")
 
@@ -81,7 +87,7 @@ def geometry_evolution(
 
 
 def _portable(tensor: Tensor, device: torch.device) -> Tensor:
-    return tensor.float() if device.type == "mps" else tensor
+    return tensor.float() if device.type == "mps" and tensor.is_floating_point() else tensor
 
 
 def _parameter_velocity(
@@ -92,7 +98,8 @@ def _parameter_velocity(
         raise ValueError("The model has no trainable parameter, so G cannot move. Unfreeze some.")
     velocity = [torch.zeros_like(parameter) for parameter in stack.parameters]
     for x, y in data:
-        outputs = stack.call(x.to(stack.dtype).expand(stack.size, *x.shape))
+        x = x.to(stack.dtype) if x.is_floating_point() or probes.population.at is None else x
+        outputs = stack.call(x.expand(stack.size, *x.shape))
         if y.shape[1] == 1:
             outputs = probes.reader.select(outputs)[..., None]
         elif y.shape[1] != outputs.shape[2]:

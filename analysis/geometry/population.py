@@ -20,6 +20,14 @@ LARGEST_STACK = 64
 _ON_TRIAL = 8  # The first models run alone, and their stack must give the same outputs.
 
 
+def _from_layer(
+    make_model: Factory, at: str, shape: tuple[int, ...]
+) -> tuple[Factory, tuple[int, ...]]:
+    """A factory of the models from that layer on, and the shape that those take."""
+    first = probing.from_layer(make_model(), at, shape)
+    return lambda: probing.FromLayer(make_model(), at, first.filler), first.input_shape
+
+
 class Population:
     """The models of a factory. It is called once for each, so its own initialisation counts."""
 
@@ -30,6 +38,7 @@ class Population:
         batch_norm: str,
         seed: int,
         device: torch.device,
+        at: str | None = None,
     ) -> None:
         if isinstance(make_model, nn.Module) or not callable(make_model):
             raise TypeError(
@@ -37,6 +46,10 @@ class Population:
                 f"lambda: MyNet(), not a {type(make_model).__name__}."
             )
         self.shape, self.batch_norm = checks.shape("input_shape", input_shape), batch_norm
+        self.at = at
+        if at is not None:
+            with seeded(seed):
+                make_model, self.shape = _from_layer(make_model, at, self.shape)
         self.dimension = math.prod(self.shape)
         self.make_model, self.seed, self.device = make_model, seed, device
         self._example = gaussian(generator(seed, "example"), 1, 4, *self.shape).to(device)

@@ -80,7 +80,7 @@ class Probes:
             "output": self.reader.output,
             "batch_norm": self.population.batch_norm,
             "seed": self.population.seed,
-        }
+        } | ({} if self.population.at is None else {"at": self.population.at})
 
     def draw(self, stack: Stack) -> Tensor:
         """(model, probe, *input), drawn model by model so that stacking changes nothing."""

@@ -31,11 +31,13 @@ def borrowed(
     return probing.borrowed(model, grad=True, device=device, batch_statistics=batch_norm == "train")
 
 
-def alone(model: nn.Module) -> Stack:
-    """A stack of one borrowed model, called as it is."""
+def alone(model: nn.Module, *others: Any) -> Stack:
+    """A stack of one borrowed model, called as it is, with any `others` as further arguments."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     dtype = probing.placement(model)[1]
-    return Stack(1, dtype, trainable, lambda x: _as_rows(model(x[0].clone()), len(x[0]))[None])
+    return Stack(
+        1, dtype, trainable, lambda x: _as_rows(model(x[0].clone(), *others), len(x[0]))[None]
+    )
 
 
 class Shelf:

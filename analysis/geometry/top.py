@@ -34,6 +34,7 @@ def top_directions(
     batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
+    at: str | None = None,
 ) -> xr.Dataset:
     """The top `k` eigenvector(direction, input) of G, from a one-pass Nyström sketch.
 
@@ -43,7 +44,7 @@ def top_directions(
     direction that is mostly noise. Other arguments are those of `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models, least=2)
-    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device))
+    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device), at)
     probes = Probes(population, n_probes, sigma, output)
     size, device = population.dimension, float64_device(population.device)
     if checks.whole("k", k) > size:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import xarray as xr
-from torch import nn
+from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.geometry import matrices
@@ -29,40 +29,92 @@ def geometry_at(
     batch_norm: str = "eval",
     seed: int = 0,
     batch_size: int = 256,
+    at: str | None = None,
 ) -> xr.Dataset:
     """Gᵗ = E[g gᵀ] of one model or several, at their present weights.
 
     One seed gives the same probes x ~ N(0, σ²I) in every call, because fresh ones would hide slow
     change behind their noise. Or give `probes`, such as real examples, in place of `input_shape`.
     split_half compares alternate models, or for a single model alternate probes.
+    With `at`, G lies in that layer's output space.
     """
-    if (probes is None) == (input_shape is None):
-        raise ValueError("Give either input_shape, for Gaussian probes, or your own probes.")
-    settings = {"sigma": None if input_shape is None else checks.real("sigma", sigma, closed=True)}
-    if probes is None:
-        shape = checks.whole("n_probes", n_probes), *checks.shape("input_shape", input_shape)
-        probes = sigma * gaussian(generator(seed, "fixed probes"), *shape)
-    probes = probing.as_tensor(probes, "probes").detach()
     is_module = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
     members: list[Any] = [*models] if isinstance(models, Iterable) and not is_module else [models]
-    if not members or probes.ndim < 2 or not probes.is_floating_point():
-        raise ValueError("Give at least one model, and probes as floats of shape (probe, ...).")
-
-    reader = Reader(output, batch_norm, seed)
-    halves = matrices.zeros(
-        2, probes[0].numel(), probing.placement(probing.unwrap(members[0]))[0], "G"
-    )
+    if not members:
+        raise ValueError("Give at least one model.")
+    reader, halves = Reader(output, batch_norm, seed), None
     for index, member in enumerate(progress(members, "models")):
-        with borrowed(member, batch_norm) as model:
-            size = len(probes) if batch_norm == "train" else batch_size
-            parts = (probing.placed(batch.inputs, model) for batch in probing.batches(probes, size))
-            g = torch.cat([reader.input_gradient(alone(model), x[None])[0] for x in parts])
-        g = to_float64(g).to(halves.device)
+        g = _gradients(member, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
+        halves = matrices.zeros(2, g.shape[1], g.device, "G") if halves is None else halves
+        g = g.to(halves.device)
         for half, rows in enumerate([g[::2], g[1::2]] if len(members) == 1 else [g], index):
             halves[half % 2].addmm_(rows.T, rows)
-    counts = {"n_models": len(members), "n_probes": len(probes)}
-    result = summary(halves[0], halves[1], len(members) * len(probes))
-    return result.assign_attrs(counts | settings, output=output, batch_norm=batch_norm, seed=seed)
+    assert halves is not None
+    settings = {"n_models": len(members), "n_probes": len(g), "sigma": input_shape and float(sigma)}
+    result = summary(halves[0], halves[1], len(members) * len(g))
+    return result.assign_attrs(settings, output=output, batch_norm=batch_norm, seed=seed)
+
+
+@torch.inference_mode(False)
+def input_gradients(
+    model: nn.Module,
+    input_shape: Sequence[int] | None = None,
+    *,
+    probes: Any = None,
+    n_probes: int = 128,
+    sigma: float = 1.0,
+    output: int = 0,
+    seed: int = 0,
+    batch_size: int = 256,
+    at: str | None = None,
+) -> Tensor:
+    """The rows g behind `geometry_at`, as (probe, input), for inputs too large for a dense Gᵗ."""
+    reader = Reader(output, "eval", seed)
+    return _gradients(model, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
+
+
+def gradient_correlation(a: Tensor, b: Tensor) -> float:
+    """Corr between the Gᵗ of two sets of `input_gradients`, without forming either."""
+    b = b.to(a)
+    return float((a @ b.T).square().sum() / ((a @ a.T).norm() * (b @ b.T).norm()))
+
+
+def _gradients(
+    model: nn.Module,
+    input_shape: Sequence[int] | None,
+    probes: Any,
+    n_probes: int,
+    sigma: float,
+    reader: Reader,
+    seed: int,
+    batch_size: int,
+    at: str | None,
+) -> Tensor:
+    if (probes is None) == (input_shape is None):
+        raise ValueError("Give either input_shape, for Gaussian probes, or your own probes.")
+    if input_shape is not None:
+        shape = checks.shape("input_shape", input_shape)
+        if at is not None:
+            model, at = probing.from_layer(model, at, shape), None
+            shape = model.input_shape
+        noise = gaussian(
+            generator(seed, "fixed probes"), checks.whole("n_probes", n_probes), *shape
+        )
+        probes = checks.real("sigma", sigma, closed=True) * noise
+    if at is None:
+        probes = probing.as_tensor(probes, "probes").detach()
+        if probes.ndim < 2 or not probes.is_floating_point():
+            raise ValueError("Give probes as floats (probe, ...), or for tokens name a layer `at`.")
+    size = probing.count_examples(probes) if reader.coupled else batch_size
+    with borrowed(model, "train" if reader.coupled else "eval") as model:
+        (model, moved), parts = probing.at_layer(model, probes, at), []
+        for batch in probing.batches(moved, size):
+            x = probing.placed(batch.inputs, model)
+            stack = alone(model) if at is None else alone(model, x["inputs"])
+            parts.append(
+                reader.input_gradient(stack, (x if at is None else x[probing.MOVED])[None])
+            )
+    return to_float64(torch.cat(parts, dim=1)[0])
 
 
 def velocity(g: xr.DataArray) -> xr.DataArray:

@@ -2,6 +2,7 @@
 
 from analysis.gradients.bias import gradient_bias
 from analysis.gradients.labelled import TwoLabelData
+from analysis.gradients.shifted import ShiftedData
 from analysis.gradients.splits import SPLITS, diagonal_split, seen_pairs
 from analysis.gradients.steps import adam_diagonal, step_bias
 from analysis.gradients.tasks import COLOURS, Decomposed, TwoFactorImages, TwoFactorText
@@ -11,6 +12,7 @@ __all__ = [
     "COLOURS",
     "SPLITS",
     "Decomposed",
+    "ShiftedData",
     "TwoFactorImages",
     "TwoFactorText",
     "TwoLabelData",

@@ -109,9 +109,17 @@ class Guidance:
             {"metric": self._metric_name, "weight": self.weight, "collisions": self.collisions},
         )
 
+    def state_dict(self) -> dict[str, Any]:
+        """What to save beside the target's weights, so that a resumed run counts on."""
+        return {"step": self.step, "disconnect": self.disconnect, "log": self._log.state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.disconnect = state["step"], state["disconnect"]
+        self._log.restore(state["log"], probing.placement(self.target)[0])
+
     def _compare(self, x: Any, guide_input: Any) -> tuple[Any, Tensor]:
         # The guide goes first, since the target may overwrite its input.
-        key = self._cache.key(guide_input) if self._cache else b""
+        key = self._cache.key(guide_input) if self._cache else ""
         theirs = self._cache.get(key) if self._cache else None
         guide_layers = self._read_guide(guide_input) if theirs is None else {}
         with probing.eager(), self._target_taps.reading(x, self._metric.hold) as rows:

@@ -1,14 +1,12 @@
 """What a Guidance remembers from step to step: the guide's side of batches, and its own values."""
 
-import hashlib
 import warnings
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from analysis import probing
+from analysis import fingerprints, probing
 from analysis.runtime import to_float64, to_numpy
 
 CACHE_BYTES = 2**30
@@ -18,21 +16,17 @@ class BatchCache:
     """Keyed by a batch's contents, so a reshuffled or augmented batch is never mistaken."""
 
     def __init__(self) -> None:
-        self._entries: dict[bytes, Any] = {}
+        self._entries: dict[str, Any] = {}
         self._bytes = 0
 
     @staticmethod
-    def key(batch: Any) -> bytes:
-        digest = hashlib.sha256()
-        for tensor in probing.tensors_in(batch):
-            digest.update(f"{tensor.shape} {tensor.dtype}".encode())
-            digest.update(to_numpy(tensor.detach().flatten().contiguous().view(torch.uint8)).data)
-        return digest.digest()
+    def key(batch: Any) -> str:
+        return fingerprints.of_tensors(probing.tensors_in(batch))
 
-    def get(self, key: bytes) -> Any:
+    def get(self, key: str) -> Any:
         return self._entries.get(key)
 
-    def put(self, key: bytes, value: Any) -> None:
+    def put(self, key: str, value: Any) -> None:
         if self._bytes > CACHE_BYTES:
             return
         self._bytes += sum(tensor.nbytes for tensor in probing.tensors_in(value))
@@ -65,3 +59,10 @@ class Log:
         if self._rows is None:
             return steps, np.empty((0, width))
         return steps, to_numpy(to_float64(self._rows[: len(steps)])).copy()
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self._steps, "rows": self._rows}
+
+    def restore(self, state: dict[str, Any], device: Any) -> None:
+        self._steps = list(state["steps"])
+        self._rows = None if state["rows"] is None else state["rows"].to(device, copy=True)

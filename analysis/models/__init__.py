@@ -1,17 +1,23 @@
-"""A small zoo of models that adapt to the data they are given, and three models of sequences."""
+"""A small zoo of models that adapt to their data, and the way in for your own."""
 
 from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
+from analysis.models.building import build, check
+from analysis.models.factories import is_own
 from analysis.models.sequences import LSTM, Recurrent, Transformer
-from analysis.models.zoo import ZOO, build, check
+from analysis.models.weights import load_weights
+from analysis.models.zoo import READERS, ZOO
 
 __all__ = [
     "ACTIVATIONS",
     "LSTM",
     "POOLS",
+    "READERS",
     "ZOO",
     "Recurrent",
     "ResidualBlock",
     "Transformer",
     "build",
     "check",
+    "is_own",
+    "load_weights",
 ]

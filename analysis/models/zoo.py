@@ -5,15 +5,15 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-import torch
 from torch import nn
 
 from analysis import checks
 from analysis.models import trunks
 from analysis.models.blocks import ACTIVATIONS, POOLS, Bottleneck, ResidualBlock, Style
+from analysis.models.sequences import LSTM, Transformer
 from analysis.models.trunks import Layers, Shape
-from analysis.runtime import resolve_device
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,43 @@ ZOO = {
 }
 
 
-def check(name: str, input_shape: Shape) -> Architecture:
+READERS: dict[str, Callable[..., nn.Module]] = {
+    "lstm": LSTM,
+    "transformer": partial(Transformer, heads=2),
+}
+
+
+def check(name: str, input_shape: Shape, vocabulary: int | None = None) -> Architecture | None:
     """The named architecture, if it can take inputs of this shape."""
-    architecture = ZOO[checks.one_of("model", name, ZOO)]
-    if architecture.trunk is not trunks.none and len(input_shape) != 3:
+    architecture = ZOO.get(checks.one_of("model", name, [*ZOO, *READERS]))
+    if architecture is None and not vocabulary:
+        raise ValueError(f"The model {name!r} reads texts. Choose another, such as 'mlp'.")
+    if architecture and architecture.trunk is not trunks.none and len(input_shape) != 3:
+        others = "'lstm' or 'transformer'" if vocabulary else "'deep_fcn' or 'wide_fcn'"
         raise ValueError(
             f"The model {name!r} takes images (C, H, W), but the examples have shape "
-            f"{tuple(input_shape)}. Choose 'mlp' or 'deep_fcn', or save the data as images."
+            f"{tuple(input_shape)}. Choose 'mlp', {others}, or save the data as images."
         )
     return architecture
 
 
-def build(
+def for_tokens(
+    name: str, vocabulary: int, padding: int, outputs: int | Shape, **design: Any
+) -> nn.Module:
+    """A reader of `width` and `depth`, or a dense model on the mean of the tokens' embeddings."""
+    if check(name, (1,), vocabulary):
+        width = design.get("width") or 64
+        bag = nn.EmbeddingBag(vocabulary, width, padding_idx=padding)
+        return nn.Sequential(bag, assemble(name, (width,), outputs, **design))
+    shape = checks.shape("outputs", outputs)
+    own = {key: design[key] for key in ("width", "depth", "bidirectional") if design.get(key)}
+    reader = READERS[name](vocabulary, math.prod(shape), padding=padding, **own)
+    return (
+        nn.Sequential(reader, nn.Unflatten(1, shape)) if isinstance(outputs, Sequence) else reader
+    )
+
+
+def assemble(
     name: str,
     input_shape: Shape,
     outputs: int | Shape,
@@ -91,15 +116,9 @@ def build(
     activation: str | None = None,
     pooling: str = "average",
     init: str = "default",
-    device: str | torch.device = "auto",
 ) -> nn.Sequential:
-    """A freshly initialised model. An option left at None is the architecture's own.
-
-    `outputs` is a number of classes, or a shape such as (classes, factors). `width` and `depth`
-    describe the dense hidden layers. `normalised` means layer norm in a transformer and batch norm
-    elsewhere. `init` is "default" for PyTorch's own, or "he" for He-normal weights and zero biases.
-    """
-    architecture = check(name, input_shape)
+    check(name, input_shape)
+    architecture = ZOO[name]
     style = Style(
         architecture.normalised if normalised is None else normalised,
         checks.one_of("pooling", pooling, POOLS),
@@ -122,9 +141,7 @@ def build(
     model = nn.Sequential(OrderedDict(layers))
     if checks.one_of("init", init, ["default", "he"]) == "he":
         model.apply(_he_normal)
-    # Drawn on the CPU, so that a seed gives the same weights on every device.
-    target = resolve_device(device)
-    return model if target.type == "cpu" else model.to(target)
+    return model
 
 
 def _dense_widths(own: tuple[int, ...], width: int | None, depth: int | None) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -100,18 +101,32 @@ def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
     )
 
 
+def rows(claims: xr.Dataset) -> pd.DataFrame:
+    """A row for each claim, and in a sweep for each point, with the numbers in full."""
+    order = [*claims.verdict.dims]
+    return claims.drop_dims("repeat").to_dataframe(order).reset_index()
+
+
 def table(claims: xr.Dataset) -> pd.DataFrame:
     """The claims as text for a reader."""
-    rows = claims.drop_dims("repeat").to_dataframe().reset_index()
-    unit = {"difference": "", "log10 ratio": " (log₁₀)", "largest error": " (error)", "value": ""}
-    rows["effect"] = [f"{row.effect:.3g}{unit[row.scale]}" for row in rows.itertuples()]
-    rows["95% interval"] = [
+    found = rows(claims)
+    unit = {"log10 ratio": " (log₁₀)", "largest error": " (error)"}
+    found["effect"] = [
+        f"{row.effect:.3g}{unit.get(row.scale, '')}" if row.scale else ""
+        for row in found.itertuples()
+    ]
+    found["95% interval"] = [
         ""
         if row.scale in ("largest error", "value") or math.isnan(row.low)
         else f"{row.low:.3g} to {row.high:.3g}"
-        for row in rows.itertuples()
+        for row in found.itertuples()
     ]
-    return rows[["claim", "control", "effect", "95% interval", "region", "verdict"]]
+    return found[[*claims.verdict.dims, "control", "effect", "95% interval", "region", "verdict"]]
+
+
+def to_html(claims: xr.Dataset, asides: Iterable[str]) -> str:
+    paragraphs = "".join(f"<p>{escape(text)}</p>" for text in [NOTE, *asides])
+    return table(claims).to_html(index=False, border=0) + paragraphs
 
 
 def _paired(

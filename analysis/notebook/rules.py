@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import checks, models
+from analysis.models import factories
 
 Rule = Callable[[str, Any], Any]
 
@@ -85,11 +86,35 @@ def text(name: str, value: Any) -> str:
 
 def model(name: str, value: Any) -> str:
     """A model that every run uses, so the Study also checks that it takes the data."""
-    return zoo_name(name, value)
+    return any_model(name, value)
+
+
+def any_model(name: str, value: Any) -> str:
+    if models.is_own(chosen := text(name, value)):
+        try:
+            factories.find(chosen)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return chosen
 
 
 def zoo_name(name: str, value: Any) -> str:
     return checks.one_of(name, value, models.ZOO)
+
+
+def image_size(name: str, value: Any) -> int | str:
+    return "auto" if value == "auto" else checks.whole(f"{name}, unless auto,", _number(value))
+
+
+def own_files() -> dict[str, Rule]:
+    """For the parameters that describe your own model and data, which every notebook has."""
+    return {
+        **dict.fromkeys(["weights", "tokenizer"], optional(text)),
+        "labels": optional(many(text, spaces=False)),
+        "image_size": image_size,
+        "text_length": whole(),
+        "estimate": flag,
+    }
 
 
 def file_name(name: str, value: Any) -> str:

@@ -1,19 +1,25 @@
 """One run of a notebook: its checked parameters, its results and its claims."""
 
+import json
+import math
 import time
-from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
-from html import escape
+from collections.abc import Collection, Iterable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from analysis import data, models, results
-from analysis.notebook import claims, parameters, rules
+from analysis import models, results
+from analysis.data import Data, Split
+from analysis.notebook import claims, estimates, keeping, parameters, rules, sources
 from analysis.notebook.claims import Claim
 from analysis.notebook.rules import Rule
+from analysis.notebook.subject import Subject
 from analysis.notebook.sweeps import Protocol, sweep
-from analysis.runtime import derive_seed, resolve_device, seeded
+from analysis.runtime import CPU, derive_seed, random_state_kept, resolve_device, seeded
 
 
 class Study:
@@ -31,76 +37,192 @@ class Study:
         takes: Collection[str] = (),
         **extra: Rule,
     ) -> None:
-        self._started = time.monotonic()
+        self._started, self._namespace = time.monotonic(), namespace
         declared = {**parameters.COMMON, "experiments": rules.some_of(experiments), **extra}
         self.parameters = parameters.check(namespace, declared)
         self.device = resolve_device(self.parameters["device"])
-        self.data = _load(self.parameters, takes)
-        for name, rule in declared.items():
-            if rule is rules.model:
-                models.check(self.parameters[name], self.data.shape)
         repeats = range(self.parameters["repeats"])
         self.seeds = [derive_seed(self.parameters["seed"], "repeat", i) for i in repeats]
         self.path = Path(self.parameters["output_dir"], f"{self.parameters['result_name']}.nc")
-        self._experiments = list(experiments)
+        self.notes: list[str] = []
+        self.skipped: dict[str, str] = {}
+        self._experiments, self._sweeps = list(experiments), count()
         self._groups: dict[str, xr.Dataset] = {}
         self._claims: dict[str, tuple[Claim, ...]] = {}
+
+        self._subject = Subject(self.parameters, takes)
+        for name in (name for name, rule in declared.items() if rule is rules.model):
+            try:
+                self.check(self.parameters[name])
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+        self._inputs = sources.of_inputs(self.parameters)
+        self._code = sources.of_code(self.parameters["model"], self._layer_classes())
+        keeping.start(self._inputs, self._code)
+
+    @property
+    def data(self) -> Data:
+        return self._subject.data
+
+    @property
+    def at(self) -> str | None:
+        """The layer whose outputs stand in for the inputs, after `move_to_layer`."""
+        return self._subject.at
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
+        subject = self._subject
+        return bool(models.is_own(subject.model) or subject.weights or subject.at)
+
+    def build(
+        self,
+        name: str,
+        shape: Any = None,
+        outputs: Any = None,
+        *,
+        fresh: bool = False,
+        device: Any = None,
+        **design: Any,
+    ) -> Any:
+        """A new network, by default for the data and on the study's device.
+
+        `model` starts from `weights` unless `fresh`. Only zoo models take the `design`.
+        """
+        target = self.device if device is None else resolve_device(device)
+        return self._subject.build(name, shape, outputs, target, fresh, **design)
+
+    def check(self, name: str, shape: Any = None) -> None:
+        """Raise a ValueError unless the named model takes the data."""
+        for note in self._subject.check(name, shape):
+            self.note(note)
+
+    def move_to_layer(self, at: str | None) -> None:
+        """Make that layer's outputs the `data`, and let `model` start there."""
+        if note := self._subject.move_to_layer(at, self.device):
+            self.note(note)
+
+    def load_alike(self, path: str) -> Data:
+        """Another dataset, read as `dataset` was and with its vocabulary."""
+        return self._subject.load(path, self.data.vocabulary)
+
+    def note(self, text: str) -> None:
+        """Tell the reader now, and in the result and the report."""
+        if text not in self.notes:
+            self.notes.append(text)
+            print(text)
+
+    def skip(self, names: Iterable[str], reason: object) -> None:
+        """Take those of these experiments that were asked for out of `experiments`, visibly."""
+        wanted = self._namespace["experiments"]
+        if dropped := [name for name in names if name in wanted]:
+            self._namespace["experiments"] = [name for name in wanted if name not in dropped]
+            self.skipped |= dict.fromkeys(dropped, str(reason))
+            self.note(f"Skipped {', '.join(dropped)}. {reason}")
+
+    @contextmanager
+    def skipping(self, names: Iterable[str]) -> Iterator[None]:
+        """Skip these experiments if the block raises a ValueError, which gives the reason."""
+        try:
+            with random_state_kept():
+                yield
+        except ValueError as error:
+            self.skip(names, error)
+
+    def estimate(self, *works: estimates.Work) -> None:
+        """Note the time and memory for one repeat's work, times the repeats."""
+        try:
+            with random_state_kept():
+                seconds, n_bytes = estimates.estimate(works, self.device)
+        except (RuntimeError, ValueError) as error:
+            self.note(f"There is no estimate, as a model does not run on the meta device: {error}")
+            return
+        held = [s.x.nbytes for s in (self.data.train, self.data.test) if isinstance(s, Split)]
+        self.note(
+            f"Estimate: {estimates.in_words(seconds * len(self.seeds))} on {self.device}, give or "
+            f"take a factor of three; {n_bytes / 1e9:,.1f} GB there for the largest training step, "
+            f"and {3 * sum(held) / 1e9:,.1f} GB for the data."
+        )
+
+    def runs(self, **by_experiment: float) -> float:
+        """For `estimate`: the sum over the experiments that will run."""
+        return sum(by_experiment.get(name, 0) for name in self._namespace["experiments"])
+
+    def work(
+        self, name: str, size: int, steps: float, shape: Any = None, **design: Any
+    ) -> estimates.Work:
+        """For `estimate`: this many training steps of the named model, on batches of `size`."""
+        make_model = partial(self.build, name, shape, fresh=True, device=CPU, **design)
+        return estimates.Work(
+            make_model, shape or self.data.shape, size, steps, bool(self.data.vocabulary)
+        )
 
     def sweep(self, protocol: Protocol, /, **dimensions: Iterable[Any]) -> xr.Dataset:
         """Sweep protocol(seed=..., **point) over the dimensions and over `repeat`.
 
         Within a repeat every point gets the same seed, also in the global generators, so that an
-        arm and its control are paired.
+        arm and its control are paired. A resumed batch run does not call it for finished points.
         """
+        number, calls, name = next(self._sweeps), count(1), getattr(protocol, "__name__", "sweep")
+        grid: dict[str, Any] = {"repeat": range(len(self.seeds))}
+        grid |= {key: [v] if isinstance(v, str) else list(v) for key, v in dimensions.items()}
 
         def repeated(repeat: int, **point: Any) -> Any:
+            call = next(calls)
+            keeping.announce("at", f"{name} {call}/{math.prod(map(len, grid.values()))}")
             with seeded(self.seeds[repeat], self.device):
-                return protocol(seed=self.seeds[repeat], **point)
+                return keeping.kept(
+                    partial(protocol, seed=self.seeds[repeat], **point), number, name, call
+                )
 
-        repeated.__name__ = getattr(protocol, "__name__", "sweep")
-        result = sweep(repeated, repeat=range(len(self.seeds)), **dimensions)
+        repeated.__name__ = name
+        result = keeping.kept(partial(sweep, repeated, **grid), number, name)
         return result.assign_coords(seed=("repeat", self.seeds))
 
     def record(self, experiment: str, result: xr.Dataset, *claims: Claim) -> None:
         """Keep an experiment's result and claims, in place of those from an earlier run."""
         self._groups[experiment], self._claims[experiment] = result, claims
+        keeping.announce("done", experiment)
+
+    def get(self, experiment: str) -> xr.Dataset | None:
+        """An experiment's result, if it ran. Figures read only this, so they can be redrawn."""
+        return self._groups.get(experiment)
 
     def result(self) -> xr.DataTree:
         pairs = ((name, claim) for name, group in self._claims.items() for claim in group)
         tree = xr.DataTree.from_dict({**self._groups, "claims": claims.to_dataset(pairs)})
         run_time = round(time.monotonic() - self._started, 1)
-        tree.attrs = results.provenance(self.parameters, str(self.device), run_time)
+        tree.attrs = results.provenance(self.parameters, str(self.device), run_time) | self._hashes
+        tree.attrs |= {"notes": json.dumps(self.notes), "skipped": json.dumps(self.skipped)}
         return tree
 
     def save(self) -> None:
         results.save(self.result(), self.path)
 
+    @cached_property
+    def _hashes(self) -> dict[str, Any]:
+        return {
+            "data_hash": sources.data_hash(self._subject.loaded),
+            "model_hash": sources.model_hash(self.parameters["model"], self._code),
+            "sources": json.dumps(self._inputs | self._code),
+        }
+
+    def _layer_classes(self) -> set[type]:
+        """Those of your own model. Building it also finds weights that do not fit."""
+        if not models.is_own(name := self.parameters["model"]):
+            return set()
+        with random_state_kept():
+            return {type(module) for module in self.build(name, device=CPU).modules()}
+
     def _repr_html_(self) -> str:
         """The claims table, which is what a notebook shows for `study`."""
-        table = claims.table(self.result()["claims"].to_dataset())
-        html = f"{table.to_html(index=False, border=0)}<p>{claims.NOTE}</p>"
-        if skipped := [name for name in self._experiments if name not in self._groups]:
-            html += f"<p>Experiments not run: {escape(', '.join(skipped))}.</p>"
-        return html
+        asides = self.notes.copy()
+        if left := [name for name in self._experiments if name not in self._groups]:
+            asides.append(f"Experiments not run: {', '.join(left)}.")
+        return claims.to_html(self.result()["claims"].to_dataset(), asides)
 
     def __repr__(self) -> str:
         lines = (
             f"{c.verdict:>12}  {c.statement}" for group in self._claims.values() for c in group
         )
         return "\n".join(lines) or "No claims yet."
-
-
-def _load(given: Mapping[str, Any], takes: Collection[str]) -> data.Data:
-    sizes = {name: given[name] for name in ("image_size", "text_length") if name in given}
-    loaded = data.load(given["dataset"], label=given.get("labels"), **sizes)
-    traits = {
-        "streamed images": not isinstance(loaded.train, data.Split),
-        "texts": loaded.vocabulary is not None,
-        "several labels": loaded.train.y.ndim > 1,
-    }
-    if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
-        raise ValueError(
-            f"{loaded.name} has {' with '.join(refused)}, which this notebook cannot use. Give it "
-            "images or a table with one label, in a .npz file."
-        )
-    return loaded

@@ -4,7 +4,7 @@ from analysis.partition.complexity import complexity_map, local_complexity
 from analysis.partition.counting import count_regions
 from analysis.partition.curves import phases
 from analysis.partition.migration import band_ratio, boundary_points, boundary_ratio
-from analysis.partition.neighbourhoods import random_frame
+from analysis.partition.neighbourhoods import random_frame, usual_radius
 from analysis.partition.planes import plane_through
 from analysis.partition.robustness import pgd_accuracy
 from analysis.partition.shapes import deformation
@@ -26,4 +26,5 @@ __all__ = [
     "plane_through",
     "random_frame",
     "slice_partition",
+    "usual_radius",
 ]

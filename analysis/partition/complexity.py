@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from analysis import checks, probing
 from analysis.partition.neighbourhoods import DEFAULT_DIRECTIONS, Neighbourhoods
 from analysis.partition.nonlinearities import Nonlinearity
-from analysis.partition.planes import as_basis
+from analysis.partition.planes import as_basis, model_of_plane
 from analysis.runtime import CPU, to_numpy
 
 
@@ -23,6 +23,7 @@ def local_complexity(
     centre: bool = False,
     seed: int = 0,
     batch_size: int | None = None,
+    at: str | None = None,
 ) -> xr.Dataset:
     """crossings(example, layer): the units with min z ≤ 0 < max z over the vertices x ± r v.
 
@@ -31,6 +32,7 @@ def local_complexity(
     to the vertices. The count is exact in the first layer and a lower bound later. Dead units
     lower it too: dead(layer) counts those of units(layer) that are positive at no vertex of any
     example. The attribute `uncounted` lists other common nonlinearities, such as max pooling.
+    With `at`, the neighbourhood lies in that layer's output space, and only later layers count.
     """
     highest: dict[str, Tensor] = {}
 
@@ -44,7 +46,9 @@ def local_complexity(
         return straddling(low, high, found.bends).sum(1)
 
     with probing.borrowed(model) as model:
-        around = Neighbourhoods(model, x, radius, directions, seed, bool(centre))
+        around = Neighbourhoods(
+            *probing.at_layer(model, x, at), radius, directions, seed, bool(centre)
+        )
         crossings = around.summarise(count, "local complexity", batch_size)
     if not all(top.isfinite().all() for top in highest.values()):
         raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
@@ -54,13 +58,14 @@ def local_complexity(
             "units": ("layer", [len(top) for top in highest.values()]),
             "dead": ("layer", [int((top <= 0).sum()) for top in highest.values()]),
         },
-        {"layer": list(highest)},
-        {**around.settings, "centre": bool(centre), "uncounted": sorted(around.uncounted)},
+        {"layer": probing.own_names(list(highest), at)},
+        {**around.settings, "centre": bool(centre), "uncounted": sorted(around.uncounted)}
+        | ({} if at is None else {"at": at}),
     )
 
 
 def complexity_map(
-    model: nn.Module, origin: Any, u: Any, v: Any, *, resolution: int = 200
+    model: nn.Module, origin: Any, u: Any, v: Any, *, resolution: int = 200, at: str | None = None
 ) -> xr.Dataset:
     """crossings(s, t, layer) on a grid over the square of `slice_partition`, for any activation.
 
@@ -68,6 +73,7 @@ def complexity_map(
     """
     resolution = checks.whole("resolution", resolution, least=2)
     basis = as_basis(origin, u, v, CPU)
+    model = model_of_plane(model, basis[0], at)
     ticks = (2 * torch.arange(resolution, device=CPU).double() + 1) / resolution - 1
     column = basis[0] + torch.tensordot(ticks, basis[2], dims=0)
     columns = (column + s * basis[1] for s in ticks)
@@ -75,7 +81,8 @@ def complexity_map(
     crossings = counted.crossings.values.reshape(resolution, resolution, -1)
     grid = counted.assign(crossings=(("s", "t", "layer"), crossings))
     grid.attrs = {"resolution": resolution, "uncounted": counted.attrs["uncounted"]}
-    return grid.assign_coords(s=to_numpy(ticks), t=to_numpy(ticks))
+    layers = probing.own_names(grid.layer.values.tolist(), at)
+    return grid.assign_coords(s=to_numpy(ticks), t=to_numpy(ticks), layer=layers)
 
 
 def _extremes(z: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from analysis import checks, probing
@@ -79,6 +78,8 @@ def band_ratio(partition: xr.Dataset, *, width: float = 0.05) -> xr.Dataset:
     `band_ratio` is their ratio, and NaN with no boundary in view. A region lies where the mean of
     its vertices does, and counts once even if the boundary cuts it. The square's side is 2.
     """
+    from scipy.spatial import KDTree
+
     width = checks.real("width", width, 0, 1)
     if "boundary" not in partition or partition.vertices.ndim != 3:
         raise ValueError("band_ratio takes one slice from slice_partition(..., predictions=True).")

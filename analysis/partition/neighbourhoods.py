@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from analysis import checks, probing
 from analysis.partition import nonlinearities
 from analysis.partition.affine import Shortcut, ends_affine
-from analysis.partition.nonlinearities import Nonlinearity, Reached
+from analysis.partition.nonlinearities import Nonlinearity
+from analysis.probing import Reached
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, gaussian, generator, keep_heap
 
@@ -89,6 +90,17 @@ class Neighbourhoods:
         return torch.stack(rows, dim=1)
 
 
+def usual_radius(model: nn.Module, x: Any, *, at: str | None = None) -> float:
+    """A tenth of the typical distance between the first examples: a radius to start from."""
+    with probing.borrowed(model) as model:
+        points = moving_part(
+            next(probing.batches(probing.at_layer(model, x, at)[1], _READ_SIZE))[0]
+        )
+    if not (spread := float(points.flatten(1).float().var(0, correction=0).sum())) > 0:
+        raise ValueError("The examples are all alike or not finite, so give a radius yourself.")
+    return 0.1 * (2 * spread) ** 0.5
+
+
 def random_frame(count: int, size: int, seed: int = 0) -> Tensor:
     """`count` orthonormal rows of `size` entries. A seed's longer frames extend its shorter."""
     if checks.whole("directions", count) > checks.whole("size", size):
@@ -113,12 +125,14 @@ def as_frame(directions: Any, points: Tensor, seed: int) -> Tensor:
 
 def moving_part(inputs: Any) -> Tensor:
     """The tensor among the inputs in whose space the neighbourhood lies."""
+    if isinstance(inputs, dict) and probing.MOVED in inputs:
+        return inputs[probing.MOVED]
     floats = [tensor for tensor in probing.tensors_in(inputs) if tensor.is_floating_point()]
     if len(floats) != 1 or floats[0].ndim < 2:
         raise TypeError(
             "This moves one floating-point input of shape (example, ...), and the data has "
             f"{[tuple(tensor.shape) for tensor in floats] or 'none'}. Make pixels floats, "
-            "give masks as integers, and pass embeddings in place of tokens."
+            "and give masks as integers. For tokens, name the embedding layer in `at`."
         )
     return floats[0]
 

@@ -21,10 +21,6 @@ WITHOUT_BENDS |= {"layer_norm", "multi_head_attention_forward", "scaled_dot_prod
 _HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)
 
 
-class Reached(BaseException):
-    """Ends a forward pass early. Not an Exception, which the model's own code might catch."""
-
-
 @dataclass(frozen=True)
 class Nonlinearity:
     """One call. A max pool has no bends: it switches where its inputs overtake each other."""
@@ -44,6 +40,8 @@ def watching(model: nn.Module, see: Callable[[Nonlinearity], None]) -> Iterator[
     labels, others = probing.Labels(), set()
 
     def recognise(call: FunctionCall) -> None:
+        if isinstance(model, probing.FromLayer) and not model.reached:
+            return  # Nothing moves before that layer.
         bends = _bends(call)
         if call.function == "rnn_relu":
             raise ValueError(

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.runtime import to_float64
@@ -28,6 +28,13 @@ def plane_through(examples: Any, *, margin: float = 1.25) -> tuple[Tensor, Tenso
     half_width = checks.real("margin", margin) * offsets.norm(dim=1).max()
     u, v = (half_width * axes.T).reshape(2, *origin.shape)
     return origin, u, v, offsets @ axes / half_width
+
+
+def model_of_plane(model: nn.Module, origin: Any, at: str | None) -> nn.Module:
+    """The model, or with `at` the rest of a token model, for points (position, unit)."""
+    if at is None:
+        return model
+    return probing.from_layer(model, at, probing.as_tensor(origin).shape[:-1] or (1,))
 
 
 def as_basis(origin: Any, u: Any, v: Any, device: torch.device) -> Tensor:

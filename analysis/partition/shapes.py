@@ -19,6 +19,7 @@ def deformation(
     directions: Any = DEFAULT_DIRECTIONS,
     seed: int = 0,
     batch_size: int | None = None,
+    at: str | None = None,
 ) -> xr.Dataset:
     """The shape of the neighbourhood of `local_complexity` at the input of each nonlinearity.
 
@@ -29,7 +30,9 @@ def deformation(
     those, both as root mean squares. It is 0 where the network is affine.
     """
     with probing.borrowed(model) as model:
-        around = Neighbourhoods(model, x, radius, directions, seed, centre=False)
+        around = Neighbourhoods(
+            *probing.at_layer(model, x, at), radius, directions, seed, centre=False
+        )
         if len(around.steps) < 4:
             raise ValueError("One direction gives no edges to measure. Ask for at least 2.")
         shapes = around.summarise(lambda _, z: _shape(z.flatten(2)), "deformation", batch_size)
@@ -38,7 +41,7 @@ def deformation(
     measures = zip(["eccentricity", "diameter", "bending"], shapes.unbind(2), strict=True)
     return xr.Dataset(
         {name: (("example", "layer"), to_numpy(values)) for name, values in measures},
-        {"layer": list(around.axes)},
+        {"layer": probing.own_names(list(around.axes), at)},
         around.settings,
     )
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from analysis import probing
 from analysis.partition import decisions
 from analysis.partition.cutting import fit_planes
-from analysis.partition.planes import as_basis
+from analysis.partition.planes import as_basis, model_of_plane
 from analysis.partition.polygons import BORDER, Polygons
 from analysis.partition.tracing import Tracer
 from analysis.progress import progress
@@ -26,6 +26,7 @@ def slice_partition(
     predictions: bool = False,
     maps: bool = False,
     max_regions: int = 1_000_000,
+    at: str | None = None,
 ) -> xr.Dataset:
     """The regions of one activation pattern on origin + s u + t v, for s and t in [−1, 1].
 
@@ -37,8 +38,10 @@ def slice_partition(
     With `predictions`, regions are also cut at the decision boundary, which becomes the last
     `layer`. This adds prediction(region); cell(region), the uncut region that each is a piece of;
     and boundary(segment, end, axis). With `maps`, the output in a region is
-    slope(region, axis, output) · (s, t) + intercept(region, output).
+    slope(region, axis, output) · (s, t) + intercept(region, output). For a token model, `at` names
+    the layer in whose output space the square lies.
     """
+    model = model_of_plane(model, origin, at)
     device = float64_device(probing.placement(probing.unwrap(model))[0])
     with probing.borrowed(model, precision=torch.float64, device=device) as model:
         basis = as_basis(origin, u, v, device)
@@ -67,7 +70,9 @@ def slice_partition(
             regions.makers.float().masked_fill(padding, torch.nan),
         ),
     } | extras
-    layers = np.array([*tracer.layers, *["decision"] * bool(predictions)], str)
+    layers = np.array(
+        [*probing.own_names(tracer.layers, at), *["decision"] * bool(predictions)], str
+    )
     # Numbered, so that slices of different sizes can be joined.
     sizes = {"region": len(regions), "vertex": padding.shape[1]}
     sizes |= {"segment": len(segments)} if predictions else {}

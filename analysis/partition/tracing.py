@@ -15,8 +15,9 @@ from analysis import checks, probing
 from analysis.partition import nonlinearities
 from analysis.partition.affine import linear_part, split_affine
 from analysis.partition.cutting import subdivide
-from analysis.partition.nonlinearities import Nonlinearity, Reached
+from analysis.partition.nonlinearities import Nonlinearity
 from analysis.partition.polygons import Polygons
+from analysis.probing import Reached
 from analysis.runtime import chunk_elements, gaussian, generator, keep_heap
 
 TIE = 1e-12  # Values this small, relative to their layer's, are rounding error.

@@ -13,20 +13,34 @@ from analysis.probing.batches import (
 from analysis.probing.borrowing import borrowed, eager, refuse_opaque, unwrap
 from analysis.probing.calling import call, main_tensor, placed, placement, run, score
 from analysis.probing.layouts import as_rows, example_axes
+from analysis.probing.substituting import (
+    MOVED,
+    FromLayer,
+    at_layer,
+    first_embedding,
+    from_layer,
+    layer_output,
+    own_names,
+)
 from analysis.probing.watching import (
     FunctionCall,
     Labels,
+    Reached,
     check_layer_names,
     watching_functions,
     watching_layers,
 )
 
 __all__ = [
+    "MOVED",
     "Batch",
+    "FromLayer",
     "FunctionCall",
     "Labels",
+    "Reached",
     "as_rows",
     "as_tensor",
+    "at_layer",
     "batches",
     "borrowed",
     "call",
@@ -34,9 +48,13 @@ __all__ = [
     "count_examples",
     "eager",
     "example_axes",
+    "first_embedding",
+    "from_layer",
     "known_size",
+    "layer_output",
     "main_tensor",
     "mapped",
+    "own_names",
     "placed",
     "placement",
     "rebatched",

@@ -16,7 +16,7 @@ from analysis.runtime import random_state_kept
 Swap = Callable[[dict[str, Any], str, Any], None]
 
 _LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
-_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def unwrap(model: nn.Module, *, keep_distributed: bool = False) -> nn.Module:
@@ -120,7 +120,7 @@ def _swap_in_stand_ins(
 ) -> None:
     """Replace what a forward pass may write to. Copying back would break a pending backward."""
     writable = {id(buffer) for module in modules for buffer in module._buffers.values()}
-    writable |= {id(m.weight) for m in modules if isinstance(m, _EMBEDDINGS) and m.max_norm}
+    writable |= {id(m.weight) for m in modules if isinstance(m, EMBEDDINGS) and m.max_norm}
     stand_ins: dict[int, Tensor] = {}  # By identity, so that tied tensors stay tied.
     for module in modules:
         tables: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)

@@ -14,6 +14,10 @@ from analysis import checks
 from analysis.probing.calling import main_tensor
 
 
+class Reached(BaseException):
+    """Ends a forward pass early. Not an Exception, which the model's own code might catch."""
+
+
 class Labels:
     """Tells apart the calls of one forward pass: `relu`, `relu#2`, `relu#3`."""
 

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import nbformat
 import pytest
@@ -44,7 +45,7 @@ def test_a_parameter_overrides_the_preset_and_reaches_only_those_that_declare_it
 
 def test_copies_run_with_their_own_presets_and_edits_are_never_overwritten(tmp_path, capsys):
     assert main(["copy", str(tmp_path)]) == 0
-    assert {path.stem for path in tmp_path.glob("*.ipynb")} == set(catalogue.NOTEBOOKS)
+    assert {path.stem for path in tmp_path.glob("*.ipynb")} == set(catalogue.EVERY_NOTEBOOK)
     preset = tmp_path / "presets" / "guidance" / "smoke.yaml"
     preset.write_bytes("\ufefflr: 1e-4\r\n".encode())
     mine = shutil.copy(tmp_path / "guidance.ipynb", tmp_path / "mine.ipynb")
@@ -56,8 +57,8 @@ def test_copies_run_with_their_own_presets_and_edits_are_never_overwritten(tmp_p
     assert "1e-4" in preset.read_text()
 
 
-def test_help_does_not_import_torch():
-    code = "import sys, analysis.cli; sys.exit('torch' in sys.modules)"
+def test_help_and_list_do_not_import_torch():
+    code = "import sys, analysis.cli as c; c.main(['list']); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -99,3 +100,13 @@ def test_a_failing_notebook_spares_its_earlier_result_and_the_others(tmp_path, e
         "A &lt;b&gt;title",
     ):
         assert text in page
+
+
+@pytest.mark.parametrize("command", [["--help"], ["run", "--help"], ["list"], ["list", "guidance"]])
+def test_help_and_list_show_what_can_be_chosen(capsys, command):
+    with suppress(SystemExit):
+        main(command)
+    shown = capsys.readouterr().out
+    for word in ("guidance: Can one architecture", "shift_invariance", "smoke", "guide_model"):
+        assert word in shown
+    assert ("shared_errors" in shown) != ("The guide's architecture." in shown)

@@ -1,62 +1,55 @@
-"""Speed and memory of the feature instruments, against a loop or a floor in the same run.
+"""The tensor's floor is each model's pass, covariance, eigenvectors and scores, and one product."""
 
-python -m tests.benchmarks.features [THREADS]
-"""
-
-import multiprocessing
 from functools import partial
 
 import torch
 
 from analysis import features, models
-from analysis.runtime import seeded
-from tests.benchmarks.timing import peak_gigabytes, race, set_up
+from tests.benchmarks.timing import Case, build, examples
 
 
-def ensemble(width):
-    members = [models.build("mlp", (196,), 10, width=width, device="cpu") for _ in range(20)]
+def by_covariance(h, k):
+    h = h - h.mean(0)
+    gram = h @ h.T if (wide := len(h) < h.shape[1]) else h.T @ h
+    axes = torch.linalg.eigh(gram.cpu()).eigenvectors[:, -k:].to(h.device)
+    return axes if wide else h @ axes
+
+
+def by_svd(h, k):
+    return torch.linalg.svd(h - h.mean(0), full_matrices=False).U[:, :k]
+
+
+def tensor(name, members, x, k):
+    @torch.no_grad()
+    def correlations(scores_of):
+        hidden = (torch.cat([m[:-1](batch) for batch in x.split(1024)]) for m in members)
+        scores = torch.cat([scores_of(h, k) for h in hidden], dim=1)
+        return scores.T @ scores
+
+    return Case(
+        f"Interaction tensor, {len(members)} × {name}, {len(x):,} examples",
+        partial(features.tensor_of_models, members, x, k=k),
+        partial(correlations, by_covariance),
+        "An SVD for each, up to the correlations",
+        [partial(correlations, by_svd)],
+    )
+
+
+def ensemble(width, device):
+    members = [models.build("mlp", (196,), 10, width=width, device=device) for _ in range(20)]
     data = torch.randn(40_000, 196), torch.randint(10, (40_000,))
     train = partial(features.train_ensemble, members, data, steps=100, optimizer="sgd", lr=0.01)
-    times = race({way: partial(train, stacked=way) for way in (True, False)}, rounds=3)
-    print(
-        f"20 MLPs of width {width}, 100 steps: loop {times[False]:.2f} s, stacked "
-        f"{times[True]:.2f} s, {times[False] / times[True]:.1f} times as fast"
-    )
+    label = f"Training 20 MLPs of width {width}, 100 steps"
+    return Case(label, train, None, "One by one", [partial(train, stacked=False)])
 
 
-def products(activations, axes):
-    """Each model's covariance and scores, and the correlations of all scores."""
-    scores = torch.cat([(h.T @ h, h @ axes)[1] for h in activations], dim=1)
-    return scores.T @ scores
-
-
-def tensor(n_examples, rounds):
-    set_up()
-    with seeded(0):
-        features.interaction_tensor(torch.randn(3, 200, 60))  # Loads the libraries.
-        common = torch.randn(n_examples, 64)
-        activations = [(common @ torch.randn(64, 512)).relu_() for _ in range(20)]
-    before = peak_gigabytes()
-    ours = partial(features.interaction_tensor, activations)
-    ours()
-    extra = peak_gigabytes() - before
-    times = race(
-        {"ours": ours, "floor": partial(products, activations, torch.randn(512, 50))}, rounds
-    )
-    print(
-        f"Tensor of 20 x {n_examples:,} x 512: its products {times['floor']:.2f} s, ours "
-        f"{times['ours']:.2f} s, {times['ours'] / times['floor']:.2f} times that; "
-        f"{extra:.2f} GB beyond the input"
-    )
-
-
-if __name__ == "__main__":
-    for size in [(10_000, 3), (30_000, 1), (100_000, 1)]:  # Each with a peak memory of its own.
-        process = multiprocessing.get_context("spawn").Process(target=tensor, args=size)
-        process.start()
-        process.join()
-    set_up()
-    with seeded(0):
-        ensemble(32)
-        ensemble(128)
-        ensemble(512)
+def cases(device):
+    for name, count, usual, k in [
+        ("mlp", 20, 2000, 50),
+        ("cnn", 20, 1000, 20),
+        ("resnet18", 2, 64, 20),
+    ]:
+        members = [build(name, device).eval() for _ in range(count)]
+        for n in (usual, 10 * usual):
+            yield tensor(name, members, examples(n, device)[0], k)
+    yield from (ensemble(width, device) for width in (32, 128))

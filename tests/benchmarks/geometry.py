@@ -1,19 +1,15 @@
-"""Speed of the geometry instruments, each as a ratio to a plain baseline in the same run.
+"""The floor of G includes building the models, since each must come from the user's factory."""
 
-python -m tests.benchmarks.geometry [THREADS]
-"""
-
-import warnings
+from functools import partial
 from itertools import chain, count, pairwise
 
-import numpy as np
 import torch
 from torch import nn
 from torch.func import functional_call, grad, jacrev
 
 from analysis import geometry, models
-from tests.benchmarks.timing import peak_gigabytes, set_up, timed
-from tests.geometry.closed_forms import lenet, lenet_geometry, relative_error
+from tests.benchmarks.timing import SHAPE, Case, build
+from tests.geometry.closed_forms import lenet, relative_error
 
 
 def numbered(make_model):
@@ -39,47 +35,33 @@ def five_stage_cnn():
     return nn.Sequential(*chain(*stages), nn.Flatten(), nn.Linear(32 * 7 * 7, 2))
 
 
-def top_directions_at_image_net_size(n_models=1500):
-    result, seconds = timed(
-        lambda: geometry.top_directions(
-            five_stage_cnn, (3, 224, 224), 30, n_models=n_models, device="cpu"
-        )
-    )
-    print(
-        f"Top 30 at 3x224x224, {n_models} models: {seconds:.1f} s, peak {peak_gigabytes():.2f} GB, "
-        f"{result.captured:.1%} of held-out energy"
-    )
+def one_by_one(make_model, shape, n_models, n_probes, device, together):
+    """Each model's gradients, their products `together` or model by model, and the spectrum."""
+    total, rows = 0, []
+    for _ in range(n_models):
+        probes = (1e-3 * torch.randn(n_probes, *shape, device=device)).requires_grad_()
+        output = make_model().to(device).eval()(probes)[:, 0].sum()
+        rows.append(torch.autograd.grad(output, probes)[0].flatten(1))
+        if not together:
+            total = rows[0].T @ rows.pop() + total
+    if together:
+        total = (g := torch.cat(rows)).T @ g
+    torch.linalg.eigh(total.to("cpu" if device.type == "mps" else device).double())
 
 
-def dense_g(n_models=4096):
-    def recipe():
-        """128 probes and one D × D update for each model."""
-        make, total = numbered(lenet), torch.zeros(1024, 1024)
-        for _ in range(n_models):
-            probes = (1e-3 * torch.randn(128, 1, 32, 32)).requires_grad_()
-            g = torch.autograd.grad(make().eval()(probes)[:, 0].sum(), probes)[0].flatten(1)
-            total.addmm_(g.T, g)
-        torch.linalg.eigh(total.double())  # Ours includes the spectrum too.
-        return total.numpy() / (128 * n_models)
-
-    def ours():
-        return geometry.average_geometry(
-            numbered(lenet), (1, 32, 32), n_models=n_models, device="cpu"
-        ).G
-
-    (theirs, slow), (g, fast) = timed(recipe), timed(ours, 3)
-    errors = [relative_error(estimate, lenet_geometry()) for estimate in (theirs, g)]
-    handicap = max(1, (errors[1] / errors[0]) ** 2)  # Squared error falls as 1 / n_models.
-    floor = timed(lambda: all(lenet() for _ in range(n_models)))[1]
-    print(
-        f"G of LeNet, {n_models} models: recipe {slow:.1f} s (error {errors[0]:.3f}), "
-        f"ours {fast:.2f} s (error {errors[1]:.3f}), "
-        f"{slow / fast / handicap:.1f} times as fast at equal error; "
-        f"building the models alone takes {floor:.2f} s"
+def dense_g(name, make_model, shape, n_models, n_probes, device):
+    options = {"n_models": n_models, "n_probes": n_probes, "device": device}
+    loop = partial(one_by_one, make_model, shape, n_models, device=device)
+    return Case(
+        f"G, {name}, {n_models:,} models",
+        partial(geometry.average_geometry, make_model, shape, **options),
+        partial(loop, n_probes or 1, together=True),
+        "The authors' recipe",
+        [partial(loop, 128, together=False)],
     )
 
 
-def evolution(n_models=256):
+def evolution(n_models, device):
     x, probe = torch.randn(32, 1, 16, 16), torch.zeros(1, 1, 16, 16)
 
     def explicit():
@@ -102,20 +84,19 @@ def evolution(n_models=256):
         return (total + total.T).numpy() / n_models
 
     def ours():
-        settings = {"n_models": n_models, "n_probes": 1, "sigma": 0, "device": "cpu"}
-        warnings.filterwarnings("ignore", "Δ is mostly noise")  # Both sides share that noise.
+        settings = {"n_models": n_models, "n_probes": 1, "sigma": 0, "device": device}
         return geometry.geometry_evolution(numbered(small_cnn), x, **settings).delta
 
-    (theirs, slow), (delta, fast) = timed(explicit, 2), timed(ours, 3)
-    np.testing.assert_array_less(relative_error(delta, theirs), 1e-3)
-    print(
-        f"Δ of the small CNN, {n_models} models: explicit mixed Hessian {slow:.1f} s, "
-        f"ours {fast:.2f} s, {slow / fast:.1f} times as fast"
-    )
+    return ours, explicit
 
 
-if __name__ == "__main__":
-    set_up()
-    top_directions_at_image_net_size()  # First, so that the process's peak memory is its own.
-    dense_g()
-    evolution()
+def cases(device):
+    for name, usual in [("mlp", 200), ("cnn", 200), ("resnet18", 2)]:
+        for n_models in (usual, 10 * usual):
+            yield dense_g(name, partial(build, name), SHAPE, n_models, 8, device)
+    yield dense_g("LeNet at 1×32×32, one probe", lenet, (1, 32, 32), 2048, None, device)
+    assert relative_error(*(function() for function in evolution(9, device))) < 1e-3
+    ours, explicit = evolution(128, device)
+    yield Case("Δ, cnn at 1×16×16, 128 models", ours, None, "Explicit mixed Hessian", [explicit])
+    top = partial(geometry.top_directions, five_stage_cnn, (3, 224, 224), 30, device=device)
+    yield Case("Top 30 directions, a CNN at 3×224×224, 300 models", partial(top, n_models=300))

@@ -1,9 +1,4 @@
-"""Speed of one gradient measurement, against its bare passes and a peer in the same run.
-
-python -m tests.benchmarks.gradients [THREADS]
-
-The Gram matrix is compared with torchjd's if that is installed: pip install torchjd
-"""
+"""The floor is the two forward and backward passes, and the gradients' three inner products."""
 
 import copy
 from functools import partial
@@ -11,9 +6,8 @@ from functools import partial
 import torch
 from torch.nn.functional import cross_entropy
 
-from analysis import gradients, models
-from analysis.runtime import seeded
-from tests.benchmarks.timing import race, set_up
+from analysis import gradients
+from tests.benchmarks.timing import Case, build, examples
 
 
 def peer_gram(model, samples):
@@ -28,41 +22,24 @@ def peer_gram(model, samples):
     )
 
 
-def measurement(name, model, draw, sizes, rounds):
-    samples, parameters = [(draw(n), torch.randint(5, (n,))) for n in sizes], [*model.parameters()]
-    model.eval()
-
-    def bare():
-        return [torch.autograd.grad(cross_entropy(model(x), y), parameters) for x, y in samples]
-
-    ours = partial(gradients.gradient_bias, model, cross_entropy, *samples, batch_size=max(sizes))
-    peer = peer_gram(model, samples)
-    times = race({"ours": ours, "bare": bare} | ({"peer": peer} if peer else {}), rounds)
-    line = (
-        f"{name}, {sizes[0]} + {sizes[1]} examples: bare passes {1e3 * times['bare']:.1f} ms, "
-        f"ours {1e3 * times['ours']:.1f} ms, {times['ours'] / times['bare']:.2f} times that"
-    )
-    if peer:
-        theirs = peer().double()[[0, 0, 1], [0, 1, 1]]
-        error = abs(ours().products.sum("layer").values / theirs.numpy() - 1).max()
-        line += (
-            f"; {times['peer'] / times['ours']:.2f} times as fast as torchjd, within {error:.0e}"
+def measurement(name, model, samples):
+    def floor():
+        a, b = (
+            torch.autograd.grad(cross_entropy(model(x), y), [*model.parameters()])
+            for x, y in samples
         )
-    print(line)
+        return [
+            sum(u.ravel() @ v.ravel() for u, v in zip(*pair, strict=True))
+            for pair in [(a, a), (a, b), (b, b)]
+        ]
+
+    size = len(samples[0][0])
+    ours = partial(gradients.gradient_bias, model.eval(), cross_entropy, *samples)
+    peers = [*filter(None, [peer_gram(model, samples)])]
+    return Case(f"Gradient bias, {name}, 2 × {size:,} examples", ours, floor, "torchjd", peers)
 
 
-if __name__ == "__main__":
-    set_up()
-    with seeded(0):
-        for name in ("mlp", "cnn", "resnet", "small_vit"):
-            model = models.build(name, (3, 16, 16), 5, width=64, depth=3, device="cpu")
-            measurement(name, model, lambda n: torch.randn(n, 3, 16, 16), (300, 200), rounds=15)
-        for make in (models.LSTM, models.Transformer):
-            model = make(101, 5, depth=1, padding=0)
-            measurement(
-                make.__name__, model, lambda n: torch.randint(1, 101, (n, 12)), (300, 200), 15
-            )
-        model = models.build("mlp", (3, 32, 32), 5, width=256, depth=7, device="cpu")
-        measurement("mlp of 7 x 256", model, lambda n: torch.randn(n, 3, 32, 32), (1024, 1024), 7)
-        model = models.build("resnet18", (3, 32, 32), 5, device="cpu")
-        measurement("resnet18", model, lambda n: torch.randn(n, 3, 32, 32), (16, 16), rounds=2)
+def cases(device):
+    for name, usual in [("mlp", 500), ("cnn", 500), ("resnet18", 16)]:
+        for n in (usual, 10 * usual):
+            yield measurement(name, build(name, device), [examples(n, device) for _ in range(2)])

@@ -1,14 +1,10 @@
-"""Speed of the guidance instruments, against a peer or a plain baseline in the same run.
+"""The floors are the models' passes and one Gram matrix for each layer, with its gradient."""
 
-python -m tests.benchmarks.guidance [THREADS]
-
-The layer matrix is compared with torch-cka if that is installed: pip install torch-cka
-"""
-
-import contextlib
+import copy
 import io
-import warnings
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 
 import torch
@@ -18,8 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import guidance, models
 from analysis.guidance import metrics
-from analysis.runtime import seeded
-from tests.benchmarks.timing import race, set_up
+from tests.benchmarks.timing import Case, build, examples
 
 
 def eight_stages():
@@ -33,46 +28,8 @@ def eight_stages():
     return nn.Sequential(*(layer for stage in stages for layer in stage))
 
 
-def layer_matrix(batch_size):
-    try:
-        from torch_cka import CKA
-    except ImportError:
-        print("Layer matrix: skipped, since torch-cka is not installed")
-        return
-    names, x = [str(i) for i in range(16)], torch.randn(512, 3, 32, 32)
-    loader = DataLoader(TensorDataset(x), batch_size)
-    a, b, their_a, their_b = (eight_stages() for _ in range(4))
-    for ours, theirs in [(a, their_a), (b, their_b)]:  # The peer leaves its hooks in its models.
-        theirs.load_state_dict(ours.state_dict())
-    peer = CKA(their_a, their_b, "a", "b", names, names)
-
-    @torch.no_grad()
-    def theirs():
-        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            peer.compare(loader)
-
-    layers = {"layers_a": names, "layers_b": names}
-    ours = partial(guidance.compare_layers, a, b, loader, **layers, batch_size=batch_size)
-    times = race({"ours": ours, "theirs": theirs}, rounds=5)
-    found = ours().similarity
-    rounded = abs(found - peer.export()["CKA"].numpy()).max().item()
-    # The peer does not centre its features, so it needs float64 to serve as a reference.
-    loader = DataLoader(TensorDataset(x.double()), batch_size)
-    their_a.double(), their_b.double()
-    torch.set_default_dtype(torch.float64)
-    theirs()
-    torch.set_default_dtype(torch.float32)
-    exact = abs(found - peer.export()["CKA"].numpy()).max().item()
-    print(
-        f"16 x 16 layers, 512 images in batches of {batch_size}: torch-cka "
-        f"{times['theirs']:.3f} s, ours {times['ours']:.3f} s, "
-        f"{times['theirs'] / times['ours']:.1f} times as fast; values within {exact:.0e} of its "
-        f"float64 ones, and {rounded:.0e} of its float32 ones"
-    )
-
-
 def hsic(x, y):
-    centring = torch.eye(len(x)) - 1 / len(x)
+    centring = torch.eye(len(x), device=x.device) - 1 / len(x)
     return (centring @ (x @ x.T) @ centring * (centring @ (y @ y.T) @ centring)).sum()
 
 
@@ -80,16 +37,53 @@ def textbook_cka(x, y):
     return hsic(x, y) / (hsic(x, x) * hsic(y, y)).sqrt()
 
 
-def thrifty_cka(x, y):
-    """Centring matrices still, but each Gram matrix formed once."""
-    centring = torch.eye(len(x)) - 1 / len(x)
-    k, m = (centring @ (side @ side.T) @ centring for side in (x, y))
-    return (k * m).sum() / (k.norm() * m.norm())
+@contextmanager
+def outputs_of(model, layers):
+    found = {}
+    hooks = [
+        model.get_submodule(name).register_forward_hook(
+            lambda module, args, output, name=name: found.update({name: output.flatten(1)})
+        )
+        for name in {*layers}
+    ]
+    yield found
+    for hook in hooks:
+        hook.remove()
 
 
-def loss(n, p, q, n_pairs):
-    targets = [torch.randn(n, p, requires_grad=True) for _ in range(n_pairs)]
-    guides = [torch.randn(n, q) for _ in range(n_pairs)]
+def layer_matrix(name, a, b, x, batch_size, layers=None):
+    layers = layers or guidance.tapped_layers(a, x[:5])
+
+    @torch.no_grad()
+    def floor():
+        for batch in x.split(batch_size):
+            grams = []
+            for model in (a.eval(), b.eval()):
+                with outputs_of(model, layers) as found:
+                    model(batch)
+                grams.append(torch.stack([rows @ rows.T for rows in found.values()]).flatten(1))
+            grams[0] @ grams[1].T
+
+    @torch.no_grad()
+    def peer():
+        from torch_cka import CKA
+
+        twins = copy.deepcopy([a, b])  # It leaves its hooks in its models.
+        with redirect_stderr(io.StringIO()):
+            loader = DataLoader(TensorDataset(x), batch_size)
+            with suppress(AssertionError):  # Having done the work, it may find a NaN of its own.
+                CKA(*twins, "a", "b", layers, layers, x.device).compare(loader)
+
+    ours = partial(
+        guidance.compare_layers, a, b, x, layers_a=layers, layers_b=layers, batch_size=batch_size
+    )
+    label = f"Layer matrix, {name}, {len(x):,} examples by {batch_size}"
+    return Case(label, ours, floor, "torch-cka", [peer] if find_spec("torch_cka") else [])
+
+
+def loss(n, p, q, n_pairs, device):
+    targets = [torch.randn(n, p, requires_grad=True, device=device) for _ in range(n_pairs)]
+    guides = [torch.randn(n, q, device=device) for _ in range(n_pairs)]
     cka = metrics.resolve("cka")
 
     def ours():
@@ -97,28 +91,18 @@ def loss(n, p, q, n_pairs):
         values = cka.compare([cka.hold(rows) for rows in targets], theirs)
         return torch.autograd.grad((1 - values).sum(), targets)
 
-    def by(formula):
-        penalty = sum(1 - formula(x, y) for x, y in zip(targets, guides, strict=True))
+    def textbook():
+        penalty = sum(1 - textbook_cka(x, y) for x, y in zip(targets, guides, strict=True))
         return torch.autograd.grad(penalty, targets)
 
-    torch.testing.assert_close(ours(), by(textbook_cka), rtol=1e-3, atol=1e-7)
-    rivals = {"textbook": partial(by, textbook_cka), "thrifty": partial(by, thrifty_cka)}
-    times = race({"ours": ours, **rivals}, rounds=20)
-    print(
-        f"Loss and gradient, {n_pairs} pairs of {n} x {p} and {n} x {q}: textbook "
-        f"{1e3 * times['textbook']:.1f} ms, ours {1e3 * times['ours']:.1f} ms, "
-        f"{times['textbook'] / times['ours']:.1f} times as fast, and "
-        f"{times['thrifty'] / times['ours']:.1f} against Gram matrices formed once"
-    )
+    torch.testing.assert_close(ours(), textbook(), rtol=1e-3, atol=1e-7)
+    label = f"CKA and its gradient, {n_pairs} pairs of {n} × {p:,} and {n} × {q:,}"
+    return Case(label, ours, None, "Textbook CKA", [textbook])
 
 
-def step(target_name, guide_name, shape, rounds, fused=False):
-    target, guide = (
-        models.build(m, shape[1:], 10, device="cpu") for m in (target_name, guide_name)
-    )
-    guide.eval()
-    x, y = torch.randn(shape), torch.randint(10, shape[:1])
-    optimizer = torch.optim.Adam(target.parameters(), fused=fused or None)
+def step(name, target, guide, x, y):
+    optimizer = torch.optim.Adam(target.parameters(), fused=True)
+    guided, pairs = guidance.Guidance(target, guide.eval()), guidance.layer_pairs(target, guide, x)
 
     def update(forward):
         output, penalty = forward(x)
@@ -126,35 +110,35 @@ def step(target_name, guide_name, shape, rounds, fused=False):
         (cross_entropy(output, y) + penalty).backward()
         optimizer.step()
 
-    def unguided():
-        update(lambda x: (target(x), 0))
-
-    def floor():
-        with torch.no_grad():
+    def by_hand(similarity, x):
+        with torch.no_grad(), outputs_of(guide, [g for g, _ in pairs]) as theirs:
             guide(x)
-        unguided()
+        with outputs_of(target, [t for _, t in pairs]) as ours:
+            output = target(x)
+        return output, -sum(similarity(ours[t], theirs[g]) for g, t in pairs)
 
-    guided, cached = (guidance.Guidance(target, guide, cache=cache) for cache in (False, True))
-    rivals = {"guided": partial(update, guided), "cached": partial(update, cached)}
-    ms = {
-        k: 1e3 * t for k, t in race({"plain": unguided, "floor": floor, **rivals}, rounds).items()
-    }
-    print(
-        f"Step of {target_name} under {guide_name}, batch {shape}, {'fused ' * fused}Adam: "
-        f"unguided {ms['plain']:.1f} ms, "
-        f"with the guide's forward pass {ms['floor']:.1f} ms, guided {ms['guided']:.1f} ms "
-        f"({ms['guided'] / ms['floor']:.2f} times that), cached {ms['cached']:.1f} ms"
-    )
+    def bare(ours, theirs):
+        """One product for each side, and one in the backward pass."""
+        return 1e-12 * ((ours @ ours.detach().T) * (theirs @ theirs.T)).sum()
+
+    floor, textbook = (partial(update, partial(by_hand, f)) for f in (bare, textbook_cka))
+    label = f"Guided step, {name}, batch of {len(x)}"
+    return Case(label, partial(update, guided), floor, "Textbook CKA", [textbook])
 
 
-if __name__ == "__main__":
-    set_up()
-    with seeded(0):
-        layer_matrix(64)
-        layer_matrix(256)
-        loss(64, 64, 1024, 10)
-        loss(256, 1024, 8192, 4)
-        for fused in (False, True):
-            step("deep_fcn", "resnet", (64, 1, 14, 14), rounds=60, fused=fused)
-            step("plain_cnn", "resnet", (64, 1, 14, 14), rounds=60, fused=fused)
-        step("imagenet_plain50", "imagenet_resnet50", (32, 3, 64, 64), rounds=3)
+def cases(device):
+    for name, usual, batch_size in [("mlp", 1024, 256), ("cnn", 512, 256), ("resnet18", 32, 32)]:
+        for n in (usual, 10 * usual):
+            twins = build(name, device), build(name, device)
+            yield layer_matrix(name, *twins, examples(n, device)[0], batch_size)
+    x, layers = torch.randn(512, 3, 32, 32, device=device), [*map(str, range(16))]
+    for batch_size in (64, 256):
+        twins = eight_stages().to(device), eight_stages().to(device)
+        yield layer_matrix("16 layers at 3×32×32", *twins, x, batch_size, layers)
+    yield loss(64, 64, 1024, 10, device)
+    yield loss(256, 1024, 8192, 4, device)
+    for name, usual in [("mlp", 64), ("cnn", 64), ("resnet18", 8)]:
+        for n in (usual, 10 * usual):
+            yield step(name, build(name, device), build(name, device), *examples(n, device))
+    pair = (models.build(name, (3, 16, 16), 10, device=device) for name in ("deep_fcn", "resnet"))
+    yield step("deep_fcn under resnet", *pair, *examples(64, device))

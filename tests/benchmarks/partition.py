@@ -1,7 +1,4 @@
-"""Speed of the partition instruments, against a plain baseline in the same run.
-
-python -m tests.benchmarks.partition [THREADS]
-"""
+"""The floor of local complexity is a forward pass of every vertex, in chunks of the best size."""
 
 from functools import partial
 from itertools import chain, pairwise
@@ -11,7 +8,7 @@ from torch import nn
 
 from analysis import models, partition
 from analysis.runtime import seeded
-from tests.benchmarks.timing import peak_gigabytes, race, set_up, timed
+from tests.benchmarks.timing import Case, build, examples
 
 
 def mlp():
@@ -29,62 +26,45 @@ def cnn():
 
 
 @torch.no_grad()
-def by_storing_signs(model, x, radius, frame, batch_size):
-    """Run every vertex through the model, keep all pre-activations, then compare their signs."""
-    steps, counts = radius * torch.cat([frame, -frame]).reshape(-1, *x.shape[1:]), []
+def over_vertices(model, x, frame, batch_size, store):
+    """Run the model on every vertex. With `store`, keep each ReLU's input and compare signs."""
+    steps, stored, counts = 0.05 * torch.cat([frame, -frame]).reshape(-1, *x.shape[1:]), [], []
+    relus = [module for module in model.modules() if store and isinstance(module, nn.ReLU)]
+    hooks = [relu.register_forward_pre_hook(lambda _, z: stored.append(z[0])) for relu in relus]
     for points in x.split(batch_size):
-        z, stored = (points[:, None] + steps).flatten(0, 1), []
-        for layer in model:
-            stored += [z] * isinstance(layer, nn.ReLU)
-            z = layer(z)
+        model((points[:, None] + steps).flatten(0, 1))
         signs = [z.reshape(len(points), len(steps), -1).sign() for z in stored]
-        counts.append(torch.stack([(s[:, 1:] != s[:, :1]).any(1).sum(1) for s in signs], dim=1))
-    return torch.cat(counts).numpy()
+        counts += [(s[:, 1:] != s[:, :1]).any(1).sum() for s in signs]
+        stored.clear()
+    for hook in hooks:
+        hook.remove()
+    return sum(counts)
 
 
-def memory():
-    model, peaks = mlp(), {}
-    for n in (1_000, 10_000, 100_000):
-        stream = (torch.rand(250, 784) for _ in range(n // 250))
-        partition.local_complexity(model, stream, radius=0.05)
-        peaks[n] = peak_gigabytes()
-    print("Peak memory:", ", ".join(f"{gb:.3f} GB after {n:,} points" for n, gb in peaks.items()))
-
-
-def complexity(name, model, shape, batch_sizes):
-    with seeded(0):
-        x = torch.rand(shape)
-    frame = partition.random_frame(25, x[0].numel()).float()
-    baseline = partial(by_storing_signs, model, radius=0.05, frame=frame)
-    ours = partial(partition.local_complexity, model, radius=0.05, directions=frame)
-    rivals = {n: partial(baseline, x, batch_size=n) for n in batch_sizes}
-    times = race({"ours": partial(ours, x), **rivals}, rounds=5)
-    best = min(batch_sizes, key=times.get)
-    slow, fast, counted = times[best], times["ours"], ours(x)
-    # Float32 rounds the two differently, so a unit that all but touches a vertex may go either way.
-    rounded = abs(counted.crossings - baseline(x, batch_size=best)).sum().item()
-    model.double()
-    exact = baseline(x.double(), frame=frame.double(), batch_size=best)
-    assert (ours(x.double(), directions=frame.double()).crossings == exact).all()
-    print(
-        f"Local complexity, {name}, {len(x):,} points: stored signs {slow:.3f} s (batch {best}), "
-        f"ours {fast:.3f} s, {slow / fast:.2f} times as fast; counts equal in float64, and "
-        f"{rounded} of {exact.sum():,} apart in float32"
+def complexity(name, model, x, batch_size):
+    frame = partition.random_frame(25, x[0].numel()).float().to(x.device)
+    ours = partial(partition.local_complexity, model.eval(), radius=0.05, directions=frame)
+    plain = partial(
+        over_vertices, model, frame=frame, batch_size=batch_size * (1 if x.is_cpu else 64)
+    )
+    found, expected = ours(x[:2]).crossings.sum().item(), plain(x[:2], store=True).item()
+    assert abs(found - expected) <= 2 + expected / 100  # A unit may all but touch a vertex.
+    return Case(
+        f"Local complexity, {name}, {len(x):,} points",
+        partial(ours, x),
+        partial(plain, x, store=False),
+        "Stored signs",
+        [partial(plain, x, store=True)],
     )
 
 
-def exact_slice():
+def cases(device):
+    for name, usual, best_batch in [("mlp", 1000, 32), ("cnn", 200, 8), ("resnet18", 2, 1)]:
+        for n in (usual, 10 * usual):
+            yield complexity(name, build(name, device), examples(n, device)[0], best_batch)
+    x = torch.rand(64, 3, 32, 32, device=device)
+    yield complexity("three convolutions at 3×32×32", cnn().to(device), x, 2)
     with seeded(0):
         square = partition.plane_through(torch.rand(3, 784))[:3]
-    model = mlp()
-    regions, seconds = timed(lambda: partition.slice_partition(model, *square), 5)
-    count = regions.sizes["region"]
-    print(f"Slice of a 3 x 200 MLP: {count:,} regions, {count / seconds:,.0f} a second")
-
-
-if __name__ == "__main__":
-    set_up()
-    memory()  # First, so that the process's peak memory is its own.
-    complexity("784-200-200-200-10", mlp(), (1000, 784), [8, 16, 32, 64, 128, 256])
-    complexity("3-layer CNN", cnn(), (64, 3, 32, 32), [1, 2, 4, 8])
-    exact_slice()
+    cut = partial(partition.slice_partition, mlp().to(device), *square)
+    yield Case(f"Exact slice, a 3 × 200 MLP, {cut().sizes['region']:,} regions", cut)

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from analysis import data, models, training
-from analysis.batch.planning import plan
-from analysis.data import folders
+from analysis.data import streams
 
 
 def test_a_folder_streams_central_crops_with_their_classes(imagenet):
@@ -29,7 +28,7 @@ def test_training_batches_are_full_varied_and_the_same_with_workers(imagenet, mo
     assert len(x.unique(dim=0)) == 35
     assert x.mean((1, 2, 3)).round().equal(y.float())
     assert not drawn(seed=2)[1].equal(y)
-    monkeypatch.setattr(folders, "_FEWEST_FOR_WORKERS", 1)
+    monkeypatch.setattr(streams, "_FEWEST_FOR_WORKERS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert drawn(seed=1)[0].equal(x)
 
@@ -53,7 +52,7 @@ def test_a_broken_image_is_named(imagenet):
     ("stray", "message"),
     [
         ("val/loose.JPEG", "a folder of images for each class"),
-        ("val/n07/1.png", "'n07' has no training images"),
+        ("val/n07/1.png", "'n07' has no training examples"),
         ("train/n07/notes.txt", "n07 holds no images"),
     ],
 )
@@ -64,6 +63,9 @@ def test_a_folder_in_another_layout_is_refused(imagenet, stray, message):
         data.load(imagenet)
 
 
-def test_a_notebook_that_cannot_stream_says_so(imagenet, tmp_path):
-    with pytest.raises(ValueError, match="streamed images, which this notebook cannot use"):
-        plan(["partition_density"], tmp_path / "out", None, {"dataset": imagenet})
+def test_a_stream_gives_its_tensor_on_request_if_that_fits(imagenet, monkeypatch):
+    images = data.load(imagenet, image_size=8)
+    assert images.test.x.shape == (8, 3, 8, 8)
+    monkeypatch.setattr("analysis.runtime.free_memory", lambda device: 1000)
+    with pytest.raises(ValueError, match="Lower image_size"):
+        _ = images.train.x

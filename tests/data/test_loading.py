@@ -124,7 +124,7 @@ def test_wrong_names_and_files_are_explained(tmp_path):
         ("cifar-11", "Did you mean 'cifar10'"),
         (tmp_path / "missing.npz", "no dataset file"),
         (tmp_path / "pickle.npz", "not a whole .npz"),
-        (tmp_path, "not a .npz file"),
+        (tmp_path, "a folder of images for each class"),
     ]:
         with pytest.raises(ValueError, match=message):
             data.load(source)

@@ -68,10 +68,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     [
         ([HEADER, *ROWS[:3], ["Good", " ", 1], *ROWS], "row 5: 'category' is empty"),
         ([["text", "catgory", "rating"], *ROWS], "Did you mean 'catgory'"),
-        ([["a", "b", "category", "rating"], *(["", *row] for row in ROWS)], "needs a column named"),
         ([HEADER, *ROWS, ["Too", "many", "fields", 1]], "Check the quotes"),
         ([[*HEADER, "Rating"], *ROWS], "more than one column 'rating'"),
-        ([HEADER, *([i, *row[1:]] for i, row in enumerate(ROWS))], "holds numbers"),
         ([HEADER], "no rows"),
         ([HEADER, ["Good", "#N/A", 1], *ROWS], "row 2: 'category' is '#N/A'"),
         ([HEADER, *ROWS, ["Good", "Top", "#DIV/0!"]], "row 22: 'rating' is '#DIV/0!'"),

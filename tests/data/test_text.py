@@ -48,7 +48,7 @@ def test_what_is_no_text_is_refused(tmp_path, contents, message):
 
 
 def test_an_unclear_folder_or_vocabulary_is_refused(wikitext):
-    with pytest.raises(ValueError, match="is 'characters' or a tokenizer"):
+    with pytest.raises(ValueError, match="must name a tokenizer"):
         data.load_text(wikitext, tokens="words")
     with pytest.raises(ValueError, match="is no tokenizer"):
         data.load_text(wikitext, tokens=str(wikitext / "wiki.test.tokens"))

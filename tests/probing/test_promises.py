@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
-from analysis import features, geometry, gradients, guidance, models, partition, training
+from analysis import features, geometry, gradients, guidance, models, partition, tracking, training
 
 SOURCE = torch.Generator().manual_seed(0)
 X, Y = torch.randn(6, 6, 4, generator=SOURCE), torch.tensor([0, 1, 2, 0, 1, 2])  # As many as steps.
@@ -48,9 +48,28 @@ INSTRUMENTS = {
     "gradient_bias": lambda m: (
         gradients.gradient_bias(m, cross_entropy, (X[:3], Y[:3]), (X[3:], Y[3:])).gap
     ),
+    "input_gradients": lambda m: geometry.input_gradients(m, (6, 4), n_probes=5),
+    "class_visibility": lambda m: (
+        geometry.class_visibility(
+            lambda: m, X + 9 * Y[:, None, None], Y, k=1, n_models=4
+        ).eigenvalue
+    ),
+    "complexity_map": lambda m: partition.complexity_map(m, *X[:3], resolution=5).crossings,
+    "linear_probes": lambda m: guidance.linear_probes(m, (X, Y), (X, Y)).accuracy,
+    "tensor_of_models": lambda m: (
+        features.tensor_of_models([m, OTHER], X, k=2, corr_threshold=0.5).soft_overlap
+    ),
+    "tracker": lambda m: tracked(m),
     "evaluate": lambda m: training.evaluate(m, (X, Y))["loss"],
 }
 pytestmark = pytest.mark.filterwarnings("ignore:make_model gave the same", "ignore:.*too few")
+
+
+def tracked(model):
+    result = tracking.Tracker(model, (X, Y), tracking.INSTRUMENTS, test=(-X, Y)).result
+    gap, similarity = result["gradients"].gap, result["guidance"].similarity
+    values = [result["geometry"].participation_ratio, result["partition"].local_complexity]
+    return [value.mean().item() for value in (*values, gap, similarity)]
 
 
 class Net(nn.Module):
@@ -78,6 +97,12 @@ def with_unused_parameters():
     return model
 
 
+class Output(dict):
+    """Like Hugging Face's: a mapping whose entries are also attributes."""
+
+    __getattr__ = dict.get
+
+
 def with_compiled_part():
     model = Net()
     model.second = torch.compile(model.second, backend="eager")
@@ -91,6 +116,9 @@ TWINS = {
     "tuple output": lambda: Net(wrap=lambda logits: (logits, None, logits.sum())),
     "mapping output": lambda: Net(wrap=lambda logits: {"hidden": -logits, "logits": logits}),
     "object output": lambda: Net(wrap=lambda logits: SimpleNamespace(loss=None, logits=logits)),
+    "Hugging Face output": lambda: Net(
+        wrap=lambda logits: Output(loss=logits.sum(), logits=logits)
+    ),
     "time first": lambda: Net(time_first=True),
     "unused parameters": with_unused_parameters,
     "compiled": lambda: torch.compile(Net(), backend="eager"),
@@ -232,6 +260,23 @@ def test_attention_and_recurrence_in_either_layout(instrument, kind):
         expected = np.asarray(measure(pair[0]))
         assert_allclose(measure(pair[1]), expected, rtol=0, atol=1e-4 * np.abs(expected).max())
         assert expected.any()
+
+
+@pytest.mark.parametrize("instrument", INSTRUMENTS)
+def test_a_frozen_model_equals_its_twin_unless_its_weights_must_move(instrument):
+    measure, frozen = INSTRUMENTS[instrument], Net().requires_grad_(False)
+    if instrument in ("geometry_evolution", "gradient_bias", "step_bias", "tracker"):
+        with pytest.raises(ValueError, match=r"no trainable parameter|Every parameter is frozen"):
+            measure(frozen)
+    else:
+        assert_allclose(measure(frozen), measure(Net()), rtol=1e-5)
+
+
+def test_a_frozen_layer_drops_out_of_the_gradients():
+    partly, sets = Net(), ((X[:3], Y[:3]), (X[3:], Y[3:]))
+    partly.first.requires_grad_(False)
+    found, whole = (gradients.gradient_bias(m, cross_entropy, *sets) for m in (partly, Net()))
+    assert_allclose(found.products, whole.products.drop_sel(layer="first"))
 
 
 def scripted():

@@ -1,4 +1,5 @@
 # The paper's 20 ResNet-18s on CIFAR-10, for a GPU. The subsets and the 100 epochs are our reading.
+estimate: true
 experiments: all
 repeats: 3
 dataset: cifar10

@@ -1,5 +1,6 @@
 # The paper's LeNet, data and budgets, for a GPU. docs/geometry.md lists the overrides for single
 # figures and for its other models.
+estimate: true
 experiments: all
 repeats: 5
 dataset: cifar10

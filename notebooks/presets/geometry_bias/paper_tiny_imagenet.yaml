@@ -1,5 +1,6 @@
 # The paper's Figure 4 on Tiny ImageNet with ResNet-9, for a GPU. Give the unpacked folder with
 # -p dataset PATH, unless it lies in the working folder.
+estimate: true
 experiments: [real_index]
 repeats: 5
 dataset: tiny-imagenet-200

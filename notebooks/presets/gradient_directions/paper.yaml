@@ -1,4 +1,5 @@
 # NICO++ with the budgets of the author's earlier code, for a GPU. Point dataset at NICO_DG.
+estimate: true
 experiments: [bias, architectures, all_pairs, growth]
 repeats: 5
 dataset: NICO_DG

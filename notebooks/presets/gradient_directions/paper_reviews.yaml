@@ -1,4 +1,5 @@
 # Amazon's reviews, for a GPU. Point dataset at a folder with five categories' 5-core files.
+estimate: true
 experiments: [bias, architectures, all_pairs, growth]
 repeats: 5
 dataset: amazon_reviews

@@ -1,5 +1,6 @@
 # The paper's models, data and 100 epochs, for a GPU. Choose a few experiments at a time.
 # Point dataset at ImageNet's folder, text at WikiText-103's, and tokens at bert-base-cased's file.
+estimate: true
 experiments: all
 repeats: 5
 n_test: 50000

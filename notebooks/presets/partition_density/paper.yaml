@@ -1,4 +1,5 @@
 # The papers' MNIST network, data and budget, with their sweeps, for a GPU.
+estimate: true
 experiments: all
 repeats: 5
 dataset: mnist

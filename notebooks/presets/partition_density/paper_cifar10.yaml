@@ -1,4 +1,5 @@
 # The second paper's ResNet-18 on CIFAR-10, for a GPU. For its CNN, add -p model cnn5.
+estimate: true
 experiments: [phases, train_test, random_points, layers, robustness, batch_norm]
 repeats: 3
 dataset: cifar10

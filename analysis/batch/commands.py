@@ -1,0 +1,110 @@
+"""What `analysis run` and `analysis sweep` do once their request is checked."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from analysis import fingerprints
+from analysis.batch import cluster, gpus, jobs, scheduling
+from analysis.batch.grids import Sweep
+from analysis.batch.jobs import FAILED, Job
+from analysis.batch.report import write_report
+from analysis.batch.scheduling import say
+from analysis.files import replacing
+
+
+def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
+    """True if all succeeded."""
+    waiting = _unfinished(planned)
+    if (
+        workers is None
+    ):  # Small networks cannot keep several cores busy, and larger data needs room.
+        is_small = not any("dataset" in job.parameters for job in waiting) and not gpus.visible()
+        workers = scheduling.cores() if is_small else 1
+    if (workers := scheduling.room_for(workers, waiting, 1)) > 1:
+        waiting = [replace(job, threads=scheduling.cores() // workers) for job in waiting]
+    outcomes = scheduling.on_this_machine(waiting, workers, fresh)
+    problems = _follow(outcomes, planned, lambda: write_report(out))
+    say(f"Report: {write_report(out)}")
+    return not problems
+
+
+def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: bool) -> bool:
+    """True if all points succeeded."""
+    has_dask = find_spec("distributed") is not None
+    if address and not has_dask:
+        raise ValueError("--scheduler needs one more package: pip install distributed")
+    if workers > 1 and not has_dask:
+        say("Points run one after another. For --jobs: pip install distributed")
+    with jobs.locked(plan.stem, cache(lambda: say("Waiting for another run in this folder."))):
+        hash_of = cache(fingerprints.of_path)  # That other run may have changed things.
+        points = [
+            replace(
+                job, threads=threads, finished=not fresh and bool(jobs.valid_receipt(job, hash_of))
+            )
+            for job in plan.jobs
+        ]
+        waiting = _unfinished(points)
+        workers = scheduling.room_for(workers, waiting, threads) if has_dask and not address else 1
+        if waiting and (address or workers > 1):
+            outcomes = cluster.on_workers(waiting, workers, address, fresh)
+        else:
+            outcomes = scheduling.on_this_machine(waiting, 1, fresh)
+        problems = _follow(outcomes, points, lambda: None)
+        if len(problems) < len(points):
+            _merge(plan, problems, is_new=bool(waiting))
+            say(f"Merged result: {plan.stem}.nc")
+            say(f"Report: {write_report(plan.stem.parent)}")
+    return not problems
+
+
+def _unfinished(planned: Sequence[Job]) -> list[Job]:
+    for note in dict.fromkeys(f"{job.notebook.stem}: {n}" for job in planned for n in job.notes):
+        say(note)
+    if count := sum(job.finished for job in planned):
+        say(f"{count} of {len(planned)} are finished already. To run them again, add --fresh.")
+    return [job for job in planned if not job.finished]
+
+
+def _follow(
+    outcomes: Any, planned: Sequence[Job], after_each: Callable[[], object]
+) -> dict[str, str]:
+    problems = {}
+    with closing(outcomes):  # On an interrupt, this stops the kernels.
+        for number, (job, problem) in enumerate(outcomes, 1 + sum(j.finished for j in planned)):
+            line = f"[{number}/{len(planned)}] {job.name}"
+            if problem:
+                problems[job.name] = problem
+                where = f"\n      see {job.path(FAILED)}" * job.path(FAILED).exists()
+                say(f"{line} failed: {problem}{where}", error=True)
+            else:
+                say(f"{line} succeeded")
+            after_each()
+    return problems
+
+
+def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
+    from analysis import results
+    from analysis.batch.merging import merge
+    from analysis.notebook import claims
+
+    merged, table = Path(f"{plan.stem}.nc"), Path(f"{plan.stem}.claims.csv")
+    receipt = jobs.bookkeeping(plan.stem, ".merged")
+
+    def state() -> str:
+        files = [merged, table, *(job.receipt for job in plan.jobs)]
+        return fingerprints.of_values(
+            [*plan.grid.items()], problems, *map(fingerprints.of_path, files)
+        )
+
+    if is_new or not receipt.exists() or receipt.read_text() != state():
+        result = merge(plan, problems)
+        results.save(result, merged)
+        with replacing(table) as temporary:
+            claims.rows(result["claims"].to_dataset()).to_csv(temporary, index=False)
+        with replacing(receipt) as temporary:
+            temporary.write_text(state())

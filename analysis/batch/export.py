@@ -1,0 +1,103 @@
+"""Figures, tables and references for a paper, from a saved result."""
+
+import io
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from analysis import plotting
+from analysis.batch import catalogue
+from analysis.batch.redrawing import Saved
+from analysis.files import replacing
+from analysis.notebook import claims
+
+_IN_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
+_IN_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_IN_LATEX |= {
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+    "]": "{]}",
+    "−": "$-$",
+    "×": r"$\times$",
+}
+_IN_LATEX |= {"±": r"$\pm$", "≤": r"$\leq$", "ᵗ": "$^t$", "₁": "$_1$", "₀": "$_0$"}
+
+
+def export(result: Path, out: Path, width: float, notebook: str | None = None) -> list[Path]:
+    """Write the files into `out`, and return them. `width` is in inches."""
+    saved = Saved(result, notebook)
+    found = saved.tree["claims"].to_dataset()
+    folder = catalogue.FOLDER / "references"
+    cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
+    texts = {
+        "claims.csv": claims.rows(found).to_csv(index=False, lineterminator="\n"),
+        "claims.tex": _latex(claims.table(found)),
+        "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
+        "provenance.json": _provenance(saved),
+    }
+    for name, text in texts.items():
+        with replacing(out / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    figures = [] if saved.is_sweep else [*_figures(saved, out, width)]
+    return [*(out / name for name in texts), *figures]
+
+
+def _figures(saved: Saved, out: Path, width: float) -> Iterator[Path]:
+    counts: Counter[str] = Counter()
+    before = plt.get_fignums()
+    with plotting.for_a_column(width), redirect_stdout(io.StringIO()):
+        for experiment in saved.replay("figure", display=lambda thing: None):
+            for number in sorted({*plt.get_fignums()} - {*before}):
+                figure, name = plt.figure(number), experiment or "definitions"
+                plotting.fit_to_column(figure, width)
+                counts[name] += 1
+                stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
+                for kind in ("pdf", "svg"):
+                    with replacing(out / f"{stem}.{kind}") as temporary:
+                        figure.savefig(temporary, format=kind, dpi=300)
+                    yield out / f"{stem}.{kind}"
+                plt.close(figure)
+
+
+def _provenance(saved: Saved) -> str:
+    as_json = ("parameters", "versions", "sources", "notes", "skipped", "grid", "points", "failed")
+    facts = {k: json.loads(v) if k in as_json else v for k, v in saved.tree.attrs.items()}
+    return json.dumps(facts, indent=2, ensure_ascii=False, default=str) + "\n"
+
+
+def _latex(table: pd.DataFrame) -> str:
+    widths = {"claim": 0.25, "control": 0.22}
+    columns = "".join(
+        f"p{{{widths.get(name, 0.4 / (table.shape[1] - 2)):.2f}\\linewidth}}" for name in table
+    )
+    header, *body = (
+        "\\raggedright " + " & \\raggedright ".join(map(_escaped, row)) + " \\tabularnewline"
+        for row in [[name.capitalize() for name in table], *table.to_numpy()]
+    )
+    lines = [
+        "% Needs \\usepackage{booktabs,longtable}",
+        "{\\footnotesize\\setlength{\\tabcolsep}{3pt}",
+    ]
+    lines += [f"\\begin{{longtable}}{{{columns}}}", f"\\caption{{{_escaped(claims.NOTE)}}}\\\\"]
+    lines += ["\\toprule", header, "\\midrule", "\\endhead", *body, "\\bottomrule"]
+    return "\n".join([*lines, "\\end{longtable}}", ""])
+
+
+def _escaped(value: object) -> str:
+    def plain(character: str) -> str:
+        *kind, letter = unicodedata.name(character, "?").lower().replace("lamda", "lambda").split()
+        if kind == ["greek", "small", "letter"]:
+            return f"$\\{letter}$"
+        if character in "ΓΔΘΛΞΠΣΦΨΩ":
+            return f"$\\{letter.capitalize()}$"
+        return _IN_LATEX.get(character, character)
+
+    return "".join(map(plain, " ".join(str(value).split()))).replace("$_1$$_0$", "$_{10}$")

@@ -1,0 +1,113 @@
+"""Images that stay on disk and are read as they are needed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from analysis import checks
+from analysis.data import images
+from analysis.data.splits import Split, sampled_rows
+from analysis.runtime import CPU, derive_seed, generator, require_memory, seeded
+
+_FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
+
+Request = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageStream:
+    """Like a Split, but `x` is read only on request. Images become RGB squares of `size`."""
+
+    paths: np.ndarray
+    y: Tensor
+    size: int
+    functions: tuple[Callable[[Tensor], Tensor], ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: Any) -> "ImageStream":
+        return replace(self, paths=self.paths[rows], y=self.y[rows])
+
+    def __repr__(self) -> str:
+        return f"ImageStream({len(self):,} examples of shape {self.shape})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, self.size, self.size)
+
+    @cached_property
+    def x(self) -> Tensor:
+        n_bytes = images.bytes_for(len(self), (self.size, self.size))
+        fix = "Lower image_size, or use batches()."
+        require_memory(n_bytes, CPU, f"Holding {len(self):,} images", fix)
+        return torch.cat([x for x, _ in self.batches(256)])
+
+    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Central crops, in order; the last batch may be short."""
+        return self._read([(row, None) for row in range(len(self))], checks.whole("size", size))
+
+    def training_batches(
+        self, size: int, seed: int, start: int = 0
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Full batches from number `start` on, reshuffled, cropped and mirrored at random."""
+        size = min(size, len(self))
+
+        def requests() -> Iterator[Request]:
+            for epoch in count():
+                rows = torch.randperm(len(self), generator=generator(seed, epoch), device=CPU)
+                for row in rows[: len(self) - len(self) % size].tolist():
+                    yield row, derive_seed(seed, "crop", epoch, row)
+
+        return self._read(islice(requests(), start * size, None), size)
+
+    def sample(self, n: int, seed: int) -> "ImageStream":
+        return self[sampled_rows(len(self), n, seed).tolist()]
+
+    def transformed(self, function: Callable[[Tensor], Tensor]) -> "ImageStream":
+        """The function is applied to each batch as it is read, and must keep its shape."""
+        return replace(self, functions=(*self.functions, function))
+
+    def in_memory(self) -> Split:
+        return Split(self.x, self.y)
+
+    def _read(self, requests: Iterable[Request], size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        workers = torch.get_num_threads() - 1 if len(self) >= _FEWEST_FOR_WORKERS else 0
+        loader = DataLoader(
+            _Files(self.paths, self.size),
+            size,
+            sampler=requests,
+            num_workers=workers,
+            generator=generator(0),  # Or it would draw from the global one.
+        )
+        for pixels, rows in loader:
+            x = pixels / 255
+            for function in self.functions:
+                x = function(x)
+            yield x, self.y[rows]
+
+
+class _Files(Dataset[tuple[Tensor, int]]):
+    def __init__(self, paths: np.ndarray, size: int) -> None:
+        from torchvision import transforms as t  # Slow to import.
+
+        self.paths = paths
+        self.central = t.Compose([t.Resize(size * 8 // 7), t.CenterCrop(size), t.PILToTensor()])
+        self.random = t.Compose(
+            [t.RandomResizedCrop(size), t.RandomHorizontalFlip(), t.PILToTensor()]
+        )
+
+    def __getitem__(self, request: Request) -> tuple[Tensor, int]:
+        row, seed = request
+        image = images.opened(self.paths[row])
+        if seed is None:
+            return self.central(image), row
+        with seeded(seed):  # Its own seed, so that the number of workers does not matter.
+            return self.random(image), row

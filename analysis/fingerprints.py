@@ -1,0 +1,59 @@
+"""SHA-256 hashes that tell whether files, code or tensors have changed."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_READ_WHOLE = 2**30  # Bytes. The files of a larger folder are told apart by size and time alone.
+
+
+def of_values(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def of_tensors(tensors: Iterable[Any]) -> str:
+    import torch  # The command line uses the other functions, and must start quickly.
+
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape} {tensor.dtype}".encode())
+        digest.update(tensor.detach().flatten().contiguous().view(torch.uint8).cpu().numpy().data)
+    return digest.hexdigest()
+
+
+def of_path(name: str | Path) -> str | None:
+    """Of a file, or of a folder without its hidden files. None if there is nothing there."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    if not path.is_dir():
+        return None
+    facts = {file: file.stat() for file in _files_under(path)}
+    is_large = sum(fact.st_size for fact in facts.values()) > _READ_WHOLE
+    return of_values(
+        *(
+            (
+                file.relative_to(path),
+                (fact.st_size, fact.st_mtime_ns) if is_large else of_path(file),
+            )
+            for file, fact in facts.items()
+        )
+    )
+
+
+@cache
+def of_package() -> str:
+    """Of this package's own code."""
+    return of_values(*map(of_path, sorted(Path(__file__).parent.rglob("*.py"))))
+
+
+def _files_under(folder: Path) -> Iterable[Path]:
+    for path in sorted(folder.glob("[!.]*")):  # Unlike rglob, this follows links to folders.
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.name != "__pycache__":
+            yield from _files_under(path)

@@ -1,0 +1,153 @@
+"""What each instrument reads from one model at one step. Keyword arguments are its options."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from analysis import features, geometry, gradients, guidance, partition, probing, training
+from analysis.probing import Batch
+from analysis.runtime import to_numpy
+
+Reading = Callable[[nn.Module], xr.Dataset]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The fixed examples, and what all instruments share."""
+
+    train: Batch
+    test: Batch | None
+    loss: training.Loss
+    at: str | None
+    seed: int
+
+
+def performance(setting: Setting) -> Reading:
+    """The loss and accuracy on the fixed examples."""
+
+    def read(model: nn.Module) -> xr.Dataset:
+        result = xr.Dataset()
+        for name, batch in [("train", setting.train), ("test", setting.test)]:
+            scores = training.evaluate(model, [batch], loss=setting.loss) if batch else {}
+            result.update({f"{name}_{key}": value for key, value in scores.items()})
+        return result
+
+    return read
+
+
+def input_geometry(
+    setting: Setting, *, k: int = 10, n_probes: int = 128, sigma: float = 1.0, output: int = 0
+) -> Reading:
+    """The top of Gᵗ's spectrum, and how far Gᵗ has turned since the last step measured."""
+    first = probing.tensors_in(setting.train.inputs)[0]
+    before: list[Tensor] = []
+
+    def read(model: nn.Module) -> xr.Dataset:
+        g = geometry.input_gradients(
+            model,
+            first.shape[1:],
+            n_probes=n_probes,
+            sigma=sigma,
+            output=output,
+            seed=setting.seed,
+            at=setting.at,
+        )
+        values = torch.linalg.eigvalsh(g @ g.T / len(g)).flip(0).clamp_min(0)
+        turned = 1 - geometry.gradient_correlation(before.pop(), g) if before else math.nan
+        before.append(g)
+        return xr.Dataset(
+            {
+                "eigenvalue": ("direction", to_numpy(values[:k])),
+                "participation_ratio": float(values.sum() ** 2 / values.square().sum()),
+                "velocity": turned,
+            },
+            attrs={"n_probes": n_probes, "sigma": sigma, "output": output},
+        )
+
+    return read
+
+
+def partition_density(
+    setting: Setting, *, radius: float | None = None, directions: Any = 25
+) -> Reading:
+    """The mean local complexity around the fixed examples."""
+
+    def read(model: nn.Module) -> xr.Dataset:
+        nonlocal radius
+        radius = radius or partition.usual_radius(model, [setting.train], at=setting.at)
+        counted = partition.local_complexity(
+            model,
+            [setting.train],
+            radius=radius,
+            directions=directions,
+            seed=setting.seed,
+            at=setting.at,
+        ).mean("example", keep_attrs=True)
+        return counted.assign(local_complexity=counted.crossings.sum())
+
+    return read
+
+
+def layer_similarity(
+    setting: Setting, *, guide: nn.Module | None = None, **options: Any
+) -> Reading:
+    """CKA with the layers of `guide`, or else of the model as it was when first measured."""
+
+    def read(model: nn.Module) -> xr.Dataset:
+        nonlocal guide
+        guide = _frozen_copy(model) if guide is None else guide
+        return guidance.compare_layers(model, guide, [setting.train], **options)
+
+    return read
+
+
+def feature_overlap(setting: Setting, *, k: int = 10) -> Reading:
+    """How far the top `k` features, and the predictions, are those of the last step measured."""
+    before: list[tuple[Tensor, Tensor]] = []
+
+    def read(model: nn.Module) -> xr.Dataset:
+        before.append(features.read_out(model, [setting.test or setting.train]))
+        del before[:-2]
+        if len(before) == 1:
+            return xr.Dataset({"soft_overlap": math.nan, "agreement": math.nan})
+        activations, predictions = zip(*before, strict=True)
+        overlap = features.soft_overlap(*activations, k=k)
+        agreement = features.agreement(list(predictions)).agreement
+        return xr.Dataset({"soft_overlap": overlap, "agreement": agreement}, attrs={"k": k})
+
+    return read
+
+
+def gradient_gap(setting: Setting, **options: Any) -> Reading:
+    """The gap between the training and the test gradient, with its floor from other examples."""
+    if setting.test is None:
+        raise ValueError("The instrument 'gradients' compares with other data. Give `test`.")
+    size = min(probing.count_examples(setting.train) // 2, probing.count_examples(setting.test))
+    train, control, *_ = probing.batches([setting.train], max(size, 1))
+    test = next(probing.batches([setting.test], size))
+    return lambda model: gradients.gradient_bias(
+        model, setting.loss, [train], [test], control=[control], **options
+    )
+
+
+READINGS: dict[str, Callable[..., Reading]] = {
+    "performance": performance,
+    "geometry": input_geometry,
+    "partition": partition_density,
+    "guidance": layer_similarity,
+    "features": feature_overlap,
+    "gradients": gradient_gap,
+}
+INSTRUMENTS = tuple(READINGS)
+
+
+def _frozen_copy(model: nn.Module) -> nn.Module:
+    # Activations that a model keeps from its last pass are in a graph, and cannot be copied.
+    kept = probing.tensors_in([[*vars(module).values()] for module in model.modules()])
+    return copy.deepcopy(model, {id(t): t.detach().clone() for t in kept if not t.is_leaf})

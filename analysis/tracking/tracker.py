@@ -1,0 +1,156 @@
+"""Measure a model at chosen steps of someone else's training loop."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from analysis import checks, probing, results
+from analysis.runtime import random_state_kept
+from analysis.tracking.readings import INSTRUMENTS, READINGS, Reading, Setting
+from analysis.tracking.samples import first_examples
+from analysis.training import Loss
+
+
+class Tracker:
+    """Call `tracker.step()` after each `optimizer.step()`, and read `tracker.result`.
+
+    instruments  names from INSTRUMENTS; or a mapping from each name to its options, or from a name
+                 of your own to a function of the model that returns numbers or a Dataset.
+    steps        the steps to measure, or n for every nth. Step 0 is measured when this is made.
+    data, test   their first `n_examples` are copied once, and serve every step.
+    at           for a token model, the layer where geometry and partition work.
+    path         where the result is saved after each measurement.
+    start        the steps already taken. Measurements up to there are kept from `path`.
+
+    Training is not disturbed. An instrument that fails the first time raises; later it only warns.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Any,
+        instruments: str | Iterable[str] | Mapping[str, Any] = ("performance", "partition"),
+        *,
+        steps: int | Iterable[int] = 100,
+        test: Any = None,
+        loss: Loss = cross_entropy,
+        at: str | None = None,
+        n_examples: int = 256,
+        path: str | os.PathLike[str] | None = None,
+        start: int = 0,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.count = probing.unwrap(model), checks.whole("start", start, least=0)
+        self.path = None if path is None else Path(path).expanduser()
+        self._every, self._steps = _schedule(steps)
+        with probing.borrowed(model):
+            samples = [None if d is None else first_examples(d, n_examples) for d in (data, test)]
+        if samples[0] is None:
+            raise TypeError("Give examples as `data`: a tensor, (x, y), a Dataset or a DataLoader.")
+        if at is None and not any(
+            t.is_floating_point() for t in probing.tensors_in(samples[0].inputs)
+        ):
+            at = probing.first_embedding(model)
+        self._readings = _readings(instruments, Setting(samples[0], samples[1], loss, at, seed))
+        self._groups = _earlier(self.path, start)
+        self._proven: set[str] = set()
+        if not start and self._is_due():
+            self.measure()
+
+    def step(self, number: int | None = None) -> None:
+        """Count one step, or go to step `number`, and measure if it is a chosen one."""
+        before = self.count
+        self.count = before + 1 if number is None else checks.whole("number", number, least=0)
+        if self.count != before and self._is_due():
+            self.measure()
+
+    def measure(self) -> None:
+        """Measure now, at the present step, and save."""
+        for name, read in self._readings.items():
+            try:
+                with random_state_kept(probing.placement(self.model)[0]):
+                    found = results.stack("step", {self.count: read(self.model)})
+            except Exception as error:
+                if name not in self._proven:
+                    error.add_note(f"While tracking {name!r}. To do without it, leave it out.")
+                    raise
+                warnings.warn(f"Step {self.count} has no {name!r}: {error}", stacklevel=3)
+                continue
+            self._proven.add(name)
+            self._groups[name] = _extended(self._groups.get(name), found)
+        self._save()
+
+    @property
+    def result(self) -> xr.DataTree:
+        """A group for each instrument, all along `step`."""
+        steps = sorted({int(step) for group in self._groups.values() for step in group.step.values})
+        groups = {name: group.reindex(step=steps) for name, group in self._groups.items()}
+        return xr.DataTree.from_dict({"/": xr.Dataset(coords={"step": steps}), **groups})
+
+    def _is_due(self) -> bool:
+        return self.count % self._every == 0 if self._every else self.count in self._steps
+
+    def _save(self) -> None:
+        try:
+            if self.path:
+                results.save(self.result, self.path)
+        except OSError as error:
+            if self.result.sizes["step"] == 1:
+                raise
+            warnings.warn(
+                f"{self.path} was not updated, and will be next time: {error}", stacklevel=4
+            )
+
+
+def _schedule(steps: Any) -> tuple[int, set[int]]:
+    if isinstance(steps, Integral) or not isinstance(steps, Iterable):
+        return checks.whole("steps", steps), set()
+    return 0, {checks.whole("Each of steps", step, least=0) for step in steps}
+
+
+def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
+    names = [instruments] if isinstance(instruments, str) else instruments
+    readings = {}
+    for name in names:
+        options = names[name] if isinstance(names, Mapping) else None
+        if callable(options):
+            readings[name] = _borrowing(options)
+            continue
+        make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
+        _, *known = inspect.signature(make).parameters
+        for option in options if options and "options" not in known else ():
+            checks.one_of(f"option of {name}", option, known)
+        readings[name] = make(setting, **options or {})
+    if not readings:
+        raise ValueError(f"Name at least one instrument from {', '.join(INSTRUMENTS)}.")
+    return readings
+
+
+def _borrowing(function: Reading) -> Reading:
+    def read(model: nn.Module) -> Any:
+        with probing.borrowed(model) as model:
+            return function(model)
+
+    return read
+
+
+def _earlier(path: Path | None, start: int) -> dict[str, xr.Dataset]:
+    if not (start and path and path.exists()):
+        return {}
+    tree = results.load(path)
+    if not isinstance(tree, xr.DataTree) or "step" not in tree.coords:
+        raise ValueError(f"{path} is not a tracker's result, so it cannot be continued. Move it.")
+    return {name: node.to_dataset().sel(step=slice(start)) for name, node in tree.children.items()}
+
+
+def _extended(group: xr.Dataset | None, found: xr.Dataset) -> xr.Dataset:
+    parts = [] if group is None else [group.drop_sel(step=found.step, errors="ignore")]
+    return xr.concat([*parts, found], "step", join="outer")

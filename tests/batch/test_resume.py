@@ -1,0 +1,96 @@
+import os
+import random
+import signal
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import xarray as xr
+
+import analysis
+from analysis.batch.planning import plan
+from analysis.cli import main
+
+pytestmark = pytest.mark.slow
+
+
+def same(first, second):
+    for name in ("fit", "claims"):
+        xr.testing.assert_identical(analysis.load(first)[name], analysis.load(second)[name])
+
+
+def test_a_run_cut_off_in_every_way_ends_as_an_uninterrupted_one(small, processes, monkeypatch):
+    monkeypatch.setenv("ANALYSIS_CHECKPOINT_SECONDS", "0")  # So that kills also hit writes.
+    command = ["run", small, "-p", "steps", "60", "-p", "pause", "0.02", "--out"]
+    assert main([*command, "whole"]) == 0
+    Path("steps-small.log").unlink()
+
+    endings = {"Ctrl-C": 130, "SIGTERM": 130, "the run": -signal.SIGKILL, "the kernel": 1}
+    for ending, status in endings.items():
+        goal = len(processes.steps()) + random.randint(5, 25)
+        run = processes.start("analysis", *command, "cut")
+        processes.wait_until(lambda goal=goal: len(processes.steps()) >= goal)
+        if ending == "the kernel":
+            os.kill(int(processes.steps()[-1][0]), signal.SIGKILL)
+        else:
+            run.send_signal(
+                {"Ctrl-C": signal.SIGINT, "SIGTERM": signal.SIGTERM}.get(ending, signal.SIGKILL)
+            )
+        assert run.wait() == status
+        processes.wait_until(processes.kernels_are_gone, 10 if ending == "the run" else 0)
+        assert not Path("cut/small.nc").exists()
+
+    Path("cut/small.nc").mkdir()  # The result cannot be written.
+    assert main([*command, "cut"]) == 1
+    Path("cut/small.nc").rmdir()
+    assert main([*command, "cut"]) == 0
+    same("cut/small.nc", "whole/small.nc")
+    assert 180 <= len(processes.steps()) <= 180 + 20  # Each start repeats a step or two.
+    assert {p.name for p in Path("cut").rglob("*") if p.is_file() and p.suffix != ".lock"} == {
+        "small.nc",
+        "small.ipynb",
+        "small.json",
+        "index.html",
+    }
+
+
+def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small, processes):
+    runs = [processes.start("analysis", "run", small, "--out", "out") for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert len(processes.steps()) == 3 * 4
+    attributes = analysis.load("out/small.nc").attrs
+    assert len(attributes["data_hash"]) == len(attributes["model_hash"]) == 64
+
+    def is_reused(**overrides):
+        return plan([small], Path("out"), None, overrides)[0].finished
+
+    def edit_notebook():
+        notebook = nbformat.read(small, 4)
+        notebook.cells[-1].source += "pass"
+        nbformat.write(notebook, small)
+
+    assert is_reused() and not is_reused(lr="0.02")
+    for file, change in {
+        "table.npz": lambda: np.savez("table.npz", x=np.ones((60, 4)), y=np.arange(60) % 2),
+        "nets.py": lambda: Path("nets.py").write_text(Path("nets.py").read_text() + "#"),
+        "sizes.py": lambda: Path("sizes.py").write_text("WIDTH = 9"),
+        "out/small.nc": lambda: Path("out/small.nc").write_bytes(b"cut short"),
+        small: edit_notebook,
+    }.items():
+        before = Path(file).read_bytes()
+        change()
+        assert not is_reused(), file
+        Path(file).write_bytes(before)
+        assert is_reused()
+    assert not plan([small], Path("out"), None, {}, fresh=True)[0].finished
+
+
+def test_checkpoints_are_not_used_once_the_model_has_changed(small, processes):
+    command = ["run", small, "-p", "pause", "0.3", "--out", "out"]
+    Path("out/small.nc").mkdir(parents=True)
+    assert main(command) == 1
+    Path("out/small.nc").rmdir()
+    Path("sizes.py").write_text("WIDTH = 16")
+    assert main(command) == 0
+    assert len(processes.steps()) == 2 * 3 * 4

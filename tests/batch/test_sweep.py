@@ -1,0 +1,198 @@
+import json
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import xarray as xr
+
+import analysis
+from analysis import results
+from analysis.batch import gpus, grids, merging
+from analysis.cli import main
+from analysis.notebook import claims
+
+GRID = ["--grid", "seed", "0", "1", "--grid", "lr", "1e-2", "0.1"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        (["--grid", "sede", "1"], "Did you mean 'seed'"),
+        (
+            ["--grid", "seed", "0", "1", "--grid", "lr", "0.1", "-1"],
+            "At seed=0,lr=-1: small: lr must",
+        ),
+        (["--grid", "lr", "0.1", "1e-1"], "a value of lr twice"),
+        (["--grid", "lr"], "has no values"),
+        (["--grid", "lr", "1", "-p", "lr", "2"], "by -p and by --grid"),
+        (["--grid", "lr", "1", "--jobs", "0"], "--jobs must be"),
+    ],
+)
+def test_the_whole_grid_is_checked_before_anything_runs(small, capsys, arguments, fix):
+    assert main(["sweep", small, "--out", "out", *arguments]) == 2
+    assert fix in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+def test_a_grid_file_reads_like_flags_and_points_get_safe_different_names(small):
+    Path("grid.yaml").write_bytes(
+        "\ufefflr: [1e-3, 0.1]\r\ndataset:\r\n- table.npz\r\n- ./table.npz\r\n".encode()
+    )
+    sweep = grids.plan(small, Path("out"), None, {}, grids.read([["grid.yaml"]]), False)
+    assert sweep.grid == {"lr": [0.001, 0.1], "dataset": ["table.npz", "./table.npz"]}
+    assert len({job.name for job in sweep.jobs}) == 4
+    assert {job.path(".nc").parent for job in sweep.jobs} == {Path("out/small").absolute()}
+
+
+def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(small):
+    sweep = grids.plan(small, Path("out"), None, {}, {"seed": [5, 3], "steps": [2, 1]}, False)
+    for job in sweep.jobs:
+        seed, steps = job.parameters["seed"], job.parameters["steps"]
+        even = xr.Dataset(
+            {"v": ("repeat", [10 * seed + steps] * 2)}, {"seed": ("repeat", [seed, 9])}
+        )
+        made = [("even", claims.greater(f"In {steps}", [seed] * (2 + steps), 0, "zero"))]
+        groups = {"even": even, "curve": xr.Dataset({"v": ("step", np.ones(steps))})}
+        tree = xr.DataTree.from_dict(groups | {"claims": claims.to_dataset(made)})
+        tree.attrs = results.provenance(job.parameters, "cpu", 1.0)
+        analysis.save(tree, job.path(".nc"))
+    analysis.save(merging.merge(sweep, {"seed=3,steps=1": "it broke"}), "merged.nc")
+    merged = analysis.load("merged.nc")
+    assert merged["even"].v.dims == ("seed", "steps", "repeat")
+    np.testing.assert_equal(
+        merged["even"].v.sel(seed=[3, 5], steps=[1, 2])[..., 0].values, [[np.nan, 32], [51, 52]]
+    )
+    assert merged["even"].inner_seed.sel(seed=3, steps=2).values.tolist() == [3, 9]
+    assert {
+        name: (node.sizes["step"], node["steps"].item())
+        for name, node in merged["curve"].children.items()
+    } == {
+        "seed=5,steps=2": (2, 2),
+        "seed=5,steps=1": (1, 1),
+        "seed=3,steps=2": (2, 2),
+    }
+    verdicts = merged["claims"].verdict.sel(claim="In 2").values.tolist()
+    assert verdicts == [["holds", "not made"], ["holds", "not run"]]
+    assert json.loads(merged.attrs["failed"]) == {"seed=3,steps=1": "it broke"}
+
+
+def test_running_jobs_get_different_gpus_and_a_third_waits(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "made-up-a,made-up-b")
+    job = SimpleNamespace(parameters={"device": "auto"})
+    with gpus.one_for(job, None) as first, gpus.one_for(job, None) as second:
+        assert {*first.values(), *second.values()} == {"made-up-a", "made-up-b"}
+        with pytest.raises(ZeroDivisionError), gpus.one_for(job, waiting=lambda: 1 / 0):
+            pass
+        with gpus.one_for(SimpleNamespace(parameters={"device": "cpu"}), None) as none:
+            assert not none
+
+
+def without_times(path):
+    tree = analysis.load(path)
+    tree.attrs = {}
+    return tree
+
+
+def start_cluster(processes, workers):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    processes.start("dask", "scheduler", "--port", port, *local)
+    address = f"tcp://127.0.0.1:{port}"
+    return address, [
+        processes.start("dask", "worker", address, "--nthreads", 1, "--no-nanny", *local)
+        for _ in range(workers)
+    ]
+
+
+@pytest.mark.slow
+def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
+    small, processes, monkeypatch, capsys
+):
+    distributed = pytest.importorskip("distributed")
+    Path("fail-seed=1,lr=0.1").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr("analysis.batch.commands.find_spec", lambda name: None)
+        assert main(["sweep", small, *GRID, "--out", "serial", "--jobs", "2"]) == 1
+    assert "one after another" in capsys.readouterr().out
+    assert analysis.load("serial/small.nc")["fit"].loss.notnull().all(["repeat", "step"]).sum() == 3
+    page = Path("serial/index.html").read_text()
+    assert "&lt;b&gt;planted" in page and "<b>" not in page and "http" not in page
+    Path("fail-seed=1,lr=0.1").unlink()
+    assert main(["sweep", small, *GRID, "--out", "serial"]) == 0
+    assert len(processes.steps()) == 4 * 3 * 4  # The three finished points did not run again.
+    serial = without_times("serial/small.nc")
+    assert serial["fit"].loss.dims == ("seed", "lr", "repeat", "step")
+    assert len(pd.read_csv("serial/small.claims.csv").query("verdict != 'not made'")) == 4
+
+    local = processes.start("analysis", "sweep", small, *GRID, "--out", "local", "--jobs", 2)
+    processes.wait_until(lambda: len(processes.steps()) > 48)
+    listening = {
+        connection.laddr.ip
+        for process in [local, *local.children(recursive=True)]
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert local.wait() == 0
+    assert listening == {"127.0.0.1"}
+    assert {step[1] for step in processes.steps()} == {"1"}
+    xr.testing.assert_identical(without_times("local/small.nc"), serial)
+
+    address, workers = start_cluster(processes, 2)
+    with distributed.Client(address, timeout=60) as client:
+        client.wait_for_workers(2)
+    remote = processes.start(
+        "analysis",
+        "sweep",
+        small,
+        *GRID,
+        "--out",
+        "remote",
+        "--scheduler",
+        address,
+        "-p",
+        "pause",
+        0.1,
+    )
+    processes.wait_until(lambda: len(processes.steps()) > 98 and workers[0].children())
+    workers[0].kill()
+    assert remote.wait() == 0
+    xr.testing.assert_identical(without_times("remote/small.nc"), serial)
+
+    before = len(processes.steps())
+    slow = processes.start(
+        "analysis",
+        "sweep",
+        small,
+        *GRID,
+        "--out",
+        "slow",
+        "--scheduler",
+        address,
+        "-p",
+        "pause",
+        100,
+    )
+    processes.wait_until(lambda: len(processes.steps()) > before)
+    slow.kill()
+    processes.wait_until(processes.kernels_are_gone, 20)
+
+
+def test_a_worker_that_cannot_see_the_folder_says_so_at_the_start(
+    small, monkeypatch, capsys, processes
+):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(Path, "touch", lambda path: None)  # The workers then miss the token.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **options) as local:
+        assert (
+            main(["sweep", small, *GRID, "--out", "out", "--scheduler", local.scheduler_address])
+            == 2
+        )
+    assert f"cannot see {Path('out').absolute()}. Give --out a folder" in capsys.readouterr().err
+    assert not processes.steps()
