@@ -95,9 +95,13 @@ def provenance(parameters: Mapping[str, Any], device: str, run_time: float) -> d
 def stack(dimension: str, results: Mapping[Any, Mapping[Any, Any]]) -> xr.Dataset:
     """Join results, each a Dataset or a mapping of numbers and DataArrays, along a new dimension.
 
-    Labels that some results lack are filled with NaN, and settings that differ are dropped.
+    What some results lack is filled with NaN, and settings that differ are dropped.
     """
     datasets = [r if isinstance(r, xr.Dataset) else xr.Dataset(r) for r in results.values()]
+    known = {name: dataset.variables[name] for dataset in datasets for name in dataset.xindexes}
+    for i, dataset in enumerate(datasets):
+        if absent := known.keys() - dataset.variables.keys() - dataset.sizes.keys():
+            datasets[i] = dataset.assign_coords({name: known[name] for name in absent})
     joined = xr.concat(
         datasets,
         dimension,

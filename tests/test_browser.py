@@ -24,7 +24,7 @@ EXPERIMENTS = {
     "gradient_directions": "bias",
     "compare_architectures": "fit,geometry",
 }
-PANEL = "window.jupyterapp?.shell.currentWidget"
+PANEL = "jupyterapp.shell.currentWidget"
 
 
 def without_a_browser(reason):
@@ -92,7 +92,9 @@ def test_the_widgets_change_their_pictures(browser, lab, name):
     with browser.new_page(viewport={"width": 1400, "height": 1100}) as page:
         page.set_default_timeout(180_000)
         page.goto(address(name))
-        page.wait_for_function(f"{PANEL}?.sessionContext?.session?.kernel?.status == 'idle'")
+        page.wait_for_function(
+            f"window.jupyterapp && {PANEL}?.sessionContext?.session?.kernel?.status == 'idle'"
+        )
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         assert (folder / "results" / f"{name}.nc").exists()
         for index, has_button in panels.items():

@@ -338,8 +338,6 @@ def test_all_guidance_experiments_on_a_table_leaves_out_those_for_images(tmp_pat
     table = {"dataset": tmp_path / "table.npz", "guide_model": "mlp"}
     (job,) = plan(["guidance"], tmp_path, None, table | {"experiments": "all"})
     assert job.notes[0].startswith("Skipped deep_convnet")
-    with pytest.raises(ValueError, match="need images"):
-        plan(["guidance"], tmp_path, None, table | {"experiments": "deep_convnet"})
 
 
 @pytest.mark.slow

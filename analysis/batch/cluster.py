@@ -28,7 +28,7 @@ def on_workers(
         _require_workers(client, needs)
         futures = {client.submit(_on_worker, job, fresh, needs, pure=False): job for job in jobs}
         stack.callback(client.cancel, list(futures))
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             try:
                 problem = future.result()
             except KilledWorker:

@@ -44,7 +44,7 @@ class Corpus:
 
 
 def load_text(source: str | os.PathLike[str], *, tokens: str = "characters") -> Corpus:
-    """Read a text file, or a folder with a training and a test file; see docs/data.md.
+    """Read a text file, or a folder with a training and a test file; see docs/your-data.md.
 
     `tokens` is "characters", or the path of a Hugging Face tokenizer.json.
     """

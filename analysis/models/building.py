@@ -44,6 +44,7 @@ def build(
     elif vocabulary:
         model = zoo.for_tokens(name, vocabulary, padding, outputs, **design)
     else:
+        zoo.check(name, input_shape)
         model = zoo.assemble(name, input_shape, outputs, **design)
     if weights is not None:
         _load(model, name, weights, make.head if is_own(name) else None)

@@ -117,7 +117,6 @@ def assemble(
     pooling: str = "average",
     init: str = "default",
 ) -> nn.Sequential:
-    check(name, input_shape)
     architecture = ZOO[name]
     style = Style(
         architecture.normalised if normalised is None else normalised,

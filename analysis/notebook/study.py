@@ -3,8 +3,9 @@
 import json
 import math
 import time
+import warnings
 from collections.abc import Collection, Iterable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -50,14 +51,18 @@ class Study:
         self._groups: dict[str, xr.Dataset] = {}
         self._claims: dict[str, tuple[Claim, ...]] = {}
 
-        self._subject = Subject(self.parameters, takes)
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            self._subject = Subject(self.parameters, takes)
+        for warning in caught:  # What the loader left out belongs with the result.
+            self.note(str(warning.message))
         for name in (name for name, rule in declared.items() if rule is rules.model):
             try:
                 self.check(self.parameters[name])
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         self._inputs = sources.of_inputs(self.parameters)
-        self._code = sources.of_code(self.parameters["model"], self._layer_classes())
+        classes = self._trial_classes(must_fit=declared["model"] is rules.model)
+        self._code = sources.of_code(self.parameters["model"], classes)
         keeping.start(self._inputs, self._code)
 
     @property
@@ -207,12 +212,18 @@ class Study:
             "sources": json.dumps(self._inputs | self._code),
         }
 
-    def _layer_classes(self) -> set[type]:
-        """Those of your own model. Building it also finds weights that do not fit."""
-        if not models.is_own(name := self.parameters["model"]):
-            return set()
-        with random_state_kept():
-            return {type(module) for module in self.build(name, device=CPU).modules()}
+    def _trial_classes(self, must_fit: bool) -> set[type]:
+        """Build a given `model` once, which finds weights that do not fit, and list its layers."""
+        name, weights = self.parameters["model"], self._subject.weights
+        keys = ("width", "depth", "normalised", "activation", "pooling")
+        design = {key: self.parameters[key] for key in keys if key in self.parameters}
+        with random_state_kept(), suppress(*[] if must_fit else [ValueError]):
+            if self.is_fixed:
+                network = self.build(name, device=CPU, **design)
+                if weights and models.load_weights(network, weights, resized=network.state_dict()):
+                    self.note(f"The last layer in {weights} has another size, so it starts fresh.")
+                return {type(module) for module in network.modules()}
+        return set()
 
     def _repr_html_(self) -> str:
         """The claims table, which is what a notebook shows for `study`."""

@@ -11,7 +11,9 @@ from typing import Any
 
 import ipywidgets
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 Draw = Callable[..., object]
 
@@ -34,11 +36,15 @@ class _Panel(ipywidgets.VBox):
         super().__init__([self.row, self.message, self.image])
 
     def render(self) -> None:
-        figure = Figure(self.size, layout="constrained")
+        figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
         self.draw(figure, **{name: control.value for name, control in self.controls.items()})
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+        self._lay_out(figure)
+        canvas, picture = FigureCanvasAgg(figure), io.BytesIO()
+        canvas.print_png(picture, pil_kwargs={"compress_level": 1})
         self.image.value, self.image.layout.display = picture.getvalue(), None
+
+    def _lay_out(self, figure: Figure) -> None:
+        """The figure does this itself, as it is drawn."""
 
     def refresh(self, event: object = None) -> None:
         """Redraw. Jupyter would hide a callback's error in its log, so it is shown here."""
@@ -66,11 +72,23 @@ class Explorer(_Panel):
         **controls: Any,
     ) -> None:
         super().__init__(draw, size, controls)
+        self._layouts: dict[Any, list[Any]] = {}
         self.render()  # Unguarded, so that a broken explorer fails a batch run.
         for control in self.controls.values():
             control.observe(self.refresh, "value")
             if live and control.has_trait("continuous_update"):
                 control.continuous_update = True
+
+    def _lay_out(self, figure: Figure) -> None:
+        """Once for each choice in the menus, since it takes as long as all the drawing."""
+        menus = [c.index for c in self.controls.values() if isinstance(c, ipywidgets.Dropdown)]
+        if (key := (len(figure.axes), *menus)) not in self._layouts:
+            engine = ConstrainedLayoutEngine(w_pad=0.1)  # With room for longer tick labels.
+            engine.execute(figure)
+            self._layouts[key] = [ax.get_position(original=True) for ax in figure.axes]
+        figure.set_layout_engine("none")
+        for ax, position in zip(figure.axes, self._layouts[key], strict=True):
+            ax.set_position(position)
 
 
 class RunPanel(_Panel):

@@ -101,7 +101,7 @@ class Processes:
         return self.seen[-1]
 
     @staticmethod
-    def wait_until(condition, seconds=180):
+    def wait_until(condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not (found := condition()):
             assert time.monotonic() < deadline

@@ -44,8 +44,9 @@ def test_the_package_names_the_device_of_every_tensor_it_makes(instrument, model
 
 
 def test_a_planted_fault_is_caught():
+    code = compile("eye(2, device='cpu')\neye(2)", PACKAGE / "planted.py", "exec")
     with NamedDevices() as mode:
-        exec(compile("torch.eye(2, device='cpu')\ntorch.eye(2)", PACKAGE / "planted.py", "exec"))
+        exec(code, {"eye": torch.eye})
     assert mode.faults == {"planted.py:2"}
 
 
@@ -67,7 +68,7 @@ def test_no_line_makes_a_tensor_without_a_device():
 
 @pytest.mark.slow
 def test_the_gpu_command_needs_little_more_than_torch():
-    absent = "scipy psutil tqdm yaml bs4 h5netcdf h5py safetensors papermill ipywidgets nbformat"
+    absent = "scipy psutil tqdm yaml bs4 h5netcdf h5py safetensors papermill ipywidgets dask"
     code = f"""
 import sys, runpy
 sys.modules.update(dict.fromkeys({absent.split()}))
