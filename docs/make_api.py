@@ -28,9 +28,7 @@ def signature(thing: Any) -> str:
     return str(inspect.Signature(parameters))
 
 
-print(
-    "# API reference\n\nMade from the docstrings by `make api`. Each instrument also has a `plots` module."
-)
+print("# API reference\n\nMade by `make api`. Each instrument also has a `plots` module.")
 for part in MODULES:
     module = import_module(f"analysis.{part}".rstrip("."))
     print(f"\n## {module.__name__}\n\n{inspect.getdoc(module)}")

@@ -111,7 +111,7 @@ def test_the_widgets_change_their_pictures(browser, lab, name):
                 slider = box.locator(".noUi-handle").first
                 is_first = float(slider.get_attribute("aria-valuenow")) == 0
                 slider.press("ArrowRight" if is_first else "ArrowLeft")
-            expect(picture).not_to_have_attribute("src", before or "", timeout=180_000)
+            expect(picture).not_to_have_attribute("src", before or "", timeout=90_000)
             expect(picture).to_be_visible()
             assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
             assert has_button or picture.screenshot() != pixels

@@ -158,7 +158,7 @@ def _tensor(
 
     strength /= strength.max(2, keepdims=True)
     if data_threshold is None:
-        data_threshold = float(np.percentile(strength, data_percentile))
+        data_threshold = _percentile(strength, data_percentile)
     active = strength > data_threshold
     return xr.Dataset(
         {
@@ -175,6 +175,16 @@ def _tensor(
     )
 
 
+def _percentile(values: np.ndarray, percentile: float) -> float:
+    """NumPy's, which it finds several times faster among just the values above a sampled bound."""
+    flat = values.ravel(order="K")
+    place = (len(flat) - 1) * percentile / 100
+    upper = flat[flat >= np.percentile(flat[::101], max(percentile - 1, 0))]
+    if (below := len(flat) - len(upper)) > place or len(upper) < 2:  # The sample misled.
+        return float(np.percentile(flat, percentile))
+    return float(np.quantile(upper, min((place - below) / (len(upper) - 1), 1)))
+
+
 def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
     if len(correlation) * (100 - percentile) <= 100:
         warnings.warn(
@@ -182,4 +192,4 @@ def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
             "correlations with themselves. Lower corr_percentile, or give corr_threshold.",
             stacklevel=4,
         )
-    return min(float(np.percentile(correlation, percentile)), _HIGHEST_PERCENTILE_VALUE)
+    return min(_percentile(correlation, percentile), _HIGHEST_PERCENTILE_VALUE)

@@ -63,9 +63,8 @@ def explorers(*results):
                         control.index = index
                         times.append(1e3 * (time.perf_counter() - started))
             assert not explorer.message.value
-            print(
-                f"{path}, {explorer.draw.__name__}: median {statistics.median(times):.0f} ms, slowest {max(times):.0f}"
-            )
+            median, name = statistics.median(times), explorer.draw.__name__
+            print(f"{path}, {name}: median {median:.0f} ms, slowest {max(times):.0f}")
 
 
 if __name__ == "__main__":

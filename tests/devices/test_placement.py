@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 

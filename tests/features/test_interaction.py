@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import analysis
 from analysis import features, models, runtime
 from analysis.features.clustering import greedy_clusters
+from analysis.features.interaction import _percentile
 
 OWNED = [[0, 1, 2], [0, 1, 3], [0, 2, 4], [1, 0, 5]]
 SIZES = [400, 200, 100, 50, 20, 10]
@@ -205,3 +206,11 @@ def test_read_out_gives_the_input_of_the_last_linear_layer():
     activations, predictions = features.read_out(model, x, batch_size=4)
     torch.testing.assert_close(activations, model[:-1](x))
     assert torch.equal(predictions, model(x).argmax(1))
+
+
+@pytest.mark.parametrize("percentile", [0.5, 50, 90, 99.9])
+def test_the_quick_percentile_is_numpys_also_where_its_sample_misleads(percentile):
+    values = np.random.default_rng(0).random(20_000)
+    misleading = values + 9 * (np.arange(20_000) % 101 == 0)
+    for case in (values, misleading, values[:3], values.round()):
+        assert _percentile(case, percentile) == pytest.approx(np.percentile(case, percentile))
