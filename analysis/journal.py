@@ -53,14 +53,9 @@ class Journal:
     def note(self, step: int, *, measured: bool, last: bool) -> None:
         if measured:
             self._waiting[step] = copy.deepcopy(self._state(["model"]))
-        is_due = time.monotonic() - self._written > min(
-            self._interval, _WORTH_KEEPING if last else self._interval
-        )
-        if (
-            is_due
-            or (last and self.path.exists())
-            or len(self._waiting) * self._size > _MOST_WAITING
-        ):
+        elapsed = time.monotonic() - self._written
+        is_due = elapsed > self._interval or len(self._waiting) * self._size > _MOST_WAITING
+        if is_due or (last and (elapsed > _WORTH_KEEPING or self.path.exists())):
             try:
                 if self._waiting:
                     self._write(step, self._waiting)
@@ -89,7 +84,7 @@ class Journal:
 
 def resume(
     parts: Mapping[str, Any],
-    settings: list[Any],
+    settings: Mapping[str, Any],
     batches: Batches,
     advance: Callable[[int], Tensor],
     record: Callable[[int], None],
@@ -99,7 +94,7 @@ def resume(
     A run is known by its weights, data, settings and first loss. That loss tells apart runs that
     differ in a function, such as the loss itself, a guide or a teacher.
     """
-    if folder is None or not all(hasattr(part, "state_dict") for part in parts.values()):
+    if folder is None or not settings["steps"] or not all(hasattr(part, "state_dict") for part in parts.values()):
         return None, 0
     weights = fingerprints.of_tensors(probing.tensors_in(parts["model"].state_dict()))
     start = fingerprints.of_values(

@@ -99,15 +99,13 @@ def train(
         record(step)
         return value.detach()
 
+    parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
+    settings = {"steps": steps, "at": measure and sorted(moments), "batches": (batch_size, seed)}
+    settings["update"] = optimizer, lr, weight_decay, schedule, clip
     model.train()
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
-        parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
-        settings = [steps, lr, optimizer, batch_size, weight_decay, schedule, clip, seed]
-        settings.append(sorted(moments) if measure else None)
-        kept, done = (
-            journal.resume(parts, settings, stream, advance, record) if steps else (None, 0)
-        )
+        kept, done = journal.resume(parts, settings, stream, advance, record)
         for step in progress(range(done + 1, steps + 1), "training"):
             advance(step)
             if kept:
