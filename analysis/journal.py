@@ -94,7 +94,11 @@ def resume(
     A run is known by its weights, data, settings and first loss. That loss tells apart runs that
     differ in a function, such as the loss itself, a guide or a teacher.
     """
-    if folder is None or not settings["steps"] or not all(hasattr(part, "state_dict") for part in parts.values()):
+    if (
+        folder is None
+        or not settings["steps"]
+        or not all(hasattr(part, "state_dict") for part in parts.values())
+    ):
         return None, 0
     weights = fingerprints.of_tensors(probing.tensors_in(parts["model"].state_dict()))
     start = fingerprints.of_values(

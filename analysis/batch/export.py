@@ -74,9 +74,9 @@ def _provenance(saved: Saved) -> str:
 
 
 def _latex(table: pd.DataFrame) -> str:
-    widths = {"claim": 0.25, "control": 0.22}
+    widths = {"claim": 0.23, "control": 0.2, "verdict": 0.14}
     columns = "".join(
-        f"p{{{widths.get(name, 0.4 / (table.shape[1] - 2)):.2f}\\linewidth}}" for name in table
+        f"p{{{widths.get(name, 0.32 / (table.shape[1] - 3)):.2f}\\linewidth}}" for name in table
     )
     header, *body = (
         "\\raggedright " + " & \\raggedright ".join(map(_escaped, row)) + " \\tabularnewline"

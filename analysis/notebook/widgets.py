@@ -18,6 +18,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 Draw = Callable[..., object]
 
 _DOTS_PER_INCH = 100
+_KEPT = 64
 
 
 class _Panel(ipywidgets.VBox):
@@ -36,12 +37,16 @@ class _Panel(ipywidgets.VBox):
         super().__init__([self.row, self.message, self.image])
 
     def render(self) -> None:
+        values = tuple(control.value for control in self.controls.values())
+        self.image.value, self.image.layout.display = self._picture(values), None
+
+    def _picture(self, values: tuple[Any, ...]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
-        self.draw(figure, **{name: control.value for name, control in self.controls.items()})
+        self.draw(figure, **dict(zip(self.controls, values, strict=True)))
         self._lay_out(figure)
         canvas, picture = FigureCanvasAgg(figure), io.BytesIO()
         canvas.print_png(picture, pil_kwargs={"compress_level": 1})
-        self.image.value, self.image.layout.display = picture.getvalue(), None
+        return picture.getvalue()
 
     def _lay_out(self, figure: Figure) -> None:
         """The figure does this itself, as it is drawn."""
@@ -72,12 +77,19 @@ class Explorer(_Panel):
         **controls: Any,
     ) -> None:
         super().__init__(draw, size, controls)
+        self._pictures: dict[str, bytes] = {}
         self._layouts: dict[Any, list[Any]] = {}
         self.render()  # Unguarded, so that a broken explorer fails a batch run.
         for control in self.controls.values():
             control.observe(self.refresh, "value")
             if live and control.has_trait("continuous_update"):
                 control.continuous_update = True
+
+    def _picture(self, values: tuple[Any, ...]) -> bytes:
+        """Recent pictures are kept, since people move a slider back and forth."""
+        picture = self._pictures.pop(key := repr(values), None) or super()._picture(values)
+        self._pictures = dict([*self._pictures.items(), (key, picture)][-_KEPT:])
+        return picture
 
     def _lay_out(self, figure: Figure) -> None:
         """Once for each choice in the menus, since it takes as long as all the drawing."""

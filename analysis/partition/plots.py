@@ -4,9 +4,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 
 from analysis import checks, plotting
 
@@ -37,16 +39,11 @@ def plot_slice(partition: xr.Dataset, *, colour: str = "class", ax: Axes | None 
     vertices = partition.vertices.transpose("region", "vertex", "axis").values
     vertices = np.where(np.isnan(vertices), vertices[:, :1], vertices)
     count = len(np.unique(partition.cell)) if "cell" in partition else len(vertices)
-    side = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi  # In inches.
-    thickness = float(np.clip(7 * side / np.sqrt(count), 0.08, 0.6))
+    thickness = float(np.clip(7 * _inches(ax) / np.sqrt(count), 0.08, 0.6))
     if colour == "layer":
         _edges_by_layer(ax, partition, vertices, thickness)
     else:
-        fill: object = "white"
-        if "prediction" in partition:
-            fill = 0.5 * plt.get_cmap("tab10")(partition.prediction.values.astype(int) % 10) + 0.5
-        style = {"facecolors": fill, "edgecolors": "0.12", "linewidths": thickness}
-        ax.add_collection(PolyCollection(vertices, **style))  # type: ignore[arg-type]
+        _regions_by_class(ax, partition, vertices, thickness)
     if "boundary" in partition:
         segments = list(partition.boundary.dropna("segment").values)
         ink = "white" if colour == "class" else "black"
@@ -68,6 +65,26 @@ def plot_map(grid: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return _framed(ax, grid)
 
 
+def _regions_by_class(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
+    classes = (
+        partition.prediction.values if "prediction" in partition else np.full(len(vertices), -1)
+    )
+    for label in np.unique(classes).astype(int):
+        tint = 0.5 * np.array(plt.get_cmap("tab10")(label % 10)) + 0.5 if label >= 0 else "white"
+        # One path for each class draws far faster than one for each region.
+        path = Path.make_compound_path_from_polys(vertices[classes == label])
+        ax.add_artist(
+            PathPatch(
+                path,
+                facecolor=tint,
+                edgecolor="0.12",
+                linewidth=width,
+                in_layout=False,
+                joinstyle="round",
+            )
+        )
+
+
 def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
     edges = np.stack([vertices, np.roll(vertices, -1, axis=1)], axis=2)
     makers = partition.edge_layer.transpose("region", "vertex").values
@@ -84,6 +101,10 @@ def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
 
 
+def _inches(ax: Axes) -> float:
+    return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+
+
 def _framed(ax: Axes, result: xr.Dataset) -> Axes:
     anchors = result.anchor.transpose(..., "axis").values if "anchor" in result else []
     for i, anchor in enumerate(anchors):
@@ -92,9 +113,11 @@ def _framed(ax: Axes, result: xr.Dataset) -> Axes:
             picture = result.picture.transpose("example", "row", "col", "channel").values[i]
             picture = (picture - picture.min()) / (np.ptp(picture) or 1)
             picture = picture if picture.shape[2] == 3 else picture.mean(2)
-            image = OffsetImage(picture, zoom=22 / max(picture.shape[:2]), cmap="gray")
+            size = min(22, 11.5 * _inches(ax))  # In points.
+            image = OffsetImage(picture, zoom=size / max(picture.shape[:2]), cmap="gray")
             # Beside the dot and towards the edge, so as to hide neither it nor the boundary.
-            offset = (19 if anchor[0] > 0 else -19, 0) if abs(anchor[0]) < 0.6 else (0, 19)
+            step = size / 2 + 8
+            offset = (step if anchor[0] > 0 else -step, 0) if abs(anchor[0]) < 0.6 else (0, step)
             box = AnnotationBbox(image, anchor, offset, boxcoords="offset points", pad=0.1)
             ax.add_artist(box).set_in_layout(False)
     ax.set(xlim=(-1, 1), ylim=(-1, 1), xticks=[], yticks=[], aspect="equal")

@@ -54,14 +54,12 @@ def explorers(*results):
             times = []
             for control in explorer.controls.values():
                 first = control.index
-                for index in [
-                    *range(0, len(control.options), 1 + len(control.options) // 8),
-                    first,
-                ]:
-                    if index != control.index:
+                for index in range(0, len(control.options), 1 + len(control.options) // 8):
+                    if index != first:  # Only pictures that it has not drawn before.
                         started = time.perf_counter()
                         control.index = index
                         times.append(1e3 * (time.perf_counter() - started))
+                control.index = first
             assert not explorer.message.value
             median, name = statistics.median(times), explorer.draw.__name__
             print(f"{path}, {name}: median {median:.0f} ms, slowest {max(times):.0f}")
