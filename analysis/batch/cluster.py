@@ -12,6 +12,13 @@ from analysis.batch.execution import execute
 from analysis.batch.jobs import Job
 from analysis.batch.scheduling import Outcome, say
 
+# Local workers only wait for kernels, and dask's watch over them would take a twentieth of a core.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+
 
 def on_workers(
     jobs: Sequence[Job], workers: int, address: str | None, fresh: bool
@@ -39,9 +46,11 @@ def on_workers(
 
 
 def _connected(stack: ExitStack, workers: int, address: str | None) -> Any:
+    import dask
     from distributed import Client, LocalCluster
 
     if address is None:
+        stack.enter_context(dask.config.set(_QUIET))
         local = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
 import analysis
@@ -31,12 +32,13 @@ def start():
 
 
 def workers():
-    with tempfile.TemporaryDirectory() as out:
-        one, two = (
-            sweep(f"{out}/{n}", 8, "-p", "experiments", "bias,decomposed", "--jobs", n)
-            for n in (1, 2)
-        )
+    """Two unrelated processes with half the points each show what the machine allows."""
+    options = ["-p", "experiments", "bias,decomposed"]
+    with tempfile.TemporaryDirectory() as out, ThreadPoolExecutor() as pool:
+        one, two = (sweep(f"{out}/{n}", 8, *options, "--jobs", n) for n in (1, 2))
+        apart = max(pool.map(lambda half: sweep(f"{out}/{half}", 4, *options), "ab"))
     print(f"8 points: one worker {one:.0f} s, two {two:.0f} s, {one / two:.2f} times as fast")
+    print(f"Two separate runs of 4 points: {apart:.0f} s, {one / apart:.2f} times as fast")
 
 
 def resume():

@@ -24,8 +24,9 @@ def test_a_slice_is_redrawn_whole_from_a_saved_stack(tmp_path):
     }
     analysis.save(stack("size", slices), tmp_path / "slices.nc")
     saved = analysis.load(tmp_path / "slices.nc").sel(size=1)
-    regions, boundary = plots.plot_slice(saved).collections
-    assert len(regions.get_paths()) == slices[1].sizes["region"]
+    (boundary,) = (ax := plots.plot_slice(saved)).collections
+    starts = [patch.get_path().codes == patch.get_path().MOVETO for patch in ax.patches]
+    assert np.concatenate(starts).sum() == slices[1].sizes["region"]
     assert len(boundary.get_paths()) == slices[1].sizes["segment"]
     drawn = [
         np.isnan(line.get_xdata()).sum() for line in plots.plot_slice(saved, colour="layer").lines
