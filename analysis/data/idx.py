@@ -4,6 +4,7 @@ import gzip
 import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def read(path: Path) -> Data:
 
     splits = sorted({bool(_TEST.search(file.name)) for file in found})
     inputs, labels = ([array(split, kind) for split in splits] for kind in (False, True))
-    return from_arrays(str(path), inputs, [labels])
+    return replace(from_arrays(str(path), inputs, [labels]), also_read=tuple(map(str, found)))
 
 
 def _array(path: Path) -> np.ndarray:

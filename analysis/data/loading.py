@@ -34,7 +34,7 @@ def load(
     """
     if not isinstance(name_or_path, str | os.PathLike):
         raise TypeError(f"A dataset is a name or a path, not a {type(name_or_path).__name__}.")
-    name, path = known_name(name_or_path), Path(name_or_path).expanduser()
+    name, path = _known_name(name_or_path), Path(name_or_path).expanduser()
     reading, suffix = (
         Reading(text_length, tokens),
         "" if name or path.is_dir() else path.suffix.lower(),
@@ -67,7 +67,7 @@ def load(
     return folders.read(path, image_size, stream, reading)
 
 
-def known_name(name_or_path: object) -> str | None:
+def _known_name(name_or_path: object) -> str | None:
     """CIFAR-10, cifar_10 and cifar10 are one name."""
 
     def folded(name: str) -> str:

@@ -33,8 +33,7 @@ def read(path: Path, labels: Sequence[str] | None) -> tuple[pd.DataFrame, list[s
         for names in wanted
         for delimiter, rows in tops.items()
         for above, header in enumerate(rows)
-        # A title, a value or a note may be the very word, but a header is a full row near the top.
-        if {*names} <= {*header} and len([*filter(None, header)]) > 1 and _heads(rows, above)
+        if {*names} <= {*header} and _heads(rows, above, is_guess=names != wanted[0])
     ]
     if not found:
         columns = max((row for rows in tops.values() for row in rows[:5]), key=len, default=[])
@@ -63,9 +62,10 @@ def _top_rows(text: str, delimiter: str) -> list[list[str]]:
     return rows
 
 
-def _heads(rows: list[list[str]], above: int) -> bool:
-    filled = [len([*filter(None, row)]) for row in rows[: above + 1]]
-    return sum(count >= filled[-1] for count in filled[:-1]) < 2 or filled[-1] == 2 == max(filled)
+def _heads(rows: list[list[str]], above: int, is_guess: bool) -> bool:
+    """A guessed name, such as y, may be a value. So no row above may be as full."""
+    *titles, filled = (len([*filter(None, row)]) for row in rows[: above + 1])
+    return filled > 1 and not (is_guess and filled <= max(titles, default=0))
 
 
 def _below(

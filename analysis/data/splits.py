@@ -70,6 +70,7 @@ class Data:
     vocabulary: list[str] | None = None  # Of texts, whose `x` numbers their tokens.
     padding: int = 0  # The token that fills short texts up.
     columns: list[str] | None = None  # Of a table.
+    also_read: tuple[str, ...] = ()  # Files and folders beside the one that was named.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def read(name: str) -> Data:
     from torchvision import datasets  # Slow to import, and only these datasets need it.
 
     source = getattr(datasets, SOURCES[name])
-    root = _root()
+    root = Path(os.environ.get("ANALYSIS_DATA", "~/.cache/inductive-bias-lab")).expanduser()
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(timeout or 10)  # A firewall that drops packets would hang the run.
     try:
@@ -36,17 +37,10 @@ def read(name: str) -> Data:
         socket.setdefaulttimeout(timeout)
     inputs = [np.asarray(split.data) for split in splits]
     labels = [np.asarray(split.targets) for split in splits]
-    return from_arrays(name, inputs, [labels], splits[0].classes)
-
-
-def folder(name: str) -> Path:
-    """Where torchvision keeps the dataset's files."""
-    cifar = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}
-    return _root() / cifar.get(name, SOURCES[name])
-
-
-def _root() -> Path:
-    return Path(os.environ.get("ANALYSIS_DATA", "~/.cache/inductive-bias-lab")).expanduser()
+    kept_in = root / getattr(source, "base_folder", source.__name__)
+    return replace(
+        from_arrays(name, inputs, [labels], splits[0].classes), also_read=(str(kept_in),)
+    )
 
 
 def _by_hand(source: Any, root: Path) -> str:

@@ -47,7 +47,8 @@ def read(
             f"{path}, row {lost[0]}: {source!r} is {table[source][lost[0]]!r}, and there is no "
             "such file. Give paths relative to the table."
         )
-    return from_arrays(str(path), [images.as_array(files, image_size)], labels)
+    data = from_arrays(str(path), [images.as_array(files, image_size)], labels)
+    return replace(data, also_read=tuple({str(file.parent) for file in files}))
 
 
 def _column_of_texts(inputs: pd.DataFrame) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import fingerprints, models
-from analysis.data import Data, Split, loading, standard
+from analysis.data import Data, Split
 from analysis.models import factories
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -25,10 +25,7 @@ def of_inputs(parameters: Mapping[str, Any]) -> dict[str, str | None]:
         if isinstance(word, str)
     ]
     # As written, so that in another working folder the same words mean another file.
-    paths = [path for path in paths if os.path.exists(Path(path).expanduser())]  # noqa: PTH110
-    if (name := loading.known_name(parameters["dataset"])) in standard.SOURCES:
-        paths.append(str(standard.folder(name)))
-    return _hashed(paths)
+    return hashed(p for p in paths if os.path.exists(os.path.expanduser(p)))  # noqa: PTH110, PTH111
 
 
 def of_code(model: str, classes: Iterable[type]) -> dict[str, str | None]:
@@ -38,7 +35,7 @@ def of_code(model: str, classes: Iterable[type]) -> dict[str, str | None]:
         modules = map(inspect.getmodule, [factories.find(model), *classes])
         files += [Path(m.__file__).resolve() for m in modules if m and m.__file__]
     here = Path.cwd().resolve()
-    return _hashed(
+    return hashed(
         str(file.relative_to(here) if file.is_relative_to(here) else file)
         for file in files
         if not file.is_relative_to(_PACKAGE)
@@ -67,5 +64,5 @@ def _own_modules() -> Iterator[Path]:
             yield Path(str(file)).resolve()
 
 
-def _hashed(paths: Iterable[str]) -> dict[str, str | None]:
+def hashed(paths: Iterable[str]) -> dict[str, str | None]:
     return {path: fingerprints.of_path(path) for path in sorted({*paths})}

@@ -55,15 +55,16 @@ class Study:
             self._subject = Subject(self.parameters, takes)
         for warning in caught:  # What the loader left out belongs with the result.
             self.note(str(warning.message))
+        self._inputs = sources.of_inputs(self.parameters) | sources.hashed(self.data.also_read)
+        self._code: dict[str, str | None] = {}
         for name in (name for name, rule in declared.items() if rule is rules.model):
             try:
                 self.check(self.parameters[name])
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
-        self._inputs = sources.of_inputs(self.parameters)
-        classes = self._trial_classes(must_fit=declared["model"] is rules.model)
-        self._code = sources.of_code(self.parameters["model"], classes)
-        keeping.start(self._inputs, self._code)
+        self._depend_on(
+            self.parameters["model"], self._trial_classes(declared["model"] is rules.model)
+        )
 
     @property
     def data(self) -> Data:
@@ -101,6 +102,7 @@ class Study:
         """Raise a ValueError unless the named model takes the data."""
         for note in self._subject.check(name, shape):
             self.note(note)
+        self._depend_on(name)
 
     def move_to_layer(self, at: str | None) -> None:
         """Make that layer's outputs the `data`, and let `model` start there."""
@@ -109,7 +111,10 @@ class Study:
 
     def load_alike(self, path: str) -> Data:
         """Another dataset, read as `dataset` was and with its vocabulary."""
-        return self._subject.load(path, self.data.vocabulary)
+        other = self._subject.load(path, self.data.vocabulary)
+        self._inputs |= sources.hashed(other.also_read)
+        keeping.start(self._inputs, self._code)
+        return other
 
     def note(self, text: str) -> None:
         """Tell the reader now, and in the result and the report."""
@@ -211,6 +216,11 @@ class Study:
             "model_hash": sources.model_hash(self.parameters["model"], self._code),
             "sources": json.dumps(self._inputs | self._code),
         }
+
+    def _depend_on(self, model: str, classes: Iterable[type] = ()) -> None:
+        """Call it once the model has been built, since a factory may import more."""
+        self._code = sources.of_code(model, classes) | self._code
+        keeping.start(self._inputs, self._code)
 
     def _trial_classes(self, must_fit: bool) -> set[type]:
         """Build a given `model` once, which finds weights that do not fit, and list its layers."""

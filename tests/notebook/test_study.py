@@ -113,3 +113,29 @@ def test_values_to_compare_are_sorted_and_must_be_two_or_more():
     assert rules.several(rules.whole())("widths", "64,8") == [8, 64]
     with pytest.raises(ValueError, match="two or more"):
         rules.several(rules.whole())("widths", 8)
+
+
+def test_the_images_that_a_table_lists_are_among_its_sources(start, nico):
+    rows = [f"{file.relative_to(nico.parent)},{file.parent.name}" for file in nico.glob("dim/b*/*")]
+    (nico.parent / "images.csv").write_text("\n".join(["image,label", *rows]))
+
+    def hashes():
+        attributes = start(dataset=nico.parent / "images.csv")[0].result().attrs
+        return attributes["sources"], attributes["data_hash"], attributes["model_hash"]
+
+    before = hashes()
+    (nico / "dim/bus/0.jpg").write_bytes((nico / "dim/cat/0.jpg").read_bytes())
+    assert [a == b for a, b in zip(before, hashes(), strict=True)] == [False, False, True]
+
+
+def test_a_skipped_experiment_is_visible_and_leaves_the_request_on_record(start, capsys):
+    study, namespace = start()
+    with study.skipping(["second", "never asked for"]):
+        raise ValueError("It has <no> layer.")
+    assert (namespace["experiments"], study.parameters["experiments"]) == (
+        ["first"],
+        ["first", "second"],
+    )
+    assert json.loads(study.result().attrs["skipped"]) == {"second": "It has <no> layer."}
+    assert "Skipped second. It has <no> layer." in capsys.readouterr().out
+    assert "It has &lt;no&gt; layer." in study._repr_html_()
