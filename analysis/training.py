@@ -100,8 +100,8 @@ def train(
         return value.detach()
 
     parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
-    settings = {"steps": steps, "at": measure and sorted(moments), "batches": (batch_size, seed)}
-    settings["update"] = optimizer, lr, weight_decay, schedule, clip
+    settings: dict[str, Any] = {"steps": steps, "at": measure and sorted(moments)}
+    settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed
     model.train()
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)

@@ -27,6 +27,8 @@ def run(
     """Returns what went wrong, or None. `should_stop` is asked five times a second."""
     managers: list[Any] = []
     ended = threading.Event()
+    # Dask sets this for its workers. It makes each large tensor fault its pages in afresh.
+    inherited = {k: v for k, v in os.environ.items() if k != "MALLOC_TRIM_THRESHOLD_"}
 
     class OwnKernel(AsyncKernelManager):
         """This very interpreter, whatever else on the machine is registered as `python3`."""
@@ -39,7 +41,7 @@ def run(
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             managers.append(self)
             # papermill's own `cwd` would move this whole process, and every other thread in it.
-            place = {"cwd": str(folder), "env": {**os.environ, **environment}}
+            place = {"cwd": str(folder), "env": {**inherited, **environment}}
             await super().start_kernel(**options | place)
 
     def watch() -> None:

@@ -74,7 +74,8 @@ def _possible_marks(path: Path, column: pd.Series) -> str:
     """The decimal marks with which every cell is a number."""
     if is_numeric_dtype(column):
         return ".," if (column % 1 == 0).all() else "."
-    fits = {mark: _plain(column).str.fullmatch(form) for mark, form in _WITH_MARK.items()}
+    cells = _plain(column)
+    fits = {mark: cells.str.fullmatch(form) for mark, form in _WITH_MARK.items()}
     if not (marks := "".join(mark for mark in fits if fits[mark].all())):
         commoner = max(fits.values(), key=lambda flags: flags.sum())
         _refuse(path, column, ~commoner, "which is no number like the others. Correct it")

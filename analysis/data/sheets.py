@@ -80,8 +80,9 @@ def _below(
                 skiprows=above + 1,
                 names=names,
                 index_col=False,
-                # Beside semicolons, 1.250 may be over a thousand.
-                dtype=str if delimiter == ";" else dict.fromkeys(labels, str),
+                dtype=dict.fromkeys(labels, str),
+                # Beside semicolons 1.250 may be over a thousand, so no fraction is read yet.
+                decimal="\x7f" if delimiter == ";" else ".",
                 keep_default_na=False,
                 na_values=[""],
                 skip_blank_lines=False,
