@@ -225,11 +225,9 @@ class Study:
     def _trial_classes(self, must_fit: bool) -> set[type]:
         """Build a given `model` once, which finds weights that do not fit, and list its layers."""
         name, weights = self.parameters["model"], self._subject.weights
-        keys = ("width", "depth", "normalised", "activation", "pooling")
-        design = {key: self.parameters[key] for key in keys if key in self.parameters}
         with random_state_kept(), suppress(*[] if must_fit else [ValueError]):
             if self.is_fixed:
-                network = self.build(name, device=CPU, **design)
+                network = self.build(name, device=CPU, **self._subject.design)
                 if weights and models.load_weights(network, weights, resized=network.state_dict()):
                     self.note(f"The last layer in {weights} has another size, so it starts fresh.")
                 return {type(module) for module in network.modules()}

@@ -20,6 +20,8 @@ class Subject:
         self._streams = "streamed images" in takes
         self.data = self.load(given["dataset"])
         self.loaded = self.data
+        keys = ("width", "depth", "normalised", "activation", "pooling")
+        self.design = {key: given[key] for key in keys if key in given}
         self._filler: torch.Tensor | None = None
         self.at: str | None = None
         traits = {"texts": self.data.vocabulary, "several labels": self.data.train.y.ndim > 1}
@@ -48,7 +50,7 @@ class Subject:
             "vocabulary": len(source.vocabulary or []) or None,
             "padding": source.padding,
         }
-        options |= {} if models.is_own(name) or from_layer else design
+        options |= {} if models.is_own(name) else self.design if from_layer else design
         shape = source.shape if shape is None or from_layer else shape
         weights = None if fresh or name != self.model else self.weights
         network = models.build(
@@ -85,11 +87,8 @@ class Subject:
                 f"{self.model} has no embedding. Set `at` to the layer that reads tokens."
             )
         self._filler = probing.from_layer(network, at, self.data.shape).filler
-        n_bytes = (
-            (len(self.data.train) + len(self.data.test))
-            * 3
-            * probing.layer_output(network, self.data.train.x[:1], at).nbytes
-        )
+        each = probing.layer_output(network, self.data.train.x[:1], at).nbytes
+        n_bytes = 3 * each * (len(self.data.train) + len(self.data.test))
         require_memory(n_bytes, CPU, f"Holding the outputs of {at!r}", "Lower text_length.")
         network.to(device)
         moved = self.data.transformed(lambda x: probing.layer_output(network, x, at).cpu())
