@@ -150,7 +150,7 @@ class Study:
         held = [s.x.nbytes for s in (self.data.train, self.data.test) if isinstance(s, Split)]
         self.note(
             f"Estimate: {estimates.in_words(seconds * len(self.seeds))} on {self.device}, give or "
-            f"take a factor of three; {n_bytes / 1e9:,.1f} GB there for the largest training step, "
+            f"take a factor of three; {n_bytes / 1e9:,.2f} GB there for the largest training step, "
             f"and {3 * sum(held) / 1e9:,.1f} GB for the data."
         )
 
