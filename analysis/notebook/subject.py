@@ -80,7 +80,7 @@ class Subject:
         if at is None and not self.data.vocabulary:
             return None
         with seeded(derive_seed(self._given["seed"], "layer")):
-            network: nn.Module = self.build(self.model, None, None, CPU, fresh=False)
+            network: nn.Module = self.build(self.model, None, None, CPU, fresh=False, **self.design)
         self.at = at = at or probing.first_embedding(network)
         if at is None:
             raise ValueError(

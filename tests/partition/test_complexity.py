@@ -201,7 +201,7 @@ def test_the_random_frame_is_orthonormal_and_follows_the_seed():
         ({"model": nn.Sequential(nn.Linear(4, 4), nn.Tanh())}, "no nonlinearity"),
         ({"model": nn.RNN(4, 4, nonlinearity="relu")}, "fused ReLU RNN"),
         ({"model": nn.Sequential(nn.Softmax(0), nn.ReLU())}, "rest of its batch"),
-        ({"x": torch.ones(3, 4).long()}, "embeddings in place of tokens"),
+        ({"x": torch.ones(3, 4).long()}, "name the embedding layer in `at`"),
         ({"x": torch.tensor([[0.0], [torch.nan], [1]])}, "NaN"),
         ({"x": torch.ones(0, 4)}, "no examples"),
         ({"directions": 5}, "Ask for fewer"),
