@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
@@ -130,5 +131,6 @@ def processes():
     for process in started.seen:
         if process.poll() is None:
             for child in [*process.children(recursive=True), process]:
-                child.kill()
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
             process.wait()

@@ -1,5 +1,6 @@
 import json
 import socket
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -132,12 +133,10 @@ def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
 
     local = processes.start("analysis", "sweep", small, *GRID, "--out", "local", "--jobs", 2)
     processes.wait_until(lambda: len(processes.steps()) > 48)
-    listening = {
-        connection.laddr.ip
-        for process in [local, *local.children(recursive=True)]
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    }
+    listening = set()
+    for process in [local, *local.children(recursive=True)]:
+        with suppress(psutil.Error):  # A kernel may just have ended.
+            listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
     assert local.wait() == 0
     assert listening == {"127.0.0.1"}
     assert {step[1] for step in processes.steps()} == {"1"}
