@@ -20,9 +20,8 @@ from analysis.files import replacing
 def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
     """True if all succeeded."""
     waiting = _unfinished(planned)
-    if (
-        workers is None
-    ):  # Small networks cannot keep several cores busy, and larger data needs room.
+    if workers is None:
+        # Small networks cannot keep several cores busy, and larger data needs room.
         is_small = not any("dataset" in job.parameters for job in waiting) and not gpus.visible()
         workers = scheduling.cores() if is_small else 1
     if (workers := scheduling.room_for(workers, waiting, 1)) > 1:

@@ -98,9 +98,9 @@ class Study:
         target = self.device if device is None else resolve_device(device)
         return self._subject.build(name, shape, outputs, target, fresh, **design)
 
-    def check(self, name: str, shape: Any = None) -> None:
+    def check(self, name: str) -> None:
         """Raise a ValueError unless the named model takes the data."""
-        for note in self._subject.check(name, shape):
+        for note in self._subject.check(name):
             self.note(note)
         self._depend_on(name)
 
@@ -158,14 +158,10 @@ class Study:
         """For `estimate`: the sum over the experiments that will run."""
         return sum(by_experiment.get(name, 0) for name in self._namespace["experiments"])
 
-    def work(
-        self, name: str, size: int, steps: float, shape: Any = None, **design: Any
-    ) -> estimates.Work:
+    def work(self, name: str, size: int, steps: float, **design: Any) -> estimates.Work:
         """For `estimate`: this many training steps of the named model, on batches of `size`."""
-        make_model = partial(self.build, name, shape, fresh=True, device=CPU, **design)
-        return estimates.Work(
-            make_model, shape or self.data.shape, size, steps, bool(self.data.vocabulary)
-        )
+        make_model = partial(self.build, name, fresh=True, device=CPU, **design)
+        return estimates.Work(make_model, self.data.shape, size, steps, bool(self.data.vocabulary))
 
     def sweep(self, protocol: Protocol, /, **dimensions: Iterable[Any]) -> xr.Dataset:
         """Sweep protocol(seed=..., **point) over the dimensions and over `repeat`.

@@ -64,11 +64,11 @@ class Subject:
     def n_classes(self) -> int:
         return len(self.data.classes)
 
-    def check(self, name: str, shape: Any = None) -> list[str]:
+    def check(self, name: str) -> list[str]:
         """Refuse a model that cannot take the data, and say what is changed so that it can."""
         if self.at is not None and name == self.model:
             return []
-        shape, size = tuple(shape or self.data.shape), len(self.data.vocabulary or []) or None
+        shape, size = self.data.shape, len(self.data.vocabulary or []) or None
         if not models.is_own(name):
             models.check(name, shape, size)
             return []
