@@ -25,6 +25,7 @@ import analysis
 from analysis.batch import catalogue
 from analysis.batch.planning import defaults, plan
 from analysis.cli import main
+from tests.references.pinning import departures
 
 PACKAGE = Path(analysis.__file__).parent
 EVERY_NOTEBOOK_HAS = {"seed", "repeats", "device", "dataset", "model", "experiments", "optimizer"}
@@ -88,6 +89,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     monkeypatch.chdir(tmp_path)
     result = run(name, preset="smoke")
     assert not assert_complete(result)
+    assert not [*departures(name, result)]
     # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
     assert (
         np.isfinite(result["claims"].effect) | (result["claims"].experiment == "migration")
