@@ -35,7 +35,7 @@ bench: $(ENVIRONMENT)
 
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)
-	ANALYSIS_PROGRESS=0 $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	ANALYSIS_PROGRESS=0 ANALYSIS_BATCH=1 $(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 api: $(ENVIRONMENT)
 	$(BIN)/python docs/make_api.py > docs/api.md

@@ -19,6 +19,7 @@ dependencies:
   - papermill>=2.6
   - pillow>=10.0
   - psutil>=5.9
+  - pydantic>=2.8
   - pytorch>=2.9
   - pyyaml>=6.0
   - safetensors>=0.4

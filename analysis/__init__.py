@@ -1,7 +1,10 @@
 """Five instruments for asking what a neural network architecture will learn, and why."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from analysis.legacy.names import Moved
 
 if TYPE_CHECKING:
     from analysis import (
@@ -15,8 +18,10 @@ if TYPE_CHECKING:
         tracking,
         training,
     )
-    from analysis.batch.redrawing import reopen
+    from analysis.report.saved import reopen
     from analysis.results import load, save
+
+sys.meta_path.append(Moved())
 
 __all__ = [
     "data",
@@ -39,7 +44,7 @@ def __getattr__(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(import_module("analysis.results"), name)
     if name == "reopen":
-        return import_module("analysis.batch.redrawing").reopen
+        return import_module("analysis.report.saved").reopen
     if name in __all__:
         return import_module(f"analysis.{name}")
     raise AttributeError(f"module 'analysis' has no attribute {name!r}")

@@ -7,6 +7,10 @@ from numbers import Integral, Real
 from typing import Any
 
 
+class DivergedWarning(RuntimeWarning):
+    """Training blew up, so no claim can rest on that network."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not among the known ones."""
     names = list(known)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis import checks
-from analysis.batch import catalogue, listing
+from analysis import catalogue, checks
+from analysis.batch import listing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -139,7 +139,7 @@ def _sweep(given: Any) -> int:
 
 
 def _export(given: Any) -> int:
-    from analysis.batch.export import export
+    from analysis.report.export import export
 
     out = given.out or given.result.with_name(f"{given.result.stem}_export")
     files = export(

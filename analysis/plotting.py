@@ -12,11 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.text import Text
 
+from analysis import legends
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2}
+REFERENCE["gid"] = "reference"
+MARGIN: dict[str, Any] = {"color": "#F6E8C3", "zorder": 0, "linewidth": 0, "gid": "reference"}
 
 _COLUMN: ContextVar[float | None] = ContextVar("column", default=None)
+_COLLECTED: ContextVar[list[Figure] | None] = ContextVar("collected", default=None)
 
 
 def use_style() -> None:
@@ -25,6 +30,30 @@ def use_style() -> None:
     plt.rc("figure", dpi=100, figsize=(5, 3.4))
     plt.rc("figure.constrained_layout", use=True)
     plt.rc("legend", frameon=False, fontsize=9)
+
+
+def new_figure(size: tuple[float, float]) -> Figure:
+    if (figures := _COLLECTED.get()) is None:
+        return plt.figure(figsize=size, layout="constrained")
+    figures.append(Figure(size, layout="constrained"))
+    return figures[-1]
+
+
+@contextmanager
+def collected() -> Iterator[list[Figure]]:
+    """Gather the figures that the block draws, in our style, and keep Jupyter from showing them."""
+    figures: list[Figure] = []
+    token, earlier = _COLLECTED.set(figures), {*plt.get_fignums()}
+    try:
+        use_style()
+        yield figures
+    finally:
+        _COLLECTED.reset(token)
+        for number in sorted({*plt.get_fignums()} - earlier):
+            figures.append(plt.figure(number))
+            plt.close(number)
+    for figure in figures:
+        legends.move_out(figure, _COLUMN.get())
 
 
 def panels(
@@ -42,7 +71,7 @@ def panels(
         size = width, -(-count // across) * min(2.1, 1.15 * width / across)
     down = -(-count // across)
     size = size or (min(4.6 * across, 11), 3.4 * down)
-    figure = figure or plt.figure(figsize=size, layout="constrained")
+    figure = figure or new_figure(size)
     axes = figure.subplots(down, across, squeeze=False, **options).ravel()
     for spare in axes[count:]:
         spare.remove()
@@ -98,7 +127,14 @@ def curves(
         centre = part.median("repeat") if median else part.mean("repeat")
         (line,) = ax.plot(part[x], centre, **{"color": colour, "label": label, **style})
         low, high = part.min("repeat"), part.max("repeat")
-        ax.fill_between(part[x], low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+        if part.sizes["repeat"] > 1:
+            band: Any = {
+                "color": line.get_color(),
+                "alpha": 0.18,
+                "linewidth": 0,
+                "gid": legends.RANGE,
+            }
+            ax.fill_between(part[x], low, high, **band)
     return _labelled(ax, values, x, hue)
 
 
@@ -113,11 +149,12 @@ def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | Non
         heights = part.transpose(x, "repeat").values
         spread = spacing * np.linspace(-0.35, 0.35, heights.shape[1] + 2)[1:-1]
         ax.scatter(centres[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
-        ax.hlines(heights.mean(1), centres - 0.4 * spacing, centres + 0.4 * spacing, colour)
+        ends = centres - 0.4 * spacing, centres + 0.4 * spacing
+        ax.hlines(heights.mean(1), *ends, colour, gid=legends.MEAN)
     ax.set_xticks(places, [_words(label) for label in values[x].values])
     ax.set_xlim(-0.5, len(places) - 0.5)
     for place in places[1::2] if hue else []:
-        ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0)
+        ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0, gid="stripe")
     # Inside the axes, the legend's dots would pass for data.
     return _labelled(ax, values, x, hue, loc="upper left", bbox_to_anchor=(1, 1))
 

@@ -2,20 +2,39 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 
 PATIENCE = 1.0  # Seconds without a bar. A notebook pays for every widget, shown or not.
 
+Follower = Callable[[str, int, int | None], None]  # Gets the description, items done, and total.
+
+_follower: ContextVar[Follower | None] = ContextVar("follower", default=None)
+
+
+@contextmanager
+def followed_by(follower: Follower) -> Iterator[None]:
+    """Call it before each item, in place of showing bars. It may raise, to stop the work."""
+    token = _follower.set(follower)
+    try:
+        yield
+    finally:
+        _follower.reset(token)
+
 
 def progress(items: Iterable[T], description: str) -> Iterator[T]:
     """Yield the items, with a bar in a notebook or terminal. ANALYSIS_PROGRESS=0 turns it off."""
-    wanted = os.environ.get("ANALYSIS_PROGRESS") != "0"
+    follower = _follower.get()
+    wanted = follower is None and os.environ.get("ANALYSIS_PROGRESS") != "0"
     total = len(items) if isinstance(items, Sized) else None
     started, remaining = time.monotonic(), iter(items)
     for done, item in enumerate(remaining, 1):
+        if follower:
+            follower(description, done - 1, total)
         yield item
         if wanted and done != total and time.monotonic() - started > PATIENCE:
             from tqdm.auto import tqdm

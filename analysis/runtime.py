@@ -97,9 +97,9 @@ def restore_random_state(state: dict[str, Any], device: torch.device) -> None:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+def seeded(seed: int, device: torch.device | str = CPU) -> Iterator[None]:
     """Seed the global generators for the length of the block."""
-    seed = checks.whole("seed", seed, least=0)
+    seed, device = checks.whole("seed", seed, least=0), torch.device(device)
     with random_state_kept(device):
         random.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002

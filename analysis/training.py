@@ -12,16 +12,18 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
-from analysis import checks, journal, probing
+from analysis import checks, probing
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
 from analysis.progress import progress
 from analysis.results import stack
+from analysis.resume import checkpoints as journals
 from analysis.runtime import derive_seed, random_state_kept, seeded, to_float64
 
 Loss = Callable[[Any, Any], Tensor]
 
 UNSCORED = -100  # The label that torch's cross-entropy skips.
+_BLOWN_UP = 100  # Times the first loss.
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -105,13 +107,15 @@ def train(
     model.train()
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
-        kept, done = journal.resume(parts, settings, stream, advance, record)
-        for step in progress(range(done + 1, steps + 1), "training"):
-            advance(step)
-            if kept:
-                kept.note(step, measured=step in records, last=step == steps)
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", RuntimeWarning, stacklevel=2)
+        if steps:
+            journal, first = journals.start(parts, settings, stream, partial(advance, 1))
+            resumed = journal and journal.replay(settings["at"] or [], record, stream.go_to)
+            done, last = resumed or (1, first)
+            for step in progress(range(done + 1, steps + 1), "training"):
+                last = advance(step)
+                if journal:
+                    journal.note(step, last, measured=step in records, last=step == steps)
+            _warn_if_diverged(model, first.item(), last.item(), lr)
     return stack("step", records) if records else xr.Dataset()
 
 
@@ -156,6 +160,13 @@ def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     count = checks.whole("count", count, least=2)
     spaced = np.geomspace(steps, 1, count - 1) if log else np.linspace(0, steps, count)
     return sorted({0, *spaced.round().astype(int).tolist()})
+
+
+def _warn_if_diverged(model: nn.Module, first: float, last: float, lr: float) -> None:
+    """A network can also blow up to large, finite weights, or die on the way."""
+    is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
+    if not (is_finite and last <= _BLOWN_UP * max(abs(first), 1)):
+        warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", checks.DivergedWarning, 3)
 
 
 def _among_top(logits: Tensor, y: Tensor, top: int) -> Tensor:

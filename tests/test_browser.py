@@ -12,7 +12,7 @@ from pathlib import Path
 import papermill
 import pytest
 
-from analysis.batch import catalogue
+from analysis import catalogue
 
 pytestmark = pytest.mark.slow
 

@@ -10,14 +10,17 @@ import analysis
 PACKAGE = Path(analysis.__file__).parent
 INSTRUMENTS = {"geometry", "partition", "guidance", "features", "gradients"}
 LEVELS = [
-    {"__init__", "__main__", "cli", "batch"},
+    {"__init__", "__main__", "cli", "batch", "report"},
+    {"legacy"},
     {"notebook"},
     {"tracking"},
     INSTRUMENTS,
-    {"data", "models", "training", "journal", "plotting"},
+    {"data", "models", "training", "plotting", "legends"},
+    {"resume", "catalogue"},
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]
-DRAWING = {"plots.py", "plotting.py", "widgets.py", "export.py", "redrawing.py"}
+DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "export.py"}
+DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py"}
 
 
 def imports_of(file):

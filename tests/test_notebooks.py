@@ -22,7 +22,7 @@ import torch
 from PIL import Image
 
 import analysis
-from analysis.batch import catalogue
+from analysis import catalogue
 from analysis.batch.planning import defaults, plan
 from analysis.cli import main
 from tests.references.pinning import departures

@@ -1,1 +1,1 @@
-"""Run notebooks from the command line and report on them. Nothing here knows a method."""
+"""Run notebooks from the command line. Nothing here knows a method."""

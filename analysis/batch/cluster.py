@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from analysis import fingerprints
 from analysis.batch import jobs as records
 from analysis.batch.execution import execute
 from analysis.batch.jobs import Job
@@ -28,7 +29,7 @@ def on_workers(
     token = records.bookkeeping(jobs[0].path("").with_name(uuid.uuid4().hex), ".token")
     token.parent.mkdir(parents=True, exist_ok=True)
     token.touch()
-    needs = (token, jobs[0].working_folder, records.installation())
+    needs = (token, jobs[0].working_folder, fingerprints.of_installation())
     with ExitStack() as stack:
         stack.callback(token.unlink, missing_ok=True)
         client = stack.enter_context(_connected(stack, workers, address))
@@ -92,7 +93,7 @@ def _complaint(token: Path, working_folder: Path, installation: str) -> str | No
         return f"cannot see {token.parents[2]}. Give --out a folder that all workers share."
     if not working_folder.is_dir():
         return f"cannot see the working folder {working_folder}. Start from a shared one."
-    if records.installation() != installation:
+    if fingerprints.of_installation() != installation:
         return "has other versions of this package, torch, NumPy or xarray. Install the same."
     return None
 

@@ -12,9 +12,9 @@ from analysis import fingerprints
 from analysis.batch import cluster, gpus, jobs, scheduling
 from analysis.batch.grids import Sweep
 from analysis.batch.jobs import FAILED, Job
-from analysis.batch.report import write_report
 from analysis.batch.scheduling import say
 from analysis.files import replacing
+from analysis.report.page import write_report
 
 
 def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
@@ -27,8 +27,9 @@ def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> 
     if (workers := scheduling.room_for(workers, waiting, 1)) > 1:
         waiting = [replace(job, threads=scheduling.cores() // workers) for job in waiting]
     outcomes = scheduling.on_this_machine(waiting, workers, fresh)
-    problems = _follow(outcomes, planned, lambda: write_report(out))
-    say(f"Report: {write_report(out)}")
+    notebooks = {job.name: job.notebook for job in planned}
+    problems = _follow(outcomes, planned, lambda: write_report(out, notebooks))
+    say(f"Report: {write_report(out, notebooks)}")
     return not problems
 
 
@@ -57,7 +58,8 @@ def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: b
         if len(problems) < len(points):
             _merge(plan, problems, is_new=bool(waiting))
             say(f"Merged result: {plan.stem}.nc")
-            say(f"Report: {write_report(plan.stem.parent)}")
+            notebooks = {plan.stem.name: points[0].notebook}
+            say(f"Report: {write_report(plan.stem.parent, notebooks)}")
     return not problems
 
 

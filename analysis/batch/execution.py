@@ -2,7 +2,6 @@
 
 import glob
 import json
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -39,11 +38,10 @@ def execute(
 
     try:
         with jobs.locked(job.path(""), waiting):
-            if fresh:
-                shutil.rmtree(job.store, ignore_errors=True)
-            elif jobs.valid_receipt(job):  # That other run may have done it.
+            if not fresh and jobs.valid_receipt(job):  # That other run may have done it.
                 return None
             with gpus.one_for(job, waiting) as environment:
+                environment |= {"ANALYSIS_FRESH": "1"} if fresh else {}
                 return _execute(job, environment, should_stop, tell)
     except OSError as error:
         return f"Its files could not be written: {error}"
@@ -61,7 +59,8 @@ def _execute(
         nbformat.write(_notebook(job), source)
         # Nobody would see the kernel's bars, and they would litter the executed notebook.
         environment |= {"ANALYSIS_PROGRESS": "0", "MPLBACKEND": "inline"}
-        environment |= {"ANALYSIS_RESUME": str(job.store), "ANALYSIS_EVENTS": str(events)}
+        environment |= {"ANALYSIS_BATCH": job.request, "ANALYSIS_EVENTS": str(events)}
+        environment |= {"JPY_SESSION_NAME": str(source)}
         environment |= dict.fromkeys(_THREAD_SETTINGS if job.threads else (), str(job.threads))
         with events.open("w+", encoding="utf-8") as news:
 
@@ -89,7 +88,6 @@ def _execute(
             sources = result.attrs.get("sources")
         if sources is not None:  # Without them, nothing could show that a result is out of date.
             jobs.write_receipt(job, json.loads(sources))
-        shutil.rmtree(job.store, ignore_errors=True)
     return problem
 
 

@@ -9,8 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from analysis import fingerprints
-from analysis.batch import catalogue
+from analysis import catalogue, fingerprints
 from analysis.batch.jobs import Job
 from analysis.batch.planning import Draft, require_declared
 from analysis.progress import progress

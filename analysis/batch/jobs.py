@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from analysis import fingerprints
-from analysis.batch.catalogue import Cell
+from analysis.catalogue import Cell
 from analysis.files import replacing
 
 FAILED = ".failed.ipynb"
@@ -45,25 +43,14 @@ class Job:
         return self.working_folder / self.out / f"{self.name}{suffix}"
 
     @property
-    def store(self) -> Path:
-        """For its checkpoints and finished points, until it is finished itself."""
-        return bookkeeping(self.path(""), f"-{self.request[:16]}")
-
-    @property
     def receipt(self) -> Path:
         return bookkeeping(self.path(""), ".json")
 
 
 def request(cells: list[Cell], given: dict[str, Any]) -> str:
     settings = {name: value for name, value in given.items() if name not in SET_BY_RUN}
-    return fingerprints.of_values(cells, settings, installation(), os.environ.get("PYTHONPATH"))
-
-
-@cache
-def installation() -> str:
-    versions = [metadata.version(name) for name in ("torch", "torchvision", "numpy", "xarray")]
     return fingerprints.of_values(
-        fingerprints.of_package(), [v.partition("+")[0] for v in versions]
+        cells, settings, fingerprints.of_installation(), os.environ.get("PYTHONPATH")
     )
 
 

@@ -15,6 +15,16 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from traitlets.config import Config
 
+# This very package, before the kernel puts the working folder, and any analysis.py, on its path.
+_LAUNCH = """
+import os, sys
+sys.path.insert(0, os.environ.pop("ANALYSIS_HOME"))
+import analysis
+del sys.path[0]
+from ipykernel.kernelapp import launch_new_instance
+launch_new_instance()
+"""
+
 
 def run(
     source: Path,
@@ -29,13 +39,14 @@ def run(
     ended = threading.Event()
     # Dask sets this for its workers. It makes each large tensor fault its pages in afresh.
     inherited = {k: v for k, v in os.environ.items() if k != "MALLOC_TRIM_THRESHOLD_"}
+    inherited["ANALYSIS_HOME"] = str(Path(__file__).parents[2])
 
     class OwnKernel(AsyncKernelManager):
         """This very interpreter, whatever else on the machine is registered as `python3`."""
 
         @property
         def kernel_spec(self) -> KernelSpec:
-            command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            command = [sys.executable, "-P", "-c", _LAUNCH, "-f", "{connection_file}"]
             return KernelSpec(argv=command, language="python")
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]

@@ -1,13 +1,12 @@
 """Describe notebooks from their source, without the seconds that running a cell would take."""
 
-import ast
 import re
 import textwrap
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from analysis.batch import catalogue
+from analysis import catalogue
+from analysis.legacy import notebooks as legacy
 
 
 def describe(notebook: Path, *, in_full: bool) -> str:
@@ -20,7 +19,7 @@ def describe(notebook: Path, *, in_full: bool) -> str:
     title = next((c["source"] for c in cells if c["source"].startswith("# ")), "")
     parts = [f"{notebook.stem}: {title.splitlines()[0][2:]}" if title else notebook.stem]
     listed = {
-        "experiments": _experiments("\n".join(catalogue.tagged(cells, "check"))),
+        "experiments": catalogue.experiments(cells) or legacy.experiments(cells),
         "presets": catalogue.presets(notebook, original),
         "parameters": [] if in_full else parameters,
     }
@@ -29,16 +28,3 @@ def describe(notebook: Path, *, in_full: bool) -> str:
     for name, (value, meaning) in parameters.items() if in_full else ():
         parts.append(f"    {name} = {value}".ljust(40) + f"  {meaning}")
     return "\n".join(parts)
-
-
-def _experiments(source: str) -> list[str]:
-    """The `experiments` of the Study, which may use lists defined above it."""
-    known: dict[str, Any] = {"__builtins__": {}}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Assign):
-            with suppress(ValueError):
-                known[ast.unparse(node.targets[0])] = ast.literal_eval(node.value)
-        if isinstance(node, ast.keyword) and node.arg == "experiments":
-            with suppress(NameError):
-                return list(eval(ast.unparse(node.value), known))
-    return []

@@ -1,17 +1,18 @@
 """Check everything about a run before any notebook starts."""
 
-import io
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from analysis import checks, fingerprints
-from analysis.batch import catalogue, jobs
-from analysis.batch.catalogue import Cell
+from analysis import catalogue, checks, fingerprints
+from analysis.batch import jobs
 from analysis.batch.jobs import SET_BY_RUN, Job
+from analysis.catalogue import Cell
+from analysis.legacy import notebooks as legacy
+from analysis.notebook.definitions import defaults as defaults
+from analysis.notebook.definitions import load
 
 
 def plan(
@@ -53,20 +54,24 @@ class Draft:
         return Job(self.notebook, given, out, self.cells, jobs.request(self.cells, given))
 
     def checked(self, job: Job, fresh: bool) -> Job:
-        """Run the notebook's check cells here, so that the last job's error is not found last."""
+        """Check the parameters here, so that the last job's error is not found last."""
         if not fresh and (receipt := jobs.valid_receipt(job, self._hash_of)):
             places = {name: job.parameters[name] for name in SET_BY_RUN}
             return replace(job, parameters=receipt["parameters"] | places, finished=True)
-        with redirect_stdout(io.StringIO()):
-            namespace = _run(self.notebook, self.cells, "check", self.defaults | job.parameters)
-        study = namespace.get("study")
-        values = namespace | getattr(study, "parameters", {})
-        return replace(
-            job,
-            parameters={name: values[name] for name in job.parameters},
-            notes=tuple(getattr(study, "notes", ())),
-            n_experiments=len(namespace.get("experiments", ())),
-        )
+        check = _checked if catalogue.experiments(self.cells) else legacy.plan
+        values, running, notes = check(self.notebook, self.cells, self.defaults | job.parameters)
+        given = {name: values[name] for name in job.parameters}
+        return replace(job, parameters=given, notes=tuple(notes), n_experiments=len(running))
+
+
+def _checked(
+    notebook: Path, cells: list[Cell], given: dict[str, Any]
+) -> tuple[Any, list[str], list[str]]:
+    study = load(notebook, cells, given)
+    try:
+        return study.values(), *study.plan()
+    except ValueError as error:
+        raise ValueError(f"{notebook.stem}: {error}") from None
 
 
 def require_declared(names: Mapping[str, Any], drafts: Sequence[Draft]) -> None:
@@ -74,22 +79,3 @@ def require_declared(names: Mapping[str, Any], drafts: Sequence[Draft]) -> None:
         if name in SET_BY_RUN:
             raise ValueError(f"{name} is set by {SET_BY_RUN[name]}. Leave it out.")
         checks.one_of("parameter", name, sorted({key for d in drafts for key in d.defaults}))
-
-
-def defaults(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
-    namespace = _run(notebook, cells, "parameters", {})
-    if missing := [name for name in SET_BY_RUN if name not in namespace]:
-        raise ValueError(f"{notebook} must define {' and '.join(missing)} among its parameters.")
-    return {name: value for name, value in namespace.items() if not name.startswith("_")}
-
-
-def _run(notebook: Path, cells: list[Cell], tag: str, namespace: dict[str, Any]) -> dict[str, Any]:
-    if not (sources := catalogue.tagged(cells, tag)):
-        raise ValueError(f"{notebook} has no cell tagged {tag!r}. Start from `analysis copy`.")
-    try:
-        exec(compile("\n".join(sources), f"<{tag} cell>", "exec"), namespace)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{notebook.stem}: {error}") from None
-    except Exception as error:
-        raise ValueError(f"{notebook.stem}: its {tag} cell fails with {error!r}") from None
-    return namespace

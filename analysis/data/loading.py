@@ -42,8 +42,11 @@ def load(
     if suffix == ".npz":
         return npz.read(path, label)
     if not name and not path.exists():
-        message = checks.unknown("dataset", str(name_or_path), [EMBEDDED, *standard.SOURCES])
-        raise ValueError(f"{message} Or give the path of {_FILES}.")
+        missing = f"There is no file or folder at {path.absolute()}."
+        if path.suffix or path.name != name_or_path:
+            raise ValueError(f"{missing} Check the path.")
+        message = checks.unknown("dataset name", name_or_path, [EMBEDDED, *standard.SOURCES])
+        raise ValueError(f"{missing} {message} Or give the path of {_FILES}.")
     if suffix in tables.SUFFIXES or (suffix == ".txt" and label is not None):
         return tables.read(path, label, image_size, reading)
     if label is not None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -41,7 +40,7 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
     last = eigenvector.sizes["direction"] - 1
     chosen = sorted({min(j, last) for j in (0, 1, 2, 3, last // 16, last // 4, last // 2, last)})
     size = (1.15 * len(chosen), 1.15 * eigenvector.sizes[row] + 0.3)
-    axes = plt.subplots(eigenvector.sizes[row], len(chosen), squeeze=False, figsize=size)[1]
+    axes = plotting.new_figure(size).subplots(eigenvector.sizes[row], len(chosen), squeeze=False)
     for (i, column), ax in np.ndenumerate(axes):
         plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
         ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")

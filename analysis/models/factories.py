@@ -61,6 +61,11 @@ def find(name: str) -> Factory:
     return factory
 
 
+def forget() -> None:
+    """Run each model file anew when it is next asked for."""
+    _from_file.cache_clear()
+
+
 def with_arguments(factory: Factory, name: str, offered: Mapping[str, Any]) -> Factory:
     """The factory with those of its arguments filled in that describe the data."""
     known = {

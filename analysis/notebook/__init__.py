@@ -1,22 +1,23 @@
-"""What every notebook needs around its protocols: parameters, sweeps, claims and the result."""
+"""What every notebook needs around its protocols: parameters, experiments, claims and widgets."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from analysis.notebook import claims
-from analysis.notebook.sweeps import sweep
-
-if TYPE_CHECKING:
-    from analysis.notebook import rules
-    from analysis.notebook.study import Study
-
-__all__ = ["Study", "claims", "rules", "sweep"]
+# Imported on first use, since `analysis list` and a merge of finished results do without torch.
+_HOMES = {
+    "Common": "notebook.parameters",
+    "begin": "notebook.live",
+    "require": "notebook.experiments",
+    "skipping": "notebook.experiments",
+    "sweep": "notebook.sweeps",
+    "Study": "legacy.study",
+}
+__all__ = [*_HOMES, "claims", "rules"]
 
 
 def __getattr__(name: str) -> Any:
-    # These two import torch, which a report of finished results does without.
-    if name == "Study":
-        return import_module("analysis.notebook.study").Study
-    if name == "rules":
-        return import_module("analysis.notebook.rules")
+    if name in _HOMES:
+        return getattr(import_module(f"analysis.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"analysis.notebook.{name}")
     raise AttributeError(f"module 'analysis.notebook' has no attribute {name!r}")

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from html import escape
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,12 @@ FEWEST_REPEATS = 3
 NOTE = (
     "Intervals are 95% Student-t intervals on seed-paired differences, not corrected for "
     "multiplicity. A claim holds if its interval lies wholly inside its region, and fails if "
-    f"wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, it is inconclusive."
+    f"wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, it is inconclusive. "
+    "It is not tested if its premise was not met."
 )
+
+_NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies."
+_TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Claim:
     verdict: str
     scale: str
     differences: list[float] = field(default_factory=list)
+    reason: str = ""
+
+    def given(self, premise: Any, reason: str) -> "Claim":
+        """Unless the premise holds in every repeat, the claim is `not tested`, for this reason."""
+        return self if np.all(premise) else replace(self, verdict="not tested", reason=reason)
 
 
 def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
@@ -67,17 +75,17 @@ def within(
 def exact(statement: str, measured: Any, expected: Any, control: str, *, tolerance: float) -> Claim:
     """Claim that every value equals its expected one. The effect is the largest error."""
     error = float(np.abs(np.asarray(measured - expected, float)).max())
-    verdict = "inconclusive" if math.isnan(error) else "holds" if error <= tolerance else "fails"
-    return Claim(
-        statement, control, f"≤ {tolerance:g}", error, error, error, verdict, "largest error"
-    )
+    verdict, region = "holds" if error <= tolerance else "fails", f"≤ {tolerance:g}"
+    claim = Claim(statement, control, region, error, error, error, verdict, "largest error")
+    return claim.given(not math.isnan(error), _NOT_FINITE)
 
 
 def computed(statement: str, value: Any, control: str, *, above: float) -> Claim:
     """Claim that a number with no sampling error, such as a closed form's, exceeds `above`."""
     effect = float(value)
-    verdict = "inconclusive" if math.isnan(effect) else "holds" if effect > above else "fails"
-    return Claim(statement, control, f"> {above:g}", effect, effect, effect, verdict, "value")
+    verdict = "holds" if effect > above else "fails"
+    claim = Claim(statement, control, f"> {above:g}", effect, effect, effect, verdict, "value")
+    return claim.given(not math.isnan(effect), _NOT_FINITE)
 
 
 def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
@@ -93,12 +101,20 @@ def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
     return xr.Dataset(
         {
             **{name: column(name, float) for name in ("effect", "low", "high")},
-            **{n: column(n, str) for n in ("verdict", "experiment", "control", "region", "scale")},
+            **{n: column(n, str) for n in _TEXTS},
             "difference": (("claim", "repeat"), differences),
         },
         {"claim": column("statement", str)},
         {"note": NOTE},
     )
+
+
+def from_dataset(claims: xr.Dataset) -> list[tuple[str, Claim]]:
+    found = rows(claims).rename(columns={"claim": "statement"}).to_dict("records")
+    return [
+        (row.pop("experiment"), Claim(**row, differences=differences.tolist()))
+        for row, differences in zip(found, claims.difference.values, strict=True)
+    ]
 
 
 def rows(claims: xr.Dataset) -> pd.DataFrame:
@@ -121,12 +137,14 @@ def table(claims: xr.Dataset) -> pd.DataFrame:
         else f"{row.low:.3g} to {row.high:.3g}"
         for row in found.itertuples()
     ]
-    return found[[*claims.verdict.dims, "control", "effect", "95% interval", "region", "verdict"]]
+    columns = ["control", "effect", "95% interval", "region", "verdict", "experiment", "reason"]
+    return found.reindex(columns=[*claims.verdict.dims, *columns], fill_value="")
 
 
 def to_html(claims: xr.Dataset, asides: Iterable[str]) -> str:
-    paragraphs = "".join(f"<p>{escape(text)}</p>" for text in [NOTE, *asides])
-    return table(claims).to_html(index=False, border=0) + paragraphs
+    from analysis.notebook import tables
+
+    return tables.block(tables.of_claims(claims) + tables.paragraphs([NOTE, *asides]))
 
 
 def _paired(
@@ -150,12 +168,17 @@ def _paired(
         n, effect = len(differences), float(differences.mean())
         half = stdtrit(n - 1, 0.975) * differences.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
     low, high = effect - float(half), effect + float(half)
-    verdict = "inconclusive"  # Also where a value is not finite, since NaN passes neither test.
+    verdict = "inconclusive"
     if n >= FEWEST_REPEATS and region[0] < low and high < region[1]:
         verdict = "holds"
     elif n >= FEWEST_REPEATS and (high <= region[0] or low >= region[1]):
         verdict = "fails"
     scale = "log10 ratio" if log else "difference"
-    return Claim(
+    claim = Claim(
         statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
     )
+    # Two arms that both reach a ceiling do lie within any margin of each other.
+    is_same = np.ndim(baseline) and not differences.any()
+    is_same = is_same and (0 in region or np.ptp(np.asarray(measured)) > 0)
+    claim = claim.given(not is_same, "The arm and its control are the same in every repeat.")
+    return claim.given(np.isfinite(differences), _NOT_FINITE)

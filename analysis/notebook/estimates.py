@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import torch
@@ -10,33 +10,56 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from analysis import probing
+from analysis.runtime import random_state_kept
 
 _SECONDS_PER_LAYER = 7e-5  # Python's and the optimiser's share of a step, whatever the sizes.
 _SHARE_OF_PEAK = 0.5  # Of a large matrix product's speed.
 _FLOPS_PER_BYTE = 40  # What moving a byte of activations or weights costs, in that currency.
+_STEPS: dict[object, tuple[int, int, int, int]] = {}
 
 
 @dataclass(frozen=True)
 class Work:
-    """`steps` forward and backward passes of a model on batches of `size` examples."""
+    """`steps` forward and backward passes of a model on batches of `size` examples.
+
+    Works with the same `once` are shared between experiments, and a total counts one of them.
+    """
 
     make_model: Callable[[], nn.Module]
     shape: tuple[int, ...]
     size: int
     steps: float
     tokens: bool = False
+    once: str | None = None
+
+    def __mul__(self, times: float) -> "Work":
+        return replace(self, steps=self.steps * times)
 
 
-def estimate(works: Iterable[Work], device: torch.device) -> tuple[float, int]:
-    """Seconds for all the work, and the bytes that its largest training step needs."""
+def estimate(works: Iterable[Work | float], device: torch.device) -> tuple[float, int]:
+    """Seconds for all the work, and the bytes of its largest step. A number is seconds as such."""
     seconds, peak = 0.0, 0
-    for work in works:
-        if work.steps:
+    for work in {getattr(w, "once", None) or i: w for i, w in enumerate(works)}.values():
+        if not isinstance(work, Work):
+            seconds += work
+        elif work.steps:
             flops, weights, activations, layers = _one_step(work)
             arithmetic = (flops + _FLOPS_PER_BYTE * (activations + weights)) / _speed(device)
             seconds += work.steps * (arithmetic + layers * _SECONDS_PER_LAYER)
             peak = max(peak, 4 * weights + activations)  # With gradients and Adam's two moments.
     return seconds, peak
+
+
+def summary(works: Iterable[Work | float], device: torch.device, data_bytes: int) -> str:
+    try:
+        seconds, n_bytes = estimate(works, device)
+    except (RuntimeError, ValueError) as error:
+        return f"There is no estimate, as a model does not run on the meta device: {error}"
+    return (
+        f"Estimate: {in_words(seconds)} on {device}, give or take a factor of three; "
+        f"{n_bytes / 1e9:,.2f} GB there for the largest training step, "
+        f"and {data_bytes / 1e9:,.1f} GB for the data."
+    )
 
 
 def in_words(seconds: float) -> str:
@@ -45,12 +68,18 @@ def in_words(seconds: float) -> str:
         for u in [(86400, "days"), (3600, "hours"), (60, "minutes"), (0, "")]
         if seconds >= 2 * u[0]
     )
-    return f"{seconds / size:,.0f} {unit}" if size else f"{seconds:.0f} seconds"
+    return f"{seconds / size:,.0f} {unit}" if size else f"{max(seconds, 2):.0f} seconds"
 
 
 def _one_step(work: Work) -> tuple[int, int, int, int]:
-    with torch.device("meta"):
+    with random_state_kept(), torch.device("meta"):
         model = work.make_model().to("meta")
+    if (key := (repr(model), work.shape, work.size)) not in _STEPS:
+        _STEPS[key] = _counted(model, work)
+    return _STEPS[key]
+
+
+def _counted(model: nn.Module, work: Work) -> tuple[int, int, int, int]:
     dtype = torch.long if work.tokens else probing.placement(model)[1]
     x = torch.zeros(work.size, *work.shape, dtype=dtype, device="meta")
     saved: dict[int, Tensor] = {}

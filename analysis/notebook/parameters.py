@@ -1,52 +1,124 @@
-"""Check a notebook's parameters, which papermill does not."""
+"""The parameters that every notebook has, and their values as they stand in a kernel."""
 
+import ast
+import json
 import re
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
+from difflib import get_close_matches
+from functools import cache, lru_cache
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from analysis import checks, training
-from analysis.notebook import rules
-from analysis.notebook.rules import Rule
+from analysis.notebook import kinds
 
-COMMON: dict[str, Rule] = {
-    "seed": rules.whole(0),
-    "repeats": rules.whole(),
-    "device": rules.text,
-    "dataset": rules.text,
-    "model": rules.model,
-    "optimizer": rules.choice(training.OPTIMIZERS),
-    "lr": rules.real(),
-    "steps": rules.whole(),
-    "batch_size": rules.whole(2),
-    "output_dir": rules.folder,
-    "result_name": rules.file_name,
-}
+AtLeastZero: Any = kinds.whole(0)
+AtLeastTwo: Any = kinds.whole(2)
+Optimizer: Any = kinds.choice(training.OPTIMIZERS)
+Names: Any = kinds.many(kinds.Text)
+Columns: Any = kinds.optional(kinds.many(kinds.Text, spaces=False))
+OptionalSource: Any = kinds.optional(kinds.Source)
 
 
-def check(namespace: MutableMapping[str, Any], declared: Mapping[str, Rule]) -> dict[str, Any]:
-    """Replace each parameter by its checked value and return them, or raise with every problem."""
-    problems = [
-        checks.unknown("parameter", name, declared)
-        for name in _injected(namespace)
-        if name not in declared
-    ]
-    values = {}
-    for name, rule in declared.items():
-        try:
-            if name not in namespace:
-                raise ValueError(
-                    f"{name} is not set. Define it in the parameters cell and run that."
-                )
-            values[name] = rule(name, namespace[name])
-        except ValueError as error:
-            problems.append(str(error))
-    if problems:
-        raise ValueError("\n".join(problems))
-    namespace.update(values)
-    return values
+class ParameterError(ValueError):
+    def _render_traceback_(self) -> list[str]:
+        """The message says it all, so Jupyter shows nothing else."""
+        return str(self).splitlines()
 
 
-def _injected(namespace: Mapping[str, Any]) -> list[str]:
-    """The names in the cell that papermill added, read from IPython's input history."""
-    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
-    return re.findall(r"^([\w.]+) = ", cells[-1], re.MULTILINE) if cells else []
+class Common(BaseModel):
+    """A notebook declares its other parameters in a subclass."""
+
+    seed: AtLeastZero
+    repeats: kinds.Whole
+    device: kinds.Text
+    experiments: Names
+    dataset: kinds.Source
+    labels: Columns
+    image_size: kinds.ImageSize
+    text_length: kinds.Whole
+    tokenizer: OptionalSource
+    model: kinds.Model
+    weights: OptionalSource
+    optimizer: Optimizer
+    lr: kinds.Positive
+    steps: kinds.Whole
+    batch_size: AtLeastTwo
+    estimate: kinds.Flag
+    output_dir: kinds.Folder
+    result_name: kinds.FileName
+
+
+def checked(declared: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return declared.model_validate(dict(given)).model_dump(warnings=False)
+    except ValidationError as error:
+        raise ParameterError(kinds.problems(error)) from None
+
+
+@cache
+def schemas(declared: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    return declared.model_json_schema()["properties"]
+
+
+@cache
+def watched(declared: type[BaseModel]) -> dict[str, str]:
+    """Which parameters may name a "file" or a "model"."""
+    found = {
+        n: re.search(r'"watched": "(\w+)', json.dumps(s)) for n, s in schemas(declared).items()
+    }
+    return {name: match[1] for name, match in found.items() if match}
+
+
+class Cells:
+    """What the kernel's history of cells tells of the parameters: help, and misspellings."""
+
+    def __init__(self, namespace: Mapping[str, Any], declared: type[BaseModel]) -> None:
+        self.names, self._namespace = [*declared.model_fields], namespace
+        history = namespace.get("In", [])
+        is_main = [
+            not injected([cell]) and 2 * len({*_assigned(cell)} & {*self.names}) > len(self.names)
+            for cell in history
+        ]
+        start = max((i for i, found in enumerate(is_main) if found), default=None)
+        self.main = "" if start is None else history[start]
+        self._later = history[start:]
+
+    @property
+    def help(self) -> dict[str, str]:
+        """For each name, in the order of the parameters cell."""
+        found = dict(re.findall(r"^(\w+)\b.*?(?:  # (.*))?$", self.main, re.MULTILINE))
+        return {name: found.get(name, "") for name in [*found, *self.names] if name in self.names}
+
+    def require_known(self) -> None:
+        given = [*_assigned(self.main), *injected(self._later)]
+        if unknown := [name for name in given if name not in self.names and name[0] != "_"]:
+            lines = (checks.unknown("parameter", name, self.names) for name in unknown)
+            raise ParameterError("\n".join(lines))
+
+    def suspects(self) -> list[str]:
+        """A later cell may set a misspelt parameter, or just a variable, so this only remarks."""
+        plain = (cell for cell in self._later if "(" not in cell)
+        names = {name for cell in plain for name in _assigned(cell)} - {*self.names}
+        return [
+            f"{name} is no parameter, and changes nothing. Did you mean {close[0]}?"
+            for name in sorted(names & self._namespace.keys())
+            if (close := get_close_matches(name, self.names, 1, 0.8))
+        ]
+
+
+def injected(history: list[str]) -> list[str]:
+    """The names in the last cell that papermill added."""
+    cells = [cell for cell in history if cell.startswith("# Parameters\n")]
+    return re.findall(r"^([\w.]+) = ", "".join(cells[-1:]), re.MULTILINE)
+
+
+@lru_cache(maxsize=1024)
+def _assigned(cell: str) -> list[str]:
+    try:
+        statements = [s for s in ast.parse(cell).body if isinstance(s, ast.Assign | ast.AnnAssign)]
+    except SyntaxError:
+        return []
+    names = (node for s in statements for node in ast.walk(s) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]

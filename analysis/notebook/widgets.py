@@ -1,4 +1,4 @@
-"""Explorers, which move through a computed result, and run panels, which compute on a button.
+"""Explorers, which move through a computed result, and run panels, which draw on a button.
 
 `draw(figure, **values)` fills an empty matplotlib figure. Each control is given as a list of its
 options, as (options, first value), or as a ready widget.
@@ -14,6 +14,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from analysis import legends
 
 Draw = Callable[..., object]
 
@@ -43,6 +45,7 @@ class _Panel(ipywidgets.VBox):
     def _picture(self, values: tuple[Any, ...]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
         self.draw(figure, **dict(zip(self.controls, values, strict=True)))
+        legends.move_out(figure)
         self._lay_out(figure)
         canvas, picture = FigureCanvasAgg(figure), io.BytesIO()
         canvas.print_png(picture, pil_kwargs={"compress_level": 1})
@@ -114,6 +117,8 @@ class RunPanel(_Panel):
         self.button.on_click(self.run)
         self.progress = ipywidgets.Output()
         self.row.children += (self.button,)
+        for control in self.controls.values():
+            control.observe(lambda _: setattr(self.image.layout, "display", "none"), "value")
         self.children = (self.row, self.message, self.progress, self.image)
 
     def run(self, event: object = None) -> None:

@@ -22,9 +22,6 @@ def plot_over_training(
     ax = plotting.curves(values, "step", hue, ax=ax)
     ax.set_xscale("symlog", linthresh=1, linscale=0.7)
     ax.set_xlim(0, int(values.step.max()))
-    if legend := ax.get_legend():  # Opaque, as lines that mark steps may pass behind it.
-        legend.set_frame_on(True)
-        legend.get_frame().set(linewidth=0, alpha=0.9)
     return ax
 
 

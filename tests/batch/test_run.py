@@ -9,7 +9,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import analysis
-from analysis.batch import catalogue
+from analysis import catalogue
 from analysis.batch.planning import plan
 from analysis.cli import main
 

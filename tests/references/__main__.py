@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 import analysis
-from analysis.batch.catalogue import EVERY_NOTEBOOK
+from analysis.catalogue import EVERY_NOTEBOOK
 from tests.references.pinning import pin
 
 # The libraries' own switches stand in for other processors.

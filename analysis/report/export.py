@@ -1,21 +1,17 @@
 """Figures, tables and references for a paper, from a saved result."""
 
-import io
 import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 
-from analysis import plotting
-from analysis.batch import catalogue
-from analysis.batch.redrawing import Saved
+from analysis import catalogue, plotting
 from analysis.files import replacing
 from analysis.notebook import claims
+from analysis.report.saved import Saved
 
 _IN_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _IN_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -39,7 +35,7 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
     cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
     texts = {
         "claims.csv": claims.rows(found).to_csv(index=False, lineterminator="\n"),
-        "claims.tex": _latex(claims.table(found)),
+        "claims.tex": _latex(claims.table(found).drop(columns=["experiment", "reason"])),
         "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
         "provenance.json": _provenance(saved),
     }
@@ -52,24 +48,22 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
 
 def _figures(saved: Saved, out: Path, width: float) -> Iterator[Path]:
     counts: Counter[str] = Counter()
-    before = plt.get_fignums()
-    with plotting.for_a_column(width), redirect_stdout(io.StringIO()):
-        for experiment in saved.replay("figure", display=lambda thing: None):
-            for number in sorted({*plt.get_fignums()} - {*before}):
-                figure, name = plt.figure(number), experiment or "definitions"
-                plotting.fit_to_column(figure, width)
-                counts[name] += 1
-                stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
-                for kind in ("pdf", "svg"):
-                    with replacing(out / f"{stem}.{kind}") as temporary:
-                        figure.savefig(temporary, format=kind, dpi=300)
-                    yield out / f"{stem}.{kind}"
-                plt.close(figure)
+    with plotting.for_a_column(width):
+        for name, figure in ((n, f) for n, made in saved.drawings() for f in made.figures):
+            plotting.fit_to_column(figure, width)
+            counts[name] += 1
+            stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
+            for kind in ("pdf", "svg"):
+                with replacing(out / f"{stem}.{kind}") as temporary:
+                    figure.savefig(temporary, format=kind, dpi=300)
+                yield out / f"{stem}.{kind}"
 
 
 def _provenance(saved: Saved) -> str:
     as_json = ("parameters", "versions", "sources", "notes", "skipped", "grid", "points", "failed")
-    facts = {k: json.loads(v) if k in as_json else v for k, v in saved.tree.attrs.items()}
+    facts = {
+        k: json.loads(v) if k in (*as_json, "records") else v for k, v in saved.tree.attrs.items()
+    }
     return json.dumps(facts, indent=2, ensure_ascii=False, default=str) + "\n"
 
 

@@ -52,6 +52,12 @@ def tagged(cells: list[Cell], *tags: str) -> list[str]:
     return [cell["source"] for cell in cells if {*tags} & {*cell["metadata"]["tags"]}]
 
 
+def experiments(cells: list[Cell]) -> list[str]:
+    """The names in the cells' `experiment:` tags."""
+    tags = (tag.partition(":") for cell in cells for tag in cell["metadata"]["tags"])
+    return [*dict.fromkeys(name for kind, _, name in tags if kind == "experiment")]
+
+
 def presets(notebook: Path, original: str) -> dict[str, Path]:
     """Those beside the notebook, and else those of the shipped `original`."""
     folders = [FOLDER / "presets" / original, notebook.parent / "presets" / original]

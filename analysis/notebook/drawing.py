@@ -1,0 +1,58 @@
+"""Call an experiment's or a view's figure function, and gather what it makes."""
+
+import inspect
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analysis import plotting
+from analysis.notebook import tables
+from analysis.notebook.widgets import Explorer
+from analysis.resume.reading import Reader, warnings_noted
+from analysis.resume.store import Record
+
+
+@dataclass
+class Drawing:
+    caption: str = ""
+    figures: list[Figure] = field(default_factory=list)
+    findings: list[str | pd.DataFrame] = field(default_factory=list)
+    explorers: list[Explorer] = field(default_factory=list)
+
+    def pictures(self) -> list[bytes]:
+        files = [io.BytesIO() for _ in self.figures]
+        with warnings_noted(Record()):
+            for figure, file in zip(self.figures, files, strict=True):
+                figure.savefig(file, format="png", dpi=100, metadata={"Software": None})
+        return [file.getvalue() for file in files]
+
+    def html(self) -> str:
+        """The caption and the findings."""
+        return tables.paragraphs([self.caption], tables.QUIET) + "".join(
+            tables.paragraphs([found]) if isinstance(found, str) else found.to_html(border=0)
+            for found in self.findings
+        )
+
+
+def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawing:
+    if function is None:
+        return Drawing()
+    p.code_of(function)  # This refuses a figure that reads the notebook's globals.
+
+    def draw() -> Iterator[Any]:
+        returned = function(result, p)
+        yield from returned if isinstance(returned, Iterator) else ()
+
+    return gathered(draw(), " ".join((inspect.getdoc(function) or "").split()))
+
+
+def gathered(drawing: Iterator[Any], caption: str) -> Drawing:
+    with plotting.collected() as figures, warnings_noted(Record()):
+        things = [*drawing]
+    explorers = [thing for thing in things if isinstance(thing, Explorer)]
+    findings = [thing for thing in things if isinstance(thing, str | pd.DataFrame)]
+    return Drawing(caption, figures, findings, explorers)

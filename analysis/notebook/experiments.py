@@ -1,0 +1,192 @@
+"""An experiment owns its protocol, its claims and its figure."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from analysis.notebook import estimates
+from analysis.notebook.claims import Claim
+from analysis.notebook.setting import BEHIND, Setting
+from analysis.notebook.sweeps import sweep
+from analysis.resume.code import Reach
+from analysis.resume.reading import Shared, computed, kept, warnings_noted
+from analysis.resume.store import Record
+from analysis.runtime import seeded
+
+if TYPE_CHECKING:
+    from analysis.notebook.live import LiveStudy
+
+
+class SkippedError(ValueError):
+    """The experiment cannot apply to these parameters. The others go on."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Skip the experiment, with this reason, unless the condition holds."""
+    if not condition:
+        raise SkippedError(reason)
+
+
+@contextmanager
+def skipping(*kinds: type[Exception]) -> Iterator[None]:
+    """Skip the experiment if the block raises one of these, or by default a ValueError."""
+    kinds = kinds or (ValueError,)
+    try:
+        yield
+    except kinds as error:
+        raise SkippedError(str(error)) from None
+
+
+@dataclass
+class Outcome:
+    """A result with its claims, or the reason why there is none."""
+
+    record: Record
+    result: xr.Dataset | None = None
+    claims: list[Claim] = field(default_factory=list)
+    skipped: str | None = None
+    code: str | None = None
+
+
+class Experiment:
+    """protocol(p, seed, **point) runs at each point of its dimensions, in each repeat.
+
+    Without the argument `seed` it has no repeats. A dimension is a list, or a function of `p`.
+    `needs(p)` may skip the experiment before it starts. `cost(p)` lists one repeat's `p.work`s, and
+    any other seconds.
+    """
+
+    def __init__(self, study: "LiveStudy", name: str) -> None:
+        self.study, self.name = study, name
+        self._claims: Callable[..., Iterable[Claim]] = lambda result, p: ()
+        self._finish: Callable[..., xr.Dataset] | None = None
+        self.draw: Callable[..., Any] | None = None
+
+    def define(self, protocol: Any, needs: Any, cost: Any, dimensions: Mapping[str, Any]) -> None:
+        """Running its cell again leaves the claims and the figure that other cells gave it."""
+        self._protocol, self._needs, self._cost = protocol, needs, cost
+        self._dimensions = dimensions
+        self.is_repeated = "seed" in inspect.signature(protocol).parameters
+
+    def finish(self, function: Callable[..., xr.Dataset]) -> None:
+        """function(result, p) returns the joined points with whatever else is to be saved."""
+        self._finish = function
+
+    def claims(self, function: Callable[..., Iterable[Claim]]) -> None:
+        """function(result, p) yields the claims."""
+        self._claims = function
+
+    def figure(self, function: Callable[..., Any]) -> None:
+        """function(result, p) draws, and may yield findings. Its docstring is the caption."""
+        self.draw = function
+
+    def __depends_on__(self) -> list[Any]:
+        return [self.name, self._protocol, self._needs, self._dimensions, self._finish]
+
+    def __repr__(self) -> str:
+        return f"<The experiment {self.name}>"
+
+    def run(self, **changes: Any) -> xr.Dataset:
+        """The result at the notebook's parameters, but for these. The saved file is not touched."""
+        result = self.of(self.study.now(**changes)).copy(deep=True)
+        self.study.store.prune()
+        return result
+
+    def show(self) -> None:
+        """Its figure, verdicts and controls. It runs first, if it is among `experiments`."""
+        from analysis.notebook.panels import show_experiment
+
+        show_experiment(self)
+
+    _ipython_display_ = show
+
+    def of(self, p: Setting) -> xr.Dataset:
+        """The result, for use within other work. It is shared, and must not be changed."""
+        if isinstance(result := kept(p, p.code_of(self), "", self._computed), str):
+            raise SkippedError(result)
+        return result
+
+    def outcome(self, p: Setting, *, compute: bool) -> Outcome | None:
+        """None if it has not been computed, and is not to be."""
+        own, code = p.anew(), p.code_of(self)
+        found = p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
+        if not found:
+            if not compute:
+                return None
+            found = computed(own, code, "", self._computed)
+            p.store.prune()
+        record, result = found
+        own.absorb(record)
+        own.record.seconds = record.seconds
+        if isinstance(result, str):
+            return Outcome(own.record, skipped=result)
+        p.code_of(self._claims)  # This refuses claims that read the notebook's globals.
+        with warnings_noted(Record()):
+            made = [*self._claims(result.copy(), own)]
+        for doubt in own.record.doubts.values():
+            made = [claim.given(False, doubt) for claim in made]
+        return Outcome(own.record, result, made, code=code)
+
+    def refusal(self, p: Setting) -> str | None:
+        """Why it would be skipped, as far as that is known before it runs."""
+        try:
+            if self._needs:
+                Shared(self._needs)(p)
+        except SkippedError as reason:
+            return str(reason)
+        return None
+
+    def works(self, p: Setting) -> list[estimates.Work | float]:
+        """Those of all its repeats."""
+        times = p.repeats if self.is_repeated else 1
+        return [work * times for work in self._cost(p)] if self._cost else []
+
+    def may_read(self) -> set[str]:
+        """The names in its code. Only a run shows which of them it really reads."""
+        names = Reach([self, self._claims, self.draw]).mentions
+        names = names - self._dimensions.keys() | Reach(self._dimensions).mentions
+        names |= {"seed", "repeats"} if self.is_repeated else set()
+        return names.union(*(BEHIND.get(name, ()) for name in names))
+
+    def _computed(self, p: Setting) -> xr.Dataset | str:
+        def point(repeat: int | None = None, **place: Any) -> xr.Dataset:
+            place |= {} if repeat is None else {"seed": seeds[repeat]}
+
+            def compute(p: Setting) -> xr.Dataset:
+                # An arm and its control are paired, also in the global generators.
+                with seeded(place.get("seed", 0), p.peek("device")):
+                    found = self._protocol(p, **place)
+                return found if isinstance(found, xr.Dataset) else xr.Dataset(found)
+
+            return kept(p, p.code_of(self._protocol), Reach(place).hash, compute)
+
+        point.__name__ = self.name
+        if reason := self.refusal(p):
+            return reason
+        try:
+            seeds = p.seeds if self.is_repeated else []
+            grid = {name: v(p) if callable(v) else v for name, v in self._dimensions.items()}
+            result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
+            result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
+            with seeded(0, p.peek("device")):
+                return self._finish(result, p) if self._finish else result
+        except SkippedError as skipped:
+            return str(skipped)
+
+
+class View:
+    """function(results, p) draws on several finished results, and yields findings or explorers."""
+
+    def __init__(self, study: "LiveStudy", function: Callable[..., Any]) -> None:
+        self.study, self.draw, self.name = study, function, function.__name__
+
+    def show(self) -> None:
+        from analysis.notebook.panels import show_view
+
+        show_view(self)
+
+    _ipython_display_ = show

@@ -1,0 +1,144 @@
+"""The kinds of parameter, as pydantic types. One declaration checks a value and makes its control.
+
+papermill and the controls hand over `1e-3`, `false` and `[1,2]` as text, which means what it says.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator
+
+from analysis import models
+from analysis.models import factories
+
+_ENTRY = r""""[^"]*"|'[^']*'|(?:\([^)]*\)|[^,{0}])+"""
+
+
+def _kind(base: Any, phrase: str, read: Callable[[Any], Any] = lambda v: v, **limits: Any) -> Any:
+    def explained(value: Any, check: Callable[[Any], Any]) -> Any:
+        try:
+            return check(read(value))
+        except ValidationError:
+            close = get_close_matches(str(value), re.findall(r"\w+", phrase.partition(":")[2]), 1)
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            raise ValueError(f"must be {phrase}, not {value!r}.{guess}") from None
+
+    return Annotated[base, Field(**limits), WrapValidator(explained)]
+
+
+def _number(value: Any) -> Any:
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return _number(kind(value))
+    value = value.item() if hasattr(value, "item") else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def whole(least: int = 1) -> Any:
+    return _kind(int, f"a whole number of at least {least}", _number, ge=least, strict=True)
+
+
+def real(low: float = 0, high: float = math.inf, *, closed: bool = False) -> Any:
+    """A finite number between `low` and `high`, which count as inside if `closed`."""
+    words = ("at least", "at most", "ge", "le") if closed else ("above", "below", "gt", "lt")
+    phrase, limits = f"a number {words[0]} {low:g}", {words[2]: low}
+    if math.isfinite(high):
+        phrase, limits = f"{phrase} and {words[1]} {high:g}", limits | {words[3]: high}
+    return _kind(float, phrase, _number, strict=True, allow_inf_nan=False, **limits)
+
+
+def choice(options: Iterable[str]) -> Any:
+    known: Any = tuple(options)
+    return _kind(Literal[known], f"one of these: {', '.join(known)}")
+
+
+def optional(kind: Any) -> Any:
+    def read(value: Any) -> Any:
+        return None if str(value).strip().lower() in ("none", "null") else value
+
+    return Annotated[kind | None, BeforeValidator(read)]
+
+
+def many(kind: Any, *, spaces: bool = True) -> Any:
+    """A list, given as one, as `[1, 2]`, `1,2`, a single value, or with `spaces` as `1 2`."""
+
+    def read(value: Any) -> list[Any]:
+        if not isinstance(value, str):
+            return list(value) if isinstance(value, Iterable) else [value]
+        enclosed = re.fullmatch(r"\[(.*)\]|\(((?:[^()]|\([^()]*\))*)\)", value.strip())
+        inside = enclosed[enclosed.lastindex or 0] if enclosed else value
+        entries = re.findall(rf"\s*({_ENTRY.format(' ' * spaces)})", inside)
+        return [re.sub(r"""^(['"])(.*)\1$""", r"\2", e.strip()) for e in entries if e.strip()]
+
+    def different(values: list[Any]) -> list[Any]:
+        if not values or len({*values}) < len(values):
+            raise ValueError(f"must list one or more different values, not {values}.")
+        return values
+
+    return Annotated[list[kind], BeforeValidator(read), AfterValidator(different)]
+
+
+def several(kind: Any) -> Any:
+    """A list of two or more values to compare, which comes back in rising order."""
+
+    def comparable(values: list[Any]) -> list[Any]:
+        if len(values) < 2:
+            raise ValueError(f"must list two or more values to compare, not {values}.")
+        return sorted(values)
+
+    return Annotated[many(kind), AfterValidator(comparable)]
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int or isinstance(value, os.PathLike) else value
+
+
+def _model(name: str) -> str:
+    if models.is_own(name):
+        factories.find(name)
+    return name
+
+
+def _file_name(name: str) -> str:
+    if Path(name).name != name:
+        raise ValueError(f"must be a plain name, not {name!r}. Put folders in output_dir.")
+    return name
+
+
+def _folder(name: str) -> str:
+    """One that can be written to, which is better learnt before the work than after it."""
+    path = Path(name).expanduser().absolute()
+    existing = next(part for part in [path, *path.parents] if part.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise ValueError(f"lies in {existing}, which is not a folder you can write to.")
+    return name
+
+
+Whole: Any = whole()
+Positive: Any = real()
+Share: Any = real(0, 1)
+Flag: Any = _kind(bool, "true or false")
+Text: Any = _kind(str, "text (with papermill, pass it with -r)", _as_text, min_length=1)
+Source: Any = Annotated[Text, Field(json_schema_extra={"watched": "file"})]  # A name or a path.
+Model: Any = Annotated[Text, AfterValidator(_model), Field(json_schema_extra={"watched": "model"})]
+FileName: Any = Annotated[Text, AfterValidator(_file_name)]
+Folder: Any = Annotated[Text, AfterValidator(_folder)]
+ImageSize: Any = _kind(Literal["auto"] | Whole, "auto, or a whole number of at least 1")
+
+
+def problems(error: ValidationError, name: str = "") -> str:
+    """A line for each, which begins with its parameter's name."""
+    lines = []
+    for found in error.errors():
+        subject = name or next(iter(found["loc"]), "")
+        text = str(found.get("ctx", {}).get("error", found["msg"]))
+        if found["type"] == "missing":
+            text = "is not set. Define it in the parameters cell and run that."
+        lines.append(f"{subject}{'' if text[0].islower() else ':'} {text}" if subject else text)
+    return "\n".join(dict.fromkeys(lines))

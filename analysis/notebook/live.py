@@ -1,0 +1,248 @@
+"""A notebook's study. It captures no parameter, but reads them all whenever something runs."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, MutableMapping
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from pydantic import BaseModel
+
+from analysis import catalogue, checks
+from analysis.notebook import model_files, parameters, saving, tables
+from analysis.notebook.experiments import Experiment, Outcome, View
+from analysis.notebook.parameters import ParameterError
+from analysis.notebook.setting import Setting
+from analysis.resume.reading import FILE, Shared
+from analysis.resume.store import Entry, Store
+
+
+def begin(
+    namespace: MutableMapping[str, Any], declared: type[BaseModel], takes: Collection[str] = ()
+) -> "LiveStudy":
+    """The study of the notebook with these `globals()`. Beginning again forgets nothing.
+
+    `takes` lists which of "streamed images", "texts" and "several labels" the notebook can use.
+    """
+    study = namespace.setdefault("__study__", LiveStudy(namespace))
+    study.declared, study.takes = declared, takes
+    return study
+
+
+def in_batch() -> str | None:
+    """The hash of the batch run's request, where nobody is watching."""
+    return os.environ.get("ANALYSIS_BATCH")
+
+
+def is_fresh() -> bool:
+    return "ANALYSIS_FRESH" in os.environ
+
+
+def store_for(output_dir: str) -> Path:
+    return Path(output_dir, ".resume", "store").expanduser().absolute()
+
+
+class LiveStudy:
+    declared: type[BaseModel]
+    takes: Collection[str]
+    shared = Shared
+
+    def __init__(self, namespace: MutableMapping[str, Any]) -> None:
+        self.namespace, self.store = namespace, Store(fresh=is_fresh())
+        self.experiments: dict[str, Experiment] = {}
+        self.views: dict[str, View] = {}
+        self._requirements: Callable[[Setting], None] = lambda p: p.check_model(p.model)
+
+    def __depends_on__(self) -> Any:
+        raise ValueError("An experiment uses `study`, whose state it cannot record. Use `p`.")
+
+    def experiment(
+        self, protocol: Any = None, /, *, needs: Any = None, cost: Any = None, **dimensions: Any
+    ) -> Any:
+        """Define an `Experiment`. It has its function's name, without a final underscore."""
+        if protocol is None:
+            return lambda later: self.experiment(later, needs=needs, cost=cost, **dimensions)
+        if (name := protocol.__name__) in [*self.declared.model_fields, "claims", "all"]:
+            raise ValueError(f"The name {name} is taken. Call the function {name}_, or otherwise.")
+        name = name.removesuffix("_")
+        found = self.experiments.setdefault(name, Experiment(self, name))
+        found.define(protocol, needs, cost, dimensions)
+        return found
+
+    def view(self, function: Callable[..., Any]) -> View:
+        self.views[function.__name__] = View(self, function)
+        return self.views[function.__name__]
+
+    def requires(self, function: Callable[[Setting], None]) -> None:
+        """function(p) raises a ValueError for values that do not go together, or with the data."""
+        self._requirements = function
+
+    @property
+    def cells(self) -> parameters.Cells:
+        return parameters.Cells(self.namespace, self.declared)
+
+    def values(self, **changes: Any) -> dict[str, Any]:
+        """The checked parameters, as they stand now but for the changes."""
+        (cells := self.cells).require_known()
+        for name in changes:
+            checks.one_of("parameter", name, cells.names)
+        given = {name: self.namespace[name] for name in cells.names if name in self.namespace}
+        checked = parameters.checked(self.declared, given | changes)
+        if undefined := {*checked["experiments"]} - {*self.experiments, "all"}:
+            # They may be defined further down, so only a near miss is known to be wrong by now.
+            known = dict.fromkeys([*_tagged(), *self.experiments])
+            for name in undefined - known.keys():
+                if get_close_matches(name, known, 1, 0.75):
+                    raise _unknown(name, known)
+        return {name: checked[name] for name in cells.help}
+
+    def now(self, **changes: Any) -> Setting:
+        """`p`. Its record holds what checking the data and the model had to say."""
+        model_files.forget_edited()
+        values = self.values(**changes)
+        self.store.folder = store_for(values["output_dir"])
+        try:
+            p = Setting(values, self.store, parameters.watched(self.declared), self.takes)
+            Shared(self._requirements)(p)
+        except ValueError as error:
+            raise ParameterError(error) from None
+        return p
+
+    def asked(self, p: Setting) -> list[str]:
+        names = p.peek("experiments")
+        return [name for name in self.experiments if name in names or "all" in names]
+
+    def from_file(self, name: str, code: str, p: Setting) -> Entry | None:
+        """The saved file serves too, where the store has been cleared or was left behind."""
+        found = self._held(p).get(name)
+        if found and found.code == code and not p.differences(found.record.reads):
+            return found.record, found.result
+        return None
+
+    def outcome(self, name: str, p: Setting, *, compute: bool = False) -> Outcome | None:
+        # What a batch run holds does not depend on which other runs share its store.
+        is_wanted = name in [*self.asked(p), *self._held(p)] or not in_batch()
+        return self.experiments[name].outcome(p, compute=compute) if is_wanted else None
+
+    def outcomes(self, p: Setting) -> tuple[dict[str, Outcome], dict[str, str]]:
+        """All finished work that matches `p`; and for each that is missing, why. Nothing runs."""
+        held, asked = self._held(p), self.asked(p)
+        found, missing = {}, {}
+        for name in dict.fromkeys([*self.experiments, *held]):
+            outcome = self.outcome(name, p) if name in self.experiments else None
+            changed = p.differences(held[name].record.reads) if name in held else []
+            if outcome and (outcome.result is not None or name in asked):
+                found[name] = outcome
+            elif changed:
+                names = ", ".join(name.removeprefix(FILE) for name in changed)
+                missing[name] = f"It was computed before {names} changed."
+            elif name in held and not (name in self.experiments and held[name].code):
+                found[name] = held[name]
+            elif name in held:
+                missing[name] = "It was computed before its code changed."
+            elif name in asked:
+                missing[name] = "It has not run with these parameters."
+        for name in {*p.peek("experiments")} - {*self.experiments, *held, "all"}:
+            missing[name] = "No cell has defined it."
+        return found, missing
+
+    def plan(self) -> tuple[list[str], list[str]]:
+        """Once all is defined: the experiments that will run, and the notes. Nothing runs."""
+        p = self.now()
+        self._require_defined(p, self.experiments)
+        reasons = {name: self.experiments[name].refusal(p) for name in self.asked(p)}
+        running = [name for name, reason in reasons.items() if not reason]
+        notes = _grouped("Skipped", {name: reason for name, reason in reasons.items() if reason})
+        if not running:
+            raise ParameterError("\n".join(["Every experiment was skipped.", *notes]))
+        notes = [*p.record.notes.values(), *notes]
+        return running, [*notes, self.estimate(p, running)] if p.estimate else notes
+
+    def estimate(self, p: Setting, names: Iterable[str]) -> str:
+        return p.estimated([w for name in names for w in self.experiments[name].works(p.anew())])
+
+    def check(self) -> None:
+        """Check the parameters, the data and the model, and say what there is."""
+        p = self.now()
+        sizes = f"{len(p.data.train):,} training and {len(p.data.test):,} test examples"
+        line = f"{p.dataset}: {sizes} of shape {p.data.shape}. {p.model} runs on {p.device}."
+        tables.show([line], [*p.record.notes.values(), *self.cells.suspects()])
+
+    def result(self) -> xr.DataTree:
+        """What `save` would write."""
+        p = self.now()
+        return self._assembled(p, *self.outcomes(p))
+
+    def verdicts(self) -> None:
+        """Show the claims of all finished experiments that match the parameters."""
+        tree = self.result()
+        tables.show([tables.totals(tree["claims"])], [], tree["claims"].to_dataset())
+
+    _ipython_display_ = verdicts
+
+    def save(self) -> None:
+        """Write every finished result that matches the parameters, and say what is left out."""
+        p, path = self.now(), saving.path_of(self.values())
+        found, missing = self.outcomes(p)
+        tree = self._assembled(p, found, missing)
+        remarks = [*_remarks(found, missing), *self.cells.suspects()]
+        if any(outcome.result is not None for outcome in found.values()):
+            lines = [f"Saved {len(tree.children) - 1} experiments to {path}."]
+            if copy := saving.save(tree, path):
+                remarks.append(f"The file as it was before is kept as {copy}.")
+            tables.show([*lines, tables.totals(tree["claims"])], remarks)
+        elif found and not missing:
+            raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
+        else:
+            tables.show([f"There is nothing to save yet, so {path} is left as it is."], remarks)
+        if self.experiments:  # After a restart, the cells that define them may not have run.
+            self._require_defined(p, [*self.experiments, *found, *_tagged()])
+
+    def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
+        notes = _remarks(found, missing)
+        if p.estimate and (running := [n for n in self.asked(p) if n in found and found[n].code]):
+            notes.append(self.estimate(p, running))
+        return saving.assemble(p, self.values() | {"experiments": [*found]}, found, notes)
+
+    def _held(self, p: Setting) -> dict[str, Outcome]:
+        place = {name: p.peek(name) for name in ("output_dir", "result_name")}
+        return {} if self.store.fresh else saving.held(saving.path_of(place))
+
+    def _require_defined(self, p: Setting, known: Iterable[str]) -> None:
+        known = [*dict.fromkeys(known)]
+        for name in {*p.peek("experiments")} - {*known, "all"}:
+            raise _unknown(name, known)
+
+
+def _unknown(name: str, known: Iterable[str]) -> ParameterError:
+    message = checks.unknown("experiment", name, known)
+    return ParameterError(f"{message} If it is your own, tag its cell experiment:{name}.")
+
+
+def _remarks(found: dict[str, Outcome], missing: dict[str, str]) -> list[str]:
+    skipped = {name: outcome.skipped for name, outcome in found.items() if outcome.skipped}
+    return _grouped("Skipped", skipped) + _grouped("Left out", missing)
+
+
+def _grouped(verb: str, reasons: dict[str, str]) -> list[str]:
+    names = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name)
+    return [f"{verb} {', '.join(alike)}. {reason}" for reason, alike in names.items()]
+
+
+def _tagged() -> list[str]:
+    """The experiments of the notebook that Jupyter says is running, or else of all shipped ones."""
+    with suppress(OSError, ValueError):
+        return catalogue.experiments(catalogue.cells(Path(os.environ.get("JPY_SESSION_NAME", ""))))
+    return _shipped()
+
+
+@cache
+def _shipped() -> list[str]:
+    shipped = map(catalogue.find, catalogue.EVERY_NOTEBOOK)
+    return [name for path in shipped for name in catalogue.experiments(catalogue.cells(path))]

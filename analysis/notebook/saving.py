@@ -1,0 +1,87 @@
+"""A notebook's result file, whose parameters are true of every group in it."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from analysis import results
+from analysis.notebook import claims
+from analysis.notebook.experiments import Outcome
+from analysis.notebook.setting import Setting
+from analysis.resume.reading import FILE
+from analysis.resume.store import Record
+
+_DECIDE_NO_NUMBER = ("experiments", "estimate", "output_dir", "result_name", "device")
+
+
+def path_of(parameters: Mapping[str, Any]) -> Path:
+    return Path(parameters["output_dir"], f"{parameters['result_name']}.nc").expanduser()
+
+
+def held(path: Path) -> dict[str, Outcome]:
+    """What the file holds, if it is a notebook's result."""
+    try:
+        facts = path.stat()
+        return _held(path.absolute(), facts.st_ino, facts.st_mtime_ns)
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
+@lru_cache(maxsize=1)
+def _held(path: Path, *stamp: int) -> dict[str, Outcome]:
+    return outcomes_in(results.load(path))
+
+
+def outcomes_in(tree: xr.DataTree) -> dict[str, Outcome]:
+    """A group without a record counts as having read every parameter and file."""
+    reads = json.loads(tree.attrs["parameters"])
+    reads = {name: value for name, value in reads.items() if name not in _DECIDE_NO_NUMBER}
+    reads |= {FILE + k: v for k, v in json.loads(tree.attrs.get("sources", "{}")).items()}
+    records, found = json.loads(tree.attrs.get("records", "{}")), {}
+    made = [] if "grid" in tree.attrs else claims.from_dataset(tree["claims"].to_dataset())
+    for name in [name for name in tree.children if name != "claims" and "grid" not in tree.attrs]:
+        code, record = records.get(name, (None, {"reads": reads}))
+        own = [claim for experiment, claim in made if experiment == name]
+        found[name] = Outcome(Record(**record), tree[name].to_dataset(), own, code=code)
+    return found
+
+
+def assemble(
+    p: Setting, parameters: Mapping[str, Any], outcomes: Mapping[str, Outcome], notes: list[str]
+) -> xr.DataTree:
+    done = {name: found for name, found in outcomes.items() if found.result is not None}
+    pairs = ((name, claim) for name, found in done.items() for claim in found.claims)
+    groups = {name: found.result for name, found in done.items()}
+    tree = xr.DataTree.from_dict(groups | {"claims": claims.to_dataset(pairs)})
+    records = [p.record, *(found.record for found in outcomes.values())]
+    skipped = {name: found.skipped for name, found in outcomes.items() if found.skipped}
+    notes = [text for r in records for text in (*r.notes.values(), *r.doubts.values())] + notes
+    files = {k: v for record in records for k, v in record.reads.items() if k.startswith(FILE)}
+    about = {
+        "sources": {name.removeprefix(FILE): files[name] for name in sorted(files)},
+        "notes": [*dict.fromkeys(notes)],
+        "skipped": skipped,
+        "records": {
+            n: (found.code, asdict(found.record)) for n, found in done.items() if found.code
+        },
+    }
+    run_time = round(sum(record.seconds for record in records), 1)
+    tree.attrs = results.provenance(parameters, p.device, run_time) | p.hashes()
+    tree.attrs |= {name: json.dumps(value) for name, value in about.items()}
+    return tree
+
+
+def save(tree: xr.DataTree, path: Path) -> Path | None:
+    """If the file holds groups that the new one lacks, a copy is kept, and its path returned."""
+    copy = None
+    if held(path).keys() - tree.children.keys():
+        (copy := path.parent / ".resume" / f"{path.stem}.previous.nc").parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, copy)
+    results.save(tree, path)
+    return copy

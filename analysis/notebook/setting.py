@@ -1,0 +1,213 @@
+"""`p`: a notebook's parameters at one moment, with the data and the models that they name."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from analysis import data, fingerprints, models, probing
+from analysis.data import Data, Split
+from analysis.models import adapting
+from analysis.notebook import estimates, model_files
+from analysis.notebook.estimates import Work
+from analysis.resume.reading import Reader, Shared
+from analysis.resume.store import Store
+from analysis.runtime import CPU, derive_seed, require_memory, resolve_device, seeded
+
+_LOADING = ["dataset", "labels", "image_size", "text_length", "tokenizer"]
+# What each of its attributes reads, for the controls of an experiment that has not run yet.
+BEHIND = {"data": _LOADING, "build": [*_LOADING, "weights", "device"], "first_seed": ["seed"]}
+
+
+class Setting(Reader):
+    """`watched` says which parameters may name a "file" or a "model".
+
+    `takes` lists which of "streamed images", "texts" and "several labels" the notebook can use.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        store: Store,
+        watched: Mapping[str, str],
+        takes: Collection[str],
+    ) -> None:
+        super().__init__({**values, "device": str(resolve_device(values["device"]))}, store)
+        vars(self).update(_watched=watched, _takes=sorted(takes))
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        words = value if isinstance(value, list) else [value]
+        for word in [w for w in words if isinstance(w, str) and name in self._watched]:
+            if self._watched[name] == "model":
+                for file in model_files.of_model(word) if models.is_own(word) else ():
+                    self.watch(file)
+            elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
+                self.watch(word)
+        return value
+
+    @property
+    def seeds(self) -> list[int]:
+        return [derive_seed(self.seed, "repeat", i) for i in range(self.repeats)]
+
+    @property
+    def first_seed(self) -> int:
+        return derive_seed(self.seed, "repeat", 0)
+
+    @cached_property
+    def loaded(self) -> Data:
+        return _loaded(self, self._takes)
+
+    @cached_property
+    def data(self) -> Data:
+        """The dataset, or where there is a `layer`, that layer's outputs."""
+        return _at_layer(self)[0] if self._starts_inside else self.loaded
+
+    @cached_property
+    def layer(self) -> str | None:
+        """Where there is a parameter `at`, the layer whose outputs stand in for the inputs."""
+        return _at_layer(self)[1] if self._starts_inside else None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
+        return bool(models.is_own(self.model) or self.weights or self.layer)
+
+    def load_alike(self, path: str) -> Data:
+        """Another dataset, read as `dataset` was and with its vocabulary."""
+        return _loaded_alike(self, path)
+
+    def build(
+        self,
+        name: str,
+        shape: Any = None,
+        outputs: Any = None,
+        *,
+        fresh: bool = False,
+        device: Any = None,
+        **design: Any,
+    ) -> Any:
+        """A new network, by default for the data and on `device`.
+
+        `model` starts from `weights` unless `fresh`. Only zoo models take the `design`.
+        """
+        if self.layer and name == self.model:
+            network = _built(self, name, self.loaded, None, outputs, fresh, self._design)
+            network = probing.FromLayer(network, *_at_layer(self)[1:])
+        else:
+            network = _built(self, name, self.data, shape, outputs, fresh, design)
+        target = resolve_device(self.device if device is None else device)
+        return network if target == CPU else network.to(target)
+
+    def check_model(self, name: str) -> None:
+        """Refuse a model that cannot take the data, and note what is changed so that it can."""
+        given = self.loaded if name == self.model else self.data
+        size = len(given.vocabulary or []) or None
+        if models.is_own(name):
+            recipe = adapting.recipe(name, given.shape, (len(given.classes),), size, given.padding)
+            for note in recipe.notes:
+                self.note(f"For {name}, {note}.")
+        else:
+            models.check(name, given.shape, size)
+        if name == self.model and self.is_fixed:
+            network = _built(self, name, given, None, None, False, self._design)
+            model_files.note_layers(name, map(type, network.modules()))
+            everything = network.state_dict()
+            if self.weights and models.load_weights(network, self.weights, resized=everything):
+                self.note(f"The last layer in {self.weights} has another size, so it starts fresh.")
+
+    def work(
+        self, name: str, size: int, steps: float, once: str | None = None, **design: Any
+    ) -> Work:
+        """For a `cost`: this many training steps of the named model, on batches of `size`."""
+        make_model = partial(self.build, name, fresh=True, device=CPU, **design)
+        return Work(make_model, self.data.shape, size, steps, bool(self.data.vocabulary), once)
+
+    def estimated(self, works: list[Work | float]) -> str:
+        held = [s.x.nbytes for s in (self.data.train, self.data.test) if isinstance(s, Split)]
+        return estimates.summary(works, torch.device(self.device), 3 * sum(held))
+
+    def hashes(self) -> dict[str, str | None]:
+        """Of the examples as loaded, whatever file they came from, and of the model's source."""
+        code = [str(Path(models.__file__).parent)]
+        code = model_files.of_model(self.model) if models.is_own(self.model) else code
+        digests = sorted(str(fingerprints.of_path(file)) for file in code)
+        return {"data_hash": _data_hash(self), "model_hash": fingerprints.of_values(*digests)}
+
+    @property
+    def _starts_inside(self) -> bool:
+        return "at" in self._values and bool(self.at or self.loaded.vocabulary)
+
+    @property
+    def _design(self) -> dict[str, Any]:
+        keys = ("width", "depth", "normalised", "activation", "pooling")
+        return {} if models.is_own(self.model) else self.pick(*self._values.keys() & keys)
+
+
+def _built(
+    p: Setting, name: str, source: Data, shape: Any, outputs: Any, fresh: bool, design: Any
+) -> Any:
+    options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
+    options |= {} if models.is_own(name) else design
+    weights = p.weights if not fresh and p.weights and name == p.model else None
+    sizes = source.shape if shape is None else shape, outputs or len(source.classes)
+    return models.build(name, *sizes, weights=weights, device=CPU, **options)
+
+
+def _read(p: Setting, path: str, words: list[str] | None) -> Data:
+    sizes = {"image_size": p.image_size, "text_length": p.text_length}
+    streams = "streamed images" in p._takes
+    found = data.load(path, label=p.labels, tokens=p.tokenizer or words, stream=streams, **sizes)
+    for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
+        p.watch(file)
+    return found
+
+
+@Shared
+def _loaded(p: Setting, takes: list[str]) -> Data:
+    found = _read(p, p.dataset, None)
+    traits = {"texts": found.vocabulary, "several labels": found.train.y.ndim > 1}
+    if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
+        raise ValueError(
+            f"{found.name} has {' with '.join(refused)}, which this notebook cannot use. "
+            "Give it images or a table with one label."
+        )
+    return found
+
+
+@Shared
+def _loaded_alike(p: Setting, path: str) -> Data:
+    return _read(p, path, p.loaded.vocabulary)
+
+
+@Shared
+def _data_hash(p: Setting) -> str | None:
+    train, test = p.loaded.train, p.loaded.test
+    if not isinstance(train, Split):
+        return fingerprints.of_path(p.loaded.name)
+    return fingerprints.of_tensors([train.x, train.y, test.x, test.y])
+
+
+@Shared
+def _at_layer(p: Setting) -> tuple[Data, str, Any]:
+    """The data as one fixed network's outputs at a layer; that layer; a filler for its inputs."""
+    loaded = p.loaded
+    with seeded(derive_seed(p.seed, "layer")):
+        network = _built(p, p.model, loaded, None, None, False, p._design)
+    if (at := p.at or probing.first_embedding(network)) is None:
+        raise ValueError(f"{p.model} has no embedding. Set `at` to the layer that reads tokens.")
+    filler = probing.from_layer(network, at, loaded.shape).filler
+    each = probing.layer_output(network, loaded.train.x[:1], at).nbytes
+    n_bytes = 3 * each * (len(loaded.train) + len(loaded.test))
+    require_memory(n_bytes, CPU, f"Holding the outputs of {at!r}", "Lower text_length.")
+    network.to(p.device)
+    moved = loaded.transformed(lambda x: probing.layer_output(network, x, at).cpu())
+    p.note(
+        f"The inputs are the outputs {moved.shape} of layer {at!r} in one fixed network. "
+        "The layers up to there are not trained, and padding counts as input."
+    )
+    return replace(moved, vocabulary=None), at, filler

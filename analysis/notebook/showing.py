@@ -1,0 +1,92 @@
+"""What a cell shows: pictures and tables that stand without a kernel, under a live widget."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ipywidgets
+import torch
+from IPython.display import display
+
+from analysis.notebook import claims, drawing, estimates, tables
+from analysis.notebook.experiments import Experiment, Outcome
+from analysis.notebook.setting import Setting
+
+# Only a widget that is alive brings this rule onto the page.
+_COVER = """<style>
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(.lab-static),
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(+ * .lab-under-picture) { display: none }
+.lab-live .widget-html-content { line-height: normal; overflow-x: auto }
+.lab-live .lab-control .widget-html-content { line-height: 28px; overflow: hidden }
+.lab-live td, .lab-live th { border-bottom: 1px solid #8883 }
+.lab-outdated { opacity: 0.3 }
+</style>"""
+
+
+@dataclass
+class Sheet:
+    """An experiment as it looks at one set of values, and all that was read to make it."""
+
+    outcome: Outcome | None
+    pictures: list[bytes]
+    words: str
+    reads: dict[str, Any]
+
+    @classmethod
+    def of(cls, experiment: Experiment, p: Setting, outcome: Outcome | None) -> "Sheet":
+        p = p.anew()
+        if outcome is None or outcome.result is None:
+            if reason := outcome.skipped if outcome else experiment.refusal(p):
+                return cls(outcome, [], tables.remarks([f"Skipped. {reason}"]), {})
+            return cls(None, [], tables.paragraphs([_invitation(experiment, p.anew())]), {})
+        p.absorb(outcome.record)
+        made = drawing.drawn(experiment.draw, outcome.result.copy(), p)
+        said = [*p.record.notes.values(), *p.record.doubts.values()]
+        return cls(outcome, made.pictures(), made.html() + tables.remarks(said), p.record.reads)
+
+    @property
+    def claims(self) -> Any:
+        return claims.to_dataset(
+            ("", claim) for claim in (self.outcome.claims if self.outcome else ())
+        )
+
+    def html(self, beside: Mapping[str, Any] = {}) -> str:
+        return self.words + tables.of_claims(self.claims, named=False, beside=beside)
+
+
+def _invitation(experiment: Experiment, p: Setting) -> str:
+    try:
+        seconds = estimates.estimate(experiment.works(p), torch.device(p.device))[0]
+        cost = f"It is likely to take {estimates.in_words(seconds)}." * bool(seconds)
+    except (RuntimeError, ValueError):
+        cost = "Its cost cannot be estimated for this model."
+    name = experiment.name
+    return f'Not run, since "{name}" is not among the experiments. {cost} Press Run, or add it.'
+
+
+def images(pictures: list[bytes]) -> str:
+    sources = (base64.b64encode(picture).decode() for picture in pictures)
+    style = "max-width:100%;display:block"
+    return "".join(f'<img style="{style}" src="data:image/png;base64,{s}">' for s in sources)
+
+
+def stand(pictures: list[bytes], html: str, text: str, *, covered: bool) -> None:
+    """Show what stays in the saved notebook. If `covered`, a live widget hides it."""
+    marks = "lab-static lab-under-picture" * covered
+    for number, picture in enumerate(pictures, 1):
+        display(
+            {"image/png": base64.b64encode(picture).decode(), "text/plain": "<Figure>"}, raw=True
+        )
+        if covered and number < len(pictures):
+            display(tables.Shown(tables.block("", marks), ""))
+    display(tables.Shown(tables.block(html, marks if pictures else "lab-static" * covered), text))
+
+
+class Live(ipywidgets.VBox):
+    def __init__(self, *children: Any) -> None:
+        super().__init__([ipywidgets.HTML(_COVER, layout={"display": "none"}), *children])
+        self.add_class("lab-live")
+
+    def __repr__(self) -> str:
+        return "Run the notebook in JupyterLab for the controls."

@@ -1,0 +1,1 @@
+"""Turn saved results into pages and files for a paper. Nothing here knows a method."""

@@ -1,0 +1,136 @@
+"""Finished work, in memory and on disk, each within a limit."""
+
+import json
+import os
+import zipfile
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch import nn
+
+from analysis import fingerprints
+from analysis.files import replacing
+from analysis.runtime import CPU, free_memory
+
+_ALWAYS_HELD = 16  # The entries last used stay in memory, whatever their size.
+
+
+@dataclass
+class Record:
+    """What a piece of work read and said. `doubts` are reasons not to trust its numbers."""
+
+    reads: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+Entry = tuple[Record, Any]
+
+
+class Store:
+    """An entry is known by its code, its arguments, and the values that it read.
+
+    Which names it reads shows only once it has run. So the store lists the sets of names that each
+    code has read, and looks each set up with today's values. If `fresh`, it ignores earlier runs.
+    """
+
+    def __init__(self, folder: Path | None = None, *, fresh: bool = False) -> None:
+        self.folder, self.fresh = folder, fresh
+        self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
+        self._written: set[Path] = set()
+        self._room = free_memory(CPU) // 4
+
+    def find(self, code: str, arguments: str, value_of: Callable[[str], Any]) -> Entry | None:
+        def key(names: Any) -> str:
+            return _key(code, arguments, {name: value_of(name) for name in names})
+
+        for known in map(key, self._names[code]):
+            if known in self._held:
+                self._held.move_to_end(known)
+                return self._held[known][0]
+        for file in self.folder.glob(f"{code[:24]}/*.json") if self.folder else ():
+            # Another process may have cleared it away, or a crash cut it short.
+            with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                path = file.with_name(f"{key(json.loads(file.read_bytes()))}.npz")
+                if path in self._written or not self.fresh:
+                    self.hold(code, arguments, entry := _read(path))
+                    path.touch()
+                    return entry
+        return None
+
+    def hold(self, code: str, arguments: str, entry: Entry) -> None:
+        self._names[code].add(tuple(sorted(entry[0].reads)))
+        key, size = _key(code, arguments, entry[0].reads), _size(entry[1], set())
+        self._room += self._held.pop(key, (None, 0))[1] - size
+        self._held[key] = entry, size
+        while self._room < 0 and len(self._held) > _ALWAYS_HELD:
+            self._room += self._held.popitem(last=False)[1][1]
+
+    def write(self, code: str, arguments: str, entry: Entry) -> None:
+        if self.folder is None:
+            return
+        folder, names = self.folder / code[:24], sorted(entry[0].reads)
+        if not (listing := folder / f"{fingerprints.of_values(names)[:16]}.json").exists():
+            with replacing(listing) as temporary:
+                temporary.write_text(json.dumps(names), encoding="utf-8")
+        _write(path := folder / f"{_key(code, arguments, entry[0].reads)}.npz", entry)
+        self._written.add(path)
+
+    def prune(self) -> None:
+        """Delete down to ANALYSIS_STORE_GB: checkpoints before results, the oldest first."""
+        files, limit = [], float(os.environ.get("ANALYSIS_STORE_GB", 5)) * 1e9
+        for file in self.folder.glob("*/*") if self.folder else ():
+            with suppress(OSError):
+                facts = file.stat()
+                files += [(file.suffix == ".npz", facts.st_mtime, facts.st_size, file)]
+        excess = sum(size for *_, size, _ in files) - limit
+        for *_, size, file in sorted(files):
+            if excess > 0 and file.suffix != ".json":
+                file.unlink(missing_ok=True)
+                excess -= size
+
+
+def _key(code: str, arguments: str, reads: Mapping[str, Any]) -> str:
+    return fingerprints.of_values(code, arguments, reads)[:32]
+
+
+def _write(path: Path, entry: Entry) -> None:
+    """As arrays, since netCDF takes longer to write than many a point does to compute."""
+    record, result = entry
+    layout = [
+        (name, v.dims, v.attrs, name in result.coords) for name, v in result.variables.items()
+    ]
+    about = json.dumps([asdict(record), result.attrs, layout], default=lambda v: v.tolist())
+    arrays = [np.asarray(v.values) for v in result.variables.values()]
+    arrays = [np.array(a.tolist()) if a.dtype == object else a for a in arrays]
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, *arrays, about=np.frombuffer(about.encode(), np.uint8))
+
+
+def _read(path: Path) -> Entry:
+    with np.load(path, allow_pickle=False) as arrays:
+        record, attributes, layout = json.loads(arrays["about"].tobytes())
+        variables = {n: (d, arrays[f"arr_{i}"], a) for i, (n, d, a, _) in enumerate(layout)}
+    coordinates = [name for name, *_, is_coordinate in layout if is_coordinate]
+    return Record(**record), xr.Dataset(variables, attrs=attributes).set_coords(coordinates)
+
+
+def _size(thing: Any, seen: set[int]) -> int:
+    """The bytes of the arrays and tensors inside it."""
+    if id(thing) in seen or (callable(thing) and not isinstance(thing, nn.Module)):
+        return 0
+    seen.add(id(thing))
+    if isinstance(size := getattr(thing, "nbytes", None), int):
+        return size
+    if isinstance(thing, nn.Module):
+        return sum(tensor.nbytes for tensor in (*thing.parameters(), *thing.buffers()))
+    inside = thing if isinstance(thing, Mapping | list | tuple) else getattr(thing, "__dict__", ())
+    return sum(_size(x, seen) for x in (inside.values() if isinstance(inside, Mapping) else inside))

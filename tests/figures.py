@@ -1,0 +1,30 @@
+"""What every figure of a notebook must have."""
+
+from matplotlib.patches import Rectangle
+
+
+def faults(drawing):
+    if drawing.figures and not drawing.caption:
+        yield "no caption"
+    for figure in drawing.figures:
+        figure.draw_without_rendering()
+        panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+        boxes = [*figure.legends, *filter(None, (ax.get_legend() for ax in panels))]
+        for box in boxes:
+            extent = box.get_window_extent()
+            if box.get_visible() and any(extent.overlaps(ax.bbox) for ax in panels):
+                yield "a legend covers a panel"
+        for ax in panels:
+            for axis, twins in [("x", ax.get_shared_x_axes()), ("y", ax.get_shared_y_axes())]:
+                named = (getattr(twin, f"get_{axis}label")() for twin in twins.get_siblings(ax))
+                ticks = getattr(ax, f"get_{axis}ticklabels")()
+                if ax.axison and any(tick.get_text() for tick in ticks) and not any(named):
+                    yield f"an unnamed {axis} axis"
+            dotted = [line for line in ax.lines if line.get_linestyle() == ":"]
+            bands = [p for p in ax.patches if isinstance(p, Rectangle) and p.zorder == 0]
+            for mark in dotted + [band for band in bands if band.get_gid() != "stripe"]:
+                if not mark.get_label() or mark.get_label().startswith("_"):
+                    yield "a dotted line or band without a label"
+        alike = [(ax.get_title(), ax.get_xlabel(), ax.get_ylabel()) for ax in panels if ax.lines]
+        if len({*alike}) < len(alike):
+            yield "twin panels without titles"
