@@ -1,11 +1,14 @@
 import gzip
 import json
+import sys
 
 import matplotlib
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+
+from tests.small import CELLS, write
 
 matplotlib.use("agg")
 
@@ -14,6 +17,15 @@ matplotlib.use("agg")
 def repeatable(monkeypatch):
     monkeypatch.setenv("ANALYSIS_PROGRESS", "0")
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def small(tmp_path, monkeypatch):
+    """Moves into a folder with small.ipynb, its data, and its model in two files."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield write(CELLS.items())
+    sys.modules.pop("sizes", None)
 
 
 @pytest.fixture

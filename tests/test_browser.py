@@ -1,4 +1,4 @@
-"""Each notebook in real JupyterLab: run it small, move its explorers, press its button."""
+"""Each notebook in real JupyterLab: run it small, and use its panels and explorers."""
 
 import os
 import secrets
@@ -16,13 +16,14 @@ from analysis import catalogue
 
 pytestmark = pytest.mark.slow
 
+# An experiment to run with the notebook; a parameter of it; one that makes it long; another one.
 EXPERIMENTS = {
-    "geometry_bias": "spectrum",
-    "partition_density": "phases,slice",
-    "guidance": "guides",
-    "feature_interaction": "interaction",
-    "gradient_directions": "bias",
-    "compare_architectures": "fit,geometry",
+    "geometry_bias": ("spectrum", "n_models", "n_models", "theorem_mlp"),
+    "partition_density": ("phases", "radius", "steps", "membership"),
+    "guidance": ("guides", "lr", "steps", "parity"),
+    "feature_interaction": ("interaction", "k", "steps", "zipf"),
+    "gradient_directions": ("bias", "lr", "steps", "leak"),
+    "compare_architectures": ("fit", "steps", "steps", "partition"),
 }
 PANEL = "jupyterapp.shell.currentWidget"
 
@@ -75,45 +76,77 @@ def lab(browser, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
-def test_the_widgets_change_their_pictures(browser, lab, name):
+def test_a_reader_can_explore(browser, lab, name):
     from playwright.sync_api import expect
 
     (folder, address), source = lab, catalogue.find(name)
-    small = catalogue.preset(source, "smoke", name) | {"experiments": EXPERIMENTS[name]}
+    experiment, parameter, budget, other = EXPERIMENTS[name]
+    small = catalogue.preset(source, "smoke", name) | {"experiments": experiment}
     papermill.execute_notebook(source, folder / f"{name}.ipynb", small, prepare_only=True)
-    cells = enumerate(cell["source"] for cell in catalogue.cells(folder / f"{name}.ipynb"))
-    panels = {
-        i: "RunPanel" in text
-        for i, text in cells
-        if "widgets.Explorer(" in text or "widgets.RunPanel(" in text
-    }
-    assert {*panels.values()} == {True, False}
+    cells, result = catalogue.cells(folder / f"{name}.ipynb"), folder / "results" / f"{name}.nc"
+    expect.set_options(timeout=120_000)
 
-    with browser.new_page(viewport={"width": 1400, "height": 1100}) as page:
+    def outputs(tag, word=""):
+        is_it = (tag in cell["metadata"]["tags"] and word in cell["source"] for cell in cells)
+        for index in [index for index, found in enumerate(is_it) if found]:
+            page.evaluate(
+                f"{PANEL}.content.deselectAll(); {PANEL}.content.activeCellIndex = {index}"
+            )
+            page.evaluate(f"{PANEL}.content.scrollToItem({index}, 'end')")
+            yield page.locator(".jp-Cell.jp-mod-active .jp-Cell-outputArea")
+
+    def press(button):
+        panel.get_by_role("button", name=button, exact=True).click()
+
+    def nudge(slider):
+        is_first = float(slider.get_attribute("aria-valuenow")) == 0
+        slider.press("ArrowRight" if is_first else "ArrowLeft")
+
+    with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
         page.set_default_timeout(180_000)
         page.goto(address(name))
         page.wait_for_function(
             f"window.jupyterapp && {PANEL}?.sessionContext?.session?.kernel?.status == 'idle'"
         )
+        page.add_style_tag(content=".Toastify { display: none }")
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-        assert (folder / "results" / f"{name}.nc").exists()
-        for index, has_button in panels.items():
-            page.evaluate(f"{PANEL}.content.activeCellIndex = {index}")
-            page.evaluate(f"{PANEL}.content.scrollToItem({index}, 'end')")
-            box = page.locator(".jp-Cell.jp-mod-active .widget-vbox").first
-            picture = box.locator("img.widget-image")
-            before = picture.get_attribute("src")
-            if has_button:
-                expect(picture).to_be_hidden()
-                box.get_by_role("button", name="Run").click()
-            else:
-                pixels = picture.screenshot()
-                slider = box.locator(".noUi-handle").first
-                is_first = float(slider.get_attribute("aria-valuenow")) == 0
-                slider.press("ArrowRight" if is_first else "ArrowLeft")
-            expect(picture).not_to_have_attribute("src", before or "", timeout=90_000)
-            expect(picture).to_be_visible()
-            assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
-            assert has_button or picture.screenshot() != pixels
-            box.screenshot(path=folder / f"{name}-{index}.png")  # For a look after a change.
+        saved = result.read_bytes()
+
+        output = next(outputs(f"experiment:{experiment}", ".show()"))
+        panel = output.locator(".lab-live")
+        expect(panel.locator("img").first).to_be_visible()
+        expect(output.locator(".lab-static").first).to_be_hidden()
+        picture = panel.locator("img").first.get_attribute("src")
+        effects = panel.locator("td:nth-child(2)").all_inner_texts()
+        nudge(panel.locator(f".parameter-{parameter} .noUi-handle"))
+        expect(panel).to_contain_text("Press Run")
+        press("Run")
+        expect(panel).to_contain_text(f"-p experiments {experiment} -p {parameter} ")
+        assert panel.locator("img").first.get_attribute("src") != picture
+        assert panel.locator("td:nth-child(2)").all_inner_texts() != effects
+        panel.screenshot(path=folder / f"{name}.png")  # For a look after a change.
+
+        panel.locator(f".parameter-{budget} input").fill("-3")
+        press("Run")
+        expect(panel).to_contain_text(f"{budget} must be a whole number")
+        panel.locator(f".parameter-{budget} input").fill("10000000")
+        expect(panel).to_contain_text("Press Run")
+        press("Run")
+        expect(panel.locator("progress")).to_be_visible()
+        press("Stop")
+        expect(panel).to_contain_text("Stopped")
+
+        panel = next(outputs(f"experiment:{other}", ".show()")).locator(".lab-live")
+        expect(panel).to_contain_text("It is likely to take")
+        press("Run")
+        expect(panel.locator("img").first).to_be_visible()
+        expect(panel.locator("table").last).to_contain_text("Verdict")
+
+        for output in outputs("explorer", "Explorer("):
+            image = output.locator("img.widget-image").first
+            before = image.get_attribute("src")
+            nudge(output.locator(".noUi-handle").first)
+            expect(image).not_to_have_attribute("src", before)
+            assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
+        assert result.read_bytes() == saved
         page.evaluate(f"{PANEL}.sessionContext.shutdown()")

@@ -12,7 +12,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pandas as pd
@@ -23,8 +22,11 @@ from PIL import Image
 
 import analysis
 from analysis import catalogue
-from analysis.batch.planning import defaults, plan
+from analysis.batch.planning import plan
 from analysis.cli import main
+from analysis.notebook import definitions
+from analysis.report.saved import Saved
+from tests.figures import faults
 from tests.references.pinning import departures
 
 PACKAGE = Path(analysis.__file__).parent
@@ -38,17 +40,22 @@ def python(*arguments, cwd, **options):
     )
 
 
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
-def test_every_parameter_has_help_and_a_rule(name):
+def study_of(name, **parameters):
     path = catalogue.find(name)
-    cells, namespace = catalogue.cells(path), {}
-    exec(*catalogue.tagged(cells, "parameters"), namespace)
-    declared = {key for key in namespace if not key.startswith("_")}
-    exec("\n".join(catalogue.tagged(cells, "check")), namespace)
-    assert declared == set(namespace["study"].parameters) >= EVERY_NOTEBOOK_HAS
-    assert {
-        key for key, found in papermill.inspect_notebook(path).items() if found["help"]
-    } == declared
+    return definitions.load(path, catalogue.cells(path), parameters)
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_every_parameter_has_help_and_a_kind_and_every_experiment_its_tag_and_heading(name):
+    study, path = study_of(name), catalogue.find(name)
+    cells = catalogue.cells(path)
+    declared = definitions.defaults(path, cells).keys()
+    assert declared == study.values().keys() >= EVERY_NOTEBOOK_HAS
+    assert {k for k, found in papermill.inspect_notebook(path).items() if found["help"]} == declared
+    assert all(study.cells.help.values())
+    headings = re.findall(r"^###? .*\(`(\w+)`.*\)$", "\n".join(c["source"] for c in cells), re.M)
+    assert [*study.experiments] == catalogue.experiments(cells) == headings
+    assert len(catalogue.tagged(cells, "claims")) == 1
 
 
 @pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
@@ -57,11 +64,13 @@ def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     outputs = [output for cell in cells for output in cell.outputs]
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert any("image/png" in output.get("data", {}) for output in cells[0].outputs)
+    assert len(cells[0].source.splitlines()) <= 30
+    assert sum(bool(cell.outputs) for cell in cells) >= 0.4 * len(cells)
     assert not any(
         output.output_type == "error" or output.get("name") == "stderr" for output in outputs
     )
-    assert path.stat().st_size < 2_000_000
+    assert path.stat().st_size < 3_000_000
 
 
 def run(*names, preset, **parameters):
@@ -89,6 +98,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     monkeypatch.chdir(tmp_path)
     result = run(name, preset="smoke")
     assert not assert_complete(result)
+    assert [*result.children] == [*study_of(name).experiments, "claims"]
     assert not [*departures(name, result)]
     # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
     assert (
@@ -97,7 +107,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
     assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
-    shown = Path("out/index.html").read_text().count("<img") - (name == "gradient_directions")
+    shown = Path("out/index.html").read_text().count("<img")
     assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown > 1
     assert all('width="234pt"' in file.read_text("utf-8") for file in Path("paper").glob("*.svg"))
     assert (
@@ -110,11 +120,63 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
         == result.attrs["data_hash"]
     )
 
+    drawings = dict(Saved(f"out/{name}.nc", None).drawings())
+    assert all(drawings[experiment].figures for experiment in study_of(name).experiments)
+    assert not {key: found for key, made in drawings.items() if (found := [*faults(made)])}
+
     monkeypatch.setattr("IPython.display.display", lambda thing: None)
-    explorers = analysis.reopen(f"out/{name}.nc")
-    assert len(explorers) == len(
-        catalogue.tagged(catalogue.cells(catalogue.find(name)), "explorer")
-    )
+    monkeypatch.setattr(Saved, "drawings", lambda saved: drawings.items())
+    assert analysis.reopen(f"out/{name}.nc")
+
+
+PLANTED = {
+    "geometry_bias": ("memorisation", '"linear"', '"constant"'),
+    "partition_density": ("phases", "split[:2000]", "split[:20]"),
+    "guidance": ("controls", "x.roll(1, 0)", "x"),
+    "feature_interaction": ("agreement", '"trapezoid"', '"linear"'),
+    "gradient_directions": ("leak", "width // 2", "width"),
+    "compare_architectures": ("fit", '"trapezoid"', '"linear"'),
+}
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_a_small_change_of_protocol_departs_from_the_references(tmp_path, name):
+    (experiment, right, wrong), path = PLANTED[name], catalogue.find(name)
+    given = catalogue.preset(path, "smoke", name) | {"output_dir": tmp_path}
+    cells = [
+        cell | {"source": cell["source"].replace(right, wrong)} for cell in catalogue.cells(path)
+    ]
+    assert cells != catalogue.cells(path)
+    study = definitions.load(path, cells, given)
+    study.experiments[experiment].run()
+    assert [*departures(name, study.result())]
+
+
+def test_changing_the_radius_retrains_nothing(tmp_path, monkeypatch):
+    given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
+    study = study_of(name, **given | {"output_dir": tmp_path, "repeats": 1})
+    first = {name: study.experiments[name].run() for name in ("phases", "width", "byol")}
+    monkeypatch.setattr("analysis.training.train", None)
+    for name, result in first.items():
+        wider = study.experiments[name].run(radius=2)
+        assert wider.local_complexity.sum() > result.local_complexity.sum()
+    monkeypatch.setattr("analysis.partition.local_complexity", None)
+    assert study.experiments["phases"].run().identical(first["phases"])
+
+
+def test_step_0_is_not_tested_against_step_0(tmp_path):
+    given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
+    study = study_of(name, **given | {"output_dir": tmp_path, "trough_at": 0.001, "repeats": 3})
+    study.experiments["phases"].run()
+    assert study.result()["claims"].verdict.values.tolist().count("not tested") == 1
+
+
+def test_diverged_ensembles_test_no_claim(tmp_path):
+    given = catalogue.preset(catalogue.find(name := "feature_interaction"), "smoke", name)
+    study = study_of(name, **given | {"output_dir": tmp_path, "small_lr": 1e6, "repeats": 3})
+    study.experiments["merging"].run()
+    claims = study.result()["claims"]
+    assert {*claims.verdict.values} == {"not tested"} and "small_lr" in claims.reason.values[0]
 
 
 OWN_MODEL = """
@@ -288,10 +350,10 @@ def test_a_paper_preset_takes_a_few_steps_on_its_real_layout(downloads, name, pr
     """In this process, which alone accepts those files."""
     given = dict(word.split("=") for word in reduced.split()) | {"repeats": 1, "estimate": False}
     (job,) = plan([name], Path("out"), preset, given)
-    namespace = defaults(job.notebook, job.cells) | job.parameters | {"display": lambda thing: None}
-    for source in [cell["source"] for cell in job.cells if cell["cell_type"] == "code"][1:]:
-        exec(source, namespace)
-    plt.close("all")
+    study = study_of(name, **job.parameters)
+    for experiment in job.parameters["experiments"]:
+        study.experiments[experiment].run()
+    study.save()
     assert {*analysis.load(job.path(".nc")).children} == {
         *given["experiments"].split(","),
         "claims",

@@ -123,8 +123,8 @@ def rows(claims: xr.Dataset) -> pd.DataFrame:
     return claims.drop_dims("repeat").to_dataframe(order).reset_index()
 
 
-def table(claims: xr.Dataset) -> pd.DataFrame:
-    """The claims as text for a reader."""
+def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
+    """The claims as text for a reader; `in_full` with their experiments and reasons."""
     found = rows(claims)
     unit = {"log10 ratio": " (log₁₀)", "largest error": " (error)"}
     found["effect"] = [
@@ -137,7 +137,8 @@ def table(claims: xr.Dataset) -> pd.DataFrame:
         else f"{row.low:.3g} to {row.high:.3g}"
         for row in found.itertuples()
     ]
-    columns = ["control", "effect", "95% interval", "region", "verdict", "experiment", "reason"]
+    columns = ["control", "effect", "95% interval", "region", "verdict"]
+    columns += ["experiment", "reason"] * in_full
     return found.reindex(columns=[*claims.verdict.dims, *columns], fill_value="")
 
 

@@ -71,7 +71,9 @@ def many(kind: Any, *, spaces: bool = True) -> Any:
     def read(value: Any) -> list[Any]:
         if not isinstance(value, str):
             return list(value) if isinstance(value, Iterable) else [value]
-        enclosed = re.fullmatch(r"\[(.*)\]|\(((?:[^()]|\([^()]*\))*)\)", value.strip())
+        enclosed = re.fullmatch(
+            r"\[((?:[^][]|\[[^][]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)", value.strip()
+        )
         inside = enclosed[enclosed.lastindex or 0] if enclosed else value
         entries = re.findall(rf"\s*({_ENTRY.format(' ' * spaces)})", inside)
         return [re.sub(r"""^(['"])(.*)\1$""", r"\2", e.strip()) for e in entries if e.strip()]

@@ -139,15 +139,15 @@ class LiveStudy:
                 found[name] = outcome
             elif changed:
                 names = ", ".join(name.removeprefix(FILE) for name in changed)
-                missing[name] = f"It was computed before {names} changed."
+                missing[name] = f"Computed with another {names}."
             elif name in held and not (name in self.experiments and held[name].code):
                 found[name] = held[name]
             elif name in held:
-                missing[name] = "It was computed before its code changed."
+                missing[name] = "Computed with other code."
             elif name in asked:
-                missing[name] = "It has not run with these parameters."
+                missing[name] = "Not yet run with these parameters."
         for name in {*p.peek("experiments")} - {*self.experiments, *held, "all"}:
-            missing[name] = "No cell has defined it."
+            missing[name] = "Not yet defined in this kernel."
         return found, missing
 
     def plan(self) -> tuple[list[str], list[str]]:

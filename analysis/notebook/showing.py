@@ -22,6 +22,10 @@ _COVER = """<style>
 .lab-live td, .lab-live th { border-bottom: 1px solid #8883 }
 .lab-outdated { opacity: 0.3 }
 </style>"""
+# JupyterLab puts an error in the place of a widget whose kernel has gone.
+_HUSH = """<style>
+.jp-OutputArea:has(.lab-static):not(:has(.lab-live)) .jupyter-widgets { display: none }
+</style>"""
 
 
 @dataclass
@@ -80,6 +84,7 @@ def stand(pictures: list[bytes], html: str, text: str, *, covered: bool) -> None
         )
         if covered and number < len(pictures):
             display(tables.Shown(tables.block("", marks), ""))
+    html += _HUSH * covered
     display(tables.Shown(tables.block(html, marks if pictures else "lab-static" * covered), text))
 
 

@@ -84,7 +84,7 @@ class Shown:
 
 
 def _records(found: xr.Dataset) -> list[dict[str, str]]:
-    return claims.table(found).to_dict("records")
+    return claims.table(found, in_full=True).to_dict("records")
 
 
 def _row(cells: list[str], tag: str = "td") -> str:

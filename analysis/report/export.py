@@ -35,7 +35,7 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
     cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
     texts = {
         "claims.csv": claims.rows(found).to_csv(index=False, lineterminator="\n"),
-        "claims.tex": _latex(claims.table(found).drop(columns=["experiment", "reason"])),
+        "claims.tex": _latex(claims.table(found)),
         "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
         "provenance.json": _provenance(saved),
     }

@@ -64,7 +64,7 @@ def _section(
                 "verdicts": result["claims"].verdict.values.ravel().tolist(),
                 "claims": []
                 if is_sweep
-                else claims.table(result["claims"].to_dataset()).to_dict("records"),
+                else claims.table(result["claims"].to_dataset(), in_full=True).to_dict("records"),
                 "run": result.attrs,
             }
     except (ValueError, KeyError, AttributeError, OSError) as error:
@@ -75,7 +75,7 @@ def _section(
 
 def _sweep(folder: Path, result: xr.DataTree, notebook: Path | None) -> dict[str, Any]:
     grid, names, failed = (json.loads(result.attrs[key]) for key in ("grid", "points", "failed"))
-    table = claims.table(result["claims"].to_dataset())
+    table = claims.table(result["claims"].to_dataset(), in_full=True)
     size = result["claims"].sizes["claim"]
     points = [
         {

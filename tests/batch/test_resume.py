@@ -47,12 +47,7 @@ def test_a_run_cut_off_in_every_way_ends_as_an_uninterrupted_one(small, processe
     assert main([*command, "cut"]) == 0
     same("cut/small.nc", "whole/small.nc")
     assert 180 <= len(processes.steps()) <= 180 + 20  # Each start repeats a step or two.
-    assert {p.name for p in Path("cut").rglob("*") if p.is_file() and p.suffix != ".lock"} == {
-        "small.nc",
-        "small.ipynb",
-        "small.json",
-        "index.html",
-    }
+    assert {*os.listdir("cut")} == {"small.nc", "small.ipynb", "index.html", ".resume"}  # noqa: PTH208
 
 
 def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small, processes):
@@ -94,3 +89,11 @@ def test_checkpoints_are_not_used_once_the_model_has_changed(small, processes):
     Path("sizes.py").write_text("WIDTH = 16")
     assert main(command) == 0
     assert len(processes.steps()) == 2 * 3 * 4
+
+
+def test_runs_in_one_folder_share_their_work_unless_fresh(small, processes):
+    assert main(["run", small, "--out", "out"]) == 0
+    assert main(["run", small, "--out", "out", "-p", "repeats", "4"]) == 0
+    assert len(processes.steps()) == 4 * 4
+    assert main(["run", small, "--out", "out", "-p", "repeats", "4", "--fresh"]) == 0
+    assert len(processes.steps()) == 2 * 4 * 4

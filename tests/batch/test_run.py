@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -24,6 +25,11 @@ from analysis.cli import main
         (["-p", "device", "cuda:99"], "Set device to 'cpu' or 'auto'"),
         (["-p", "output_dir", "elsewhere"], "set by --out"),
         (["--preset", "smok"], "Did you mean 'smoke'"),
+        (["partition_density", "-p", "experiments", "phases,slise"], "Did you mean 'slice'"),
+        (["partition_density", "-p", "experiments", "donut"], "Unknown experiment 'donut'"),
+        (["guidance", "-p", "disconnect_step", "0"], "disconnect_step must be"),
+        (["guidance", "-p", "top", "11"], "top"),
+        (["guidance", "-p", "dataset", "photos/birds"], "There is no file or folder at"),
         (["guidence"], "Did you mean 'guidance'"),
     ],
 )
@@ -71,19 +77,14 @@ def test_help_and_list_do_not_import_torch():
         ("raise SystemExit(0)", "without saving a result"),
     ],
 )
-def test_a_failing_notebook_spares_its_earlier_result_and_the_others(tmp_path, ending, problem):
-    cells = nbformat.read(catalogue.find("guidance"), 4).cells
-    start = [cell for cell in cells if {"parameters", "check"} & set(cell.metadata.get("tags", []))]
+def test_a_failing_notebook_spares_its_earlier_result_and_the_others(
+    small, tmp_path, ending, problem
+):
     paths = [tmp_path / "first.ipynb", tmp_path / "second #2.ipynb"]
     for path, body in zip(paths, [f"if seed: exec({ending!r})", "pass"], strict=True):
-        cells = [
-            new_markdown_cell("# A <b>title"),
-            *start,
-            *map(new_code_cell, [body, "study.save()"]),
-        ]
-        nbformat.write(
-            new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), path
-        )
+        *start, last = nbformat.read(small, 4).cells[1:]
+        cells = [new_markdown_cell("# A <b>title"), *start, new_code_cell(body), last]
+        nbformat.write(new_notebook(cells=cells), path)
     out = tmp_path / "out {braces} $HOME"
     assert main(["run", str(paths[0]), "--out", str(out)]) == 0
     earlier = {name: (out / name).read_bytes() for name in ("first.nc", "first.ipynb")}
@@ -110,3 +111,17 @@ def test_help_and_list_show_what_can_be_chosen(capsys, command):
     for word in ("guidance: Can one architecture", "shift_invariance", "smoke", "guide_model"):
         assert word in shown
     assert ("shared_errors" in shown) != ("The guide's architecture." in shown)
+
+
+def test_a_run_in_which_every_experiment_is_skipped_is_an_error(small, capsys):
+    options = ["-p", "experiments", "size", "-p", "scale", "200"]
+    assert main(["run", small, "--out", "out", *options]) == 2
+    assert "Every experiment was skipped.\nSkipped size. Lower <scale>." in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_your_own_analysis_py_is_not_run_and_the_report_draws_the_figures(small):
+    Path("analysis.py").write_text("open('was_run', 'w').close()")
+    assert main(["run", small, "--out", "out"]) == 0
+    assert not Path("was_run").exists()
+    assert "<figcaption>fit: The &lt;test&gt; loss." in Path("out/index.html").read_text()

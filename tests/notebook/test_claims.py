@@ -34,10 +34,8 @@ def test_the_interval_is_the_paired_t_tests():
         ([0.9, 1.0, 1.1], "holds", "fails", "inconclusive"),
         ([-3.0, 0, 4], "inconclusive", "inconclusive", "inconclusive"),
         ([0.0, 0, 0], "fails", "fails", "holds"),
-        *(
-            (few, *["inconclusive"] * 3)
-            for few in ([5.0], [5, 5.01], [5, 5, np.nan], [5, 5, np.inf])
-        ),
+        *((few, *["inconclusive"] * 3) for few in ([5.0], [5, 5.01])),
+        *(([5, 5, broken], *["not tested"] * 3) for broken in (np.nan, np.inf)),
     ],
 )
 def test_verdicts(differences, greater, less, within):
@@ -47,7 +45,7 @@ def test_verdicts(differences, greater, less, within):
 
 
 @pytest.mark.parametrize(
-    ("error", "verdict"), [(1e-9, "holds"), (-0.1, "fails"), (np.nan, "inconclusive")]
+    ("error", "verdict"), [(1e-9, "holds"), (-0.1, "fails"), (np.nan, "not tested")]
 )
 def test_an_exact_claim_takes_the_worst_value(error, verdict):
     assert claims.exact("", np.array([1, 1 + error]), 1, "", tolerance=1e-6).verdict == verdict
@@ -85,9 +83,24 @@ def test_the_saved_claims_keep_each_repeat():
 
 
 @pytest.mark.parametrize(
-    ("value", "verdict"), [(0.03, "holds"), (0.02, "fails"), (np.nan, "inconclusive")]
+    ("value", "verdict"), [(0.03, "holds"), (0.02, "fails"), (np.nan, "not tested")]
 )
 def test_a_computed_number_is_compared_with_its_bound_and_shows_no_interval(value, verdict):
     claim = claims.computed("It is large", value, "a closed form", above=0.02)
     row = claims.table(claims.to_dataset([("theory", claim)])).iloc[0]
     assert (row.verdict, row.region, row["95% interval"]) == (verdict, "> 0.02", "")
+
+
+def test_a_value_is_not_compared_with_itself_but_two_arms_may_share_a_ceiling():
+    values, ceiling = np.array([1.0, 2, 3]), np.ones(3)
+    assert claims.less("", values, values, "").verdict == "not tested"
+    assert "the same" in claims.within("", values, values, "", margin=1).reason
+    assert claims.within("", ceiling, ceiling, "", margin=1).verdict == "holds"
+
+
+def test_a_premise_must_hold_in_every_repeat_and_its_reason_is_saved():
+    claim = claims.greater("Up", [2.0, 2.1, 1.9], 0, "zero")
+    assert claim.given([True] * 3, "Unfit.") == claim
+    untested = claim.given([True, False, True], "Unfit.")
+    assert (untested.verdict, untested.reason, untested.effect) == ("not tested", "Unfit.", 2)
+    assert claims.from_dataset(claims.to_dataset([("fit", untested)])) == [("fit", untested)]

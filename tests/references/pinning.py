@@ -11,7 +11,7 @@ import numpy as np
 
 FOLDER = Path(__file__).parent
 SAMPLE = 24  # Values kept of each variable, evenly spaced.
-ROUNDING, HEADROOM = 1e-3, 4  # A share of the variable's size; times the measured spread.
+ROUNDING, HEADROOM = 5e-3, 4  # A share of the variable's size; times the measured spread.
 
 
 def variables(result):

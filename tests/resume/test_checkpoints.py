@@ -9,16 +9,20 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
-from analysis import data, guidance, journal, training
+from analysis import data, guidance, training
+from analysis.resume.reading import Reader, Shared, running
+from analysis.resume.store import Store
 
 X = torch.randn(30, 3, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(30) % 2
 
 
 @pytest.fixture(autouse=True)
-def checkpoint_every_step(tmp_path, monkeypatch):
+def store(tmp_path, monkeypatch):
     monkeypatch.setenv("ANALYSIS_CHECKPOINT_SECONDS", "0")
-    monkeypatch.setattr(journal, "folder", tmp_path / "journal")
+    token = running.set((Reader({}, store := Store(tmp_path / "store")), "some work"))
+    yield store
+    running.reset(token)
 
 
 def network(seed):
@@ -56,7 +60,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("guide", [None, 1])
 @pytest.mark.parametrize("form", ["tensors", "generator", "stream", "shuffling loader"])
-def test_a_run_goes_on_where_it_was_cut_off(monkeypatch, imagenet, form, guide):
+def test_a_run_goes_on_where_it_was_cut_off(store, imagenet, form, guide):
     examples = {
         "tensors": lambda: (X, Y),
         "generator": lambda: ((X[i : i + 4], Y[i : i + 4]) for i in range(20)),
@@ -66,7 +70,7 @@ def test_a_run_goes_on_where_it_was_cut_off(monkeypatch, imagenet, form, guide):
     with pytest.raises(KeyboardInterrupt):
         run(examples, cut_at=7, guide=guide)
     resumed, again = run(examples, guide=guide), run(examples, guide=guide)
-    monkeypatch.setattr(journal, "folder", None)
+    store.folder = None
     assert_same(resumed, whole := run(examples, guide=guide))
     assert_same(again, whole)
     # An order from the global generator cannot be replayed, so that run starts again.
@@ -81,7 +85,31 @@ def test_runs_that_start_from_the_same_weights_are_told_apart():
     assert run(lambda: (changed, Y))[2] == 12
 
 
-def test_a_checkpoint_that_cannot_be_written_costs_only_a_warning():
-    journal.folder.write_text("in the way")
-    with pytest.warns(UserWarning, match="could not be saved"):
+def test_a_checkpoint_that_cannot_be_written_costs_only_a_warning(store):
+    store.folder.write_text("in the way")
+    with pytest.warns(ResourceWarning, match="could not be saved"):
         assert run(lambda: (X, Y))[2] == 12
+
+
+def test_a_run_with_a_checkpoint_missing_starts_again(store):
+    whole = run(lambda: (X, Y))
+    next(store.folder.glob("*/3.pt")).unlink()
+    assert_same(again := run(lambda: (X, Y)), whole)
+    assert again[2] == 12
+
+
+def test_a_parameter_that_is_read_late_in_training_tells_runs_apart(store):
+    @Shared
+    def weights(p):
+        calls, model = iter(range(9)), network(0)
+
+        def loss(output, y):
+            return cross_entropy(output, y) * (p.late if next(calls) > 3 else 1)
+
+        training.train(model, (X, Y), steps=8, loss=loss, optimizer="sgd")
+        return model[1].weight
+
+    first, second, again = (
+        weights(Reader({"late": late, "device": "cpu"}, Store(store.folder))) for late in (1, 2, 2)
+    )
+    assert not first.equal(second) and second.equal(again)

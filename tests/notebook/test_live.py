@@ -1,0 +1,144 @@
+"""Cells in any order never save a wrong result, and never lose a right one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import analysis
+from tests.small import CELLS, PARAMETERS
+
+
+def test_a_changed_value_recomputes_only_what_read_it_and_changing_back_nothing(kernel, capsys):
+    kernel.run()
+    kernel.run("experiments = 'all'", "experiment:size", "claims")
+    first = analysis.load("results/small.nc")
+    assert kernel.saved[0]["experiments"] == ["fit", "size"]
+
+    kernel.run("scale = '2'", "claims")
+    assert kernel.saved[1] == {"fit"}
+    assert "Left out size. Computed with another scale." in capsys.readouterr().out
+    assert "size" in analysis.load("results/.resume/small.previous.nc").children
+    kernel.run("experiment:size", "claims")
+    assert kernel.saved[0]["scale"] == 2
+    assert analysis.load("results/small.nc")["size"].norm.equals(2 * first["size"].norm)
+
+    kernel.restart()
+    kernel.run()
+    xr.testing.assert_identical(analysis.load("results/small.nc")["size"], first["size"])
+    assert kernel.steps_taken == 3 * 4
+
+
+def test_the_file_survives_a_restart_and_the_loss_of_the_store(kernel, capsys):
+    kernel.run()
+    assert f"to {Path('results/small.nc')}" in capsys.readouterr().out
+    first = analysis.load("results/small.nc")
+    shutil.rmtree("results/.resume")
+    for cells in (
+        ["parameters", "check", "claims"],
+        ["parameters", "check", "lr = 1", "claims"],
+        [],
+    ):
+        kernel.restart()
+        kernel.run(*cells)
+        for name in ("fit", "claims"):
+            xr.testing.assert_identical(analysis.load("results/small.nc")[name], first[name])
+        assert kernel.saved[0]["lr"] == 0.01
+    assert kernel.steps_taken == 3 * 4
+
+
+def test_a_trial_is_returned_and_not_saved(kernel):
+    kernel.run()
+    tried = kernel.fit.run(lr="0.1", repeats=1)
+    kernel.run("claims")
+    assert kernel.saved[0]["lr"] == 0.01
+    assert not tried.loss[0].equals(analysis.load("results/small.nc")["fit"].loss[0])
+    kernel.fit.run().loss[:] = 0
+    assert kernel.fit.run().loss.all()
+    with pytest.raises(ValueError, match="Did you mean 'steps'"):
+        kernel.fit.run(step=3)
+
+
+def test_arms_of_a_repeat_are_paired_and_repeats_differ(kernel):
+    kernel.run()
+    drawn = kernel.size.run().drawn
+    assert (drawn.sel(power=1) == drawn.sel(power=2)).all()
+    assert len({*drawn.values.flat, *kernel.size.run(seed=1).drawn.values.flat}) == 6
+
+
+def test_an_experiment_of_your_own_is_saved_among_the_parameters(kernel):
+    kernel.run()
+    kernel.run("@study.experiment\ndef lr_(p): return {'twice': 2 * p.lr}\nlr_.run()", "claims")
+    assert kernel.saved[0]["experiments"] == ["fit", "lr"] and kernel.saved[1] == {"fit", "lr"}
+    with pytest.raises(ValueError, match="Call the function lr_"):
+        kernel.run("@study.experiment\ndef lr(p): pass")
+    with pytest.raises(ValueError, match=r"Write p\.steps"):
+        kernel.run("@study.experiment\ndef mine(p): return {'n': steps}\nmine.run()")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        CELLS["definitions"].replace("(output, y)\n", "(output / 2, y)\n"),
+        "pathlib.Path('sizes.py').write_text('WIDTH = 16')",
+        "pathlib.Path('nets.py').write_text(open('nets.py').read().replace('0.2', '0.5'))",
+        "import numpy; numpy.savez('table.npz', x=numpy.eye(60, 4), y=numpy.arange(60) % 2)",
+    ],
+)
+def test_edited_code_data_and_models_are_noticed_in_a_live_kernel(kernel, capsys, edit):
+    kernel.run()
+    before = kernel.fit.run()
+    kernel.run(edit, "claims")
+    assert "Left out fit" in capsys.readouterr().out
+    assert not kernel.fit.run().loss.equals(before.loss)
+
+
+def test_running_the_check_or_the_protocol_again_forgets_no_claim(kernel):
+    kernel.run()
+    kernel.run("check", CELLS["experiment:fit"].partition("@fit.claims")[0], "claims")
+    assert analysis.load("results/small.nc")["claims"].claim.size == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        (PARAMETERS.replace("scale =", "scael ="), "'scael'. Did you mean 'scale'"),
+        (PARAMETERS + "epochs = 3", "Unknown parameter 'epochs'"),
+        ("# Parameters\nstep = 7\n", "'step'. Did you mean 'steps'"),
+        ("lr = -1; steps = 2.5", "lr must be a number above 0, not -1.\nsteps must be a whole"),
+        ("experiments = 'fitt'", "Did you mean 'fit'"),
+        ("experiments = 'fit,unheard_of'", "Unknown experiment 'unheard_of'"),
+        ("model = 'cnn'", "takes images"),
+        ("del steps", "steps is not set"),
+    ],
+)
+def test_a_bad_parameter_names_its_fix(kernel, cell, message):
+    kernel.run()
+    with pytest.raises(ValueError, match=message):
+        kernel.run(cell, "experiment:fit", "claims")
+
+
+def test_a_near_miss_in_another_cell_is_remarked_on(kernel, capsys):
+    kernel.run()
+    kernel.run("stesp = 9", "claims")
+    assert (
+        "stesp is no parameter, and changes nothing. Did you mean steps?" in capsys.readouterr().out
+    )
+
+
+def test_skips_are_saved_and_all_of_them_are_an_error(kernel):
+    kernel.run()
+    kernel.run("experiments, scale = 'all', 200", "experiment:size", "claims")
+    skipped = analysis.load("results/small.nc").attrs["skipped"]
+    assert json.loads(skipped) == {"size": "Lower <scale>."}
+    with pytest.raises(ValueError, match="Every experiment was skipped"):
+        kernel.run("experiments, result_name, lr = 'size', 'other', 1", "experiment:size", "claims")
+
+
+def test_a_diverged_network_tests_no_claim(kernel):
+    kernel.run()
+    kernel.run("lr = 1e6", "experiment:fit", "claims")
+    claims = analysis.load("results/small.nc")["claims"]
+    assert claims.verdict.item() == "not tested" and "diverged at lr=1e+06" in claims.reason.item()
