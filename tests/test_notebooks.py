@@ -26,6 +26,7 @@ from analysis.batch.planning import plan
 from analysis.cli import main
 from analysis.notebook import definitions
 from analysis.report.saved import Saved
+from analysis.resume.code import Reach
 from tests.figures import faults
 from tests.references.pinning import departures
 
@@ -71,6 +72,19 @@ def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
         output.output_type == "error" or output.get("name") == "stderr" for output in outputs
     )
     assert path.stat().st_size < 3_000_000
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_an_experiment_needs_only_the_definitions_and_its_own_cells(name):
+    def code(study, experiment):
+        found = study.experiments[experiment]
+        return Reach([found, found._claims, found._cost, found.draw]).hash
+
+    whole, cells = study_of(name), catalogue.cells(path := catalogue.find(name))
+    for experiment in whole.experiments:
+        tags = {"parameters", "check", "definitions", f"experiment:{experiment}"}
+        alone = definitions.load(path, [c for c in cells if tags & {*c["metadata"]["tags"]}], {})
+        assert code(alone, experiment) == code(whole, experiment), experiment
 
 
 def run(*names, preset, **parameters):

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,18 @@ def defaults(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
     if missing := [name for name in ("output_dir", "result_name") if name not in namespace]:
         raise ValueError(f"{notebook} must define {' and '.join(missing)} among its parameters.")
     return {name: value for name, value in namespace.items() if not name.startswith("_")}
+
+
+@cache
+def original(parameters: frozenset[str]) -> str:
+    """The shipped notebook whose parameters are most like these."""
+
+    def likeness(name: str) -> float:
+        path = catalogue.find(name)
+        declared = defaults(path, catalogue.cells(path)).keys()
+        return len(declared & parameters) / len(declared | parameters)
+
+    return max(catalogue.EVERY_NOTEBOOK, key=likeness)
 
 
 def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> Any:

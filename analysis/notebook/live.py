@@ -3,9 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, MutableMapping
-from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ import xarray as xr
 from pydantic import BaseModel
 
 from analysis import catalogue, checks
-from analysis.notebook import model_files, parameters, saving, tables
+from analysis.notebook import definitions, model_files, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
@@ -94,7 +92,7 @@ class LiveStudy:
         checked = parameters.checked(self.declared, given | changes)
         if undefined := {*checked["experiments"]} - {*self.experiments, "all"}:
             # They may be defined further down, so only a near miss is known to be wrong by now.
-            known = dict.fromkeys([*_tagged(), *self.experiments])
+            known = dict.fromkeys([*self._tagged(), *self.experiments])
             for name in undefined - known.keys():
                 if get_close_matches(name, known, 1, 0.75):
                     raise _unknown(name, known)
@@ -200,7 +198,7 @@ class LiveStudy:
         else:
             tables.show([f"There is nothing to save yet, so {path} is left as it is."], remarks)
         if self.experiments:  # After a restart, the cells that define them may not have run.
-            self._require_defined(p, [*self.experiments, *found, *_tagged()])
+            self._require_defined(p, [*self.experiments, *found, *self._tagged()])
 
     def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
         notes = _remarks(found, missing)
@@ -211,6 +209,15 @@ class LiveStudy:
     def _held(self, p: Setting) -> dict[str, Outcome]:
         place = {name: p.peek(name) for name in ("output_dir", "result_name")}
         return {} if self.store.fresh else saving.held(saving.path_of(place))
+
+    def _tagged(self) -> list[str]:
+        """The experiments of the notebook that Jupyter says is running, or else of its original."""
+        try:
+            cells = catalogue.cells(Path(os.environ.get("JPY_SESSION_NAME", "")))
+        except (OSError, ValueError):
+            name = definitions.original(frozenset(self.declared.model_fields))
+            cells = catalogue.cells(catalogue.find(name))
+        return catalogue.experiments(cells)
 
     def _require_defined(self, p: Setting, known: Iterable[str]) -> None:
         known = [*dict.fromkeys(known)]
@@ -233,16 +240,3 @@ def _grouped(verb: str, reasons: dict[str, str]) -> list[str]:
     for name, reason in reasons.items():
         names[reason].append(name)
     return [f"{verb} {', '.join(alike)}. {reason}" for reason, alike in names.items()]
-
-
-def _tagged() -> list[str]:
-    """The experiments of the notebook that Jupyter says is running, or else of all shipped ones."""
-    with suppress(OSError, ValueError):
-        return catalogue.experiments(catalogue.cells(Path(os.environ.get("JPY_SESSION_NAME", ""))))
-    return _shipped()
-
-
-@cache
-def _shipped() -> list[str]:
-    shipped = map(catalogue.find, catalogue.EVERY_NOTEBOOK)
-    return [name for path in shipped for name in catalogue.experiments(catalogue.cells(path))]

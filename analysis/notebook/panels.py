@@ -21,6 +21,8 @@ _ERROR = "color:#c62828;white-space:pre-wrap"
 def show_experiment(experiment: Experiment) -> None:
     study, name = experiment.study, experiment.name
     p = study.now()
+    if p.estimate and name in study.asked(p):
+        tables.show([study.estimate(p, [name])], [])
     with following.in_cell(name, shown=not in_batch()):
         outcome = study.outcome(name, p, compute=name in study.asked(p))
     sheet = Sheet.of(experiment, p, outcome)
@@ -130,7 +132,8 @@ class Panel(showing.Live):
 
     def _follow(self) -> None:
         with suppress(ValueError):  # The cell that uses a bad value says what is wrong with it.
-            self.controls.follow(self.study.values())
+            if self.controls.each:
+                self.controls.follow(self.study.values())
 
     def _compare(self) -> None:
         """Dim what is shown while it does not belong to the controls' values."""

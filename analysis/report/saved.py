@@ -25,7 +25,7 @@ class Saved:
             )
         self.parameters = json.loads(self.tree.attrs["parameters"])
         self.is_sweep = "grid" in self.tree.attrs
-        self.original = _origin(self.parameters)
+        self.original = definitions.original(frozenset(self.parameters))
         # Never a notebook that lies beside the result: opening a file must not run its code.
         self.notebook = catalogue.find(str(notebook or self.original))
 
@@ -91,14 +91,3 @@ def reopen(
 class _Quiet(list[Any]):
     def _ipython_display_(self) -> None:
         """They have been shown already."""
-
-
-def _origin(parameters: dict[str, Any]) -> str:
-    """The shipped notebook whose parameters are most like these."""
-
-    def likeness(name: str) -> float:
-        path = catalogue.find(name)
-        declared = definitions.defaults(path, catalogue.cells(path)).keys()
-        return len(declared & parameters.keys()) / len(declared | parameters.keys())
-
-    return max(catalogue.EVERY_NOTEBOOK, key=likeness)

@@ -12,6 +12,7 @@ import numpy as np
 FOLDER = Path(__file__).parent
 SAMPLE = 24  # Values kept of each variable, evenly spaced.
 ROUNDING, HEADROOM = 5e-3, 4  # A share of the variable's size; times the measured spread.
+ONE_EXAMPLE = 0.04  # An effect may be a difference of two accuracies on a few dozen examples.
 
 
 def variables(result):
@@ -38,6 +39,7 @@ def pin(name, first, others):
         gaps = [np.nan_to_num(abs(other[key] - variable).values, posinf=0) for other in others]
         size = np.abs(values[np.isfinite(values)]).max(initial=0)
         tolerance = 1e-9 + ROUNDING * size + HEADROOM * max(gap.max(initial=0) for gap in gaps)
+        tolerance += ONE_EXAMPLE * key.endswith("/effects")
         entry = [
             dict(variable.sizes),
             float(f"{tolerance:.2g}"),
