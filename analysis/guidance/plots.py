@@ -58,16 +58,21 @@ def plot_layer_map(
 
 
 def plot_pairs(similarity: xr.DataArray, *, ax: Axes | None = None) -> Axes:
-    """similarity(step, pair) from a Guidance's history, with a line for each pair."""
+    """similarity(step, pair) from a Guidance's history, with a line for each pair.
+
+    The colour bar numbers them as the coordinate `pair` does.
+    """
     ax = ax or plotting.panels(1)[0]
     values = similarity.transpose("pair", "step")
     count = values.sizes["pair"]
-    shades = ScalarMappable(Normalize(0.5, count + 0.5), colormaps["viridis"].resampled(count))
-    for number, curve in enumerate(values, 1):
-        ax.plot(values.step, curve, color=shades.to_rgba(np.array(number)), linewidth=1.2)
+    shades = ScalarMappable(Normalize(-0.5, count - 0.5), colormaps["viridis"].resampled(count))
+    for place, curve in enumerate(values):
+        ax.plot(values.step, curve, color=shades.to_rgba(np.array(place)), linewidth=1.2)
     ax.set(xlabel="step", ylabel="similarity on the training batch")
-    ticks = _thinned(np.arange(1, count + 1))
-    ax.figure.colorbar(shades, ax=ax, label="pair, from the input", ticks=ticks)
+    bar = ax.figure.colorbar(shades, ax=ax, label="pair, from the input")
+    bar.set_ticks(
+        _thinned(np.arange(count)).tolist(), labels=[*map(str, _thinned(values.pair.values))]
+    )
     return ax
 
 
