@@ -29,7 +29,10 @@ def move_out(figure: Figure, width: float | None = None) -> None:
             settings = _settings(own, titles[ax], width * ax.get_position().width)
             ax.legend(**settings, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     marks = {artist.get_gid() for ax in figure.axes for artist in ax.collections}
-    neutral = {RANGE: Patch(color="0.85", linewidth=0), MEAN: Line2D([], [], color="0.4")}
+    neutral = {
+        RANGE: Patch(color="0.85", linewidth=0),
+        MEAN: Line2D([], [], color="black", linestyle="", marker="_", ms=9),
+    }
     shared = dict(sorted(shared.items(), key=lambda entry: entry[1].get_gid() == "reference"))
     if shared := shared | {label: handle for label, handle in neutral.items() if label in marks}:
         figure.legend(

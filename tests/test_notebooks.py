@@ -321,7 +321,8 @@ def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
     downloads, wikitext, imagenet, tiny_imagenet, nico, amazon, preset
 ):
     imagenet.rename("imagenet")
-    (job,) = plan([preset.parent.name], Path("out"), preset.stem, {})
+    two_classes = {"top": 1} if preset.parent.name == "guidance" else {}
+    (job,) = plan([preset.parent.name], Path("out"), preset.stem, two_classes)
     estimates = [
         note for note in job.notes if re.match(r"Estimate: [\d,]+ (hours|days|minutes)", note)
     ]
