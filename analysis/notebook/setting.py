@@ -151,6 +151,8 @@ class Setting(Reader):
 def _built(
     p: Setting, name: str, source: Data, shape: Any, outputs: Any, fresh: bool, design: Any
 ) -> Any:
+    for file in model_files.of_model(name) if models.is_own(name) else ():
+        p.watch(file)  # The name may be an argument, which was not read from `p`.
     options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
     options |= {} if models.is_own(name) else design
     weights = p.weights if not fresh and p.weights and name == p.model else None
