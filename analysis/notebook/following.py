@@ -49,7 +49,7 @@ def in_cell(name: str, shown: bool) -> Iterator[None]:
         line = HTML(f"{html}. Interrupting the kernel stops it, and keeps what is finished.")
         if handles:
             handles[0].update(line)
-        elif shown:
+        elif shown and get_ipython():  # Without a shell, nothing shown can be updated.
             handles.append(display(line, display_id=True))
 
     try:
