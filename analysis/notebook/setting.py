@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from analysis import data, fingerprints, models, probing
+from analysis import checks, data, fingerprints, models, probing
 from analysis.data import Data, Split
 from analysis.models import adapting
 from analysis.notebook import estimates, model_files
@@ -103,18 +103,24 @@ class Setting(Reader):
         target = resolve_device(self.device if device is None else device)
         return network if target == CPU else network.to(target)
 
-    def check_model(self, name: str) -> None:
-        """Refuse a model that cannot take the data, and note what is changed so that it can."""
+    def check_model(self, name: str, shape: Any = None, outputs: Any = None, **design: Any) -> None:
+        """Refuse a model that cannot take the data, and note what is changed so that it can.
+
+        The other arguments are as for `build`, where a notebook makes its own task of the data.
+        """
         given = self.loaded if name == self.model else self.data
+        shape, outputs = shape or given.shape, outputs or len(given.classes)
         size = len(given.vocabulary or []) or None
         if models.is_own(name):
-            recipe = adapting.recipe(name, given.shape, (len(given.classes),), size, given.padding)
+            recipe = adapting.recipe(
+                name, shape, checks.shape("outputs", outputs), size, given.padding
+            )
             for note in recipe.notes:
                 self.note(f"For {name}, {note}.")
         else:
-            models.check(name, given.shape, size)
+            models.check(name, shape, size)
         if name == self.model and self.is_fixed:
-            network = _built(self, name, given, None, None, False, self._design)
+            network = _built(self, name, given, shape, outputs, False, design or self._design)
             model_files.note_layers(name, map(type, network.modules()))
             everything = network.state_dict()
             if self.weights and models.load_weights(network, self.weights, resized=everything):
