@@ -10,11 +10,12 @@ from analysis import plotting
 from analysis.gradients.theory import from_vectors
 
 SMALLEST_SHOWN = 1e-3
+GAP_COLOUR = plotting.COLOURS[2]  # The first two stand for training and test data.
 
 
 def plot_gap(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """The median gap over training, with its noise floor."""
-    ax = plotting.curves(result.gap, "step", ax=ax, median=True, label="gap")
+    ax = plotting.curves(result.gap, "step", ax=ax, median=True, label="gap", color=GAP_COLOUR)
     plotting.curves(result.floor, "step", ax=ax, median=True, label="noise floor", color="0.4")
     ax.legend()
     return gap_axis(ax)
@@ -24,7 +25,8 @@ def plot_gaps(gap: xr.DataArray, floor: xr.DataArray, x: str, *, ax: Axes | None
     """A dot for each repeat's gap and floor, for each label along `x`."""
     ax = ax or plotting.panels(1)[0]
     places = np.arange(gap.sizes[x])
-    for values, label, colour, side in [(gap, "gap", "C0", -1), (floor, "noise floor", "0.5", 1)]:
+    sides = [(gap, "gap", GAP_COLOUR, -1), (floor, "noise floor", "0.5", 1)]
+    for values, label, colour, side in sides:
         heights = values.transpose(x, "repeat").values
         spread = 0.17 * side + np.linspace(-0.12, 0.12, heights.shape[1] + 2)[1:-1]
         ax.scatter(places[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
@@ -61,7 +63,7 @@ def plot_vectors(a: Any, b: Any, test_share: float = 0.5, *, ax: Axes | None = N
     ax = ax or plotting.panels(1)[0]
     a, b = np.asarray(a, float), np.asarray(b, float)
     arrows = {"a, training": a, "b, test": b, "c, all data": a + test_share * (b - a)}
-    ax.plot(*np.stack([a, b]).T, **plotting.REFERENCE)
+    ax.plot(*np.stack([a, b]).T, label="mixtures of a and b", **plotting.REFERENCE)
     for (label, tip), colour, width in zip(
         arrows.items(), plotting.COLOURS, (5, 3, 1.5), strict=False
     ):
@@ -78,7 +80,8 @@ def plot_vectors(a: Any, b: Any, test_share: float = 0.5, *, ax: Axes | None = N
     found = from_vectors(a, b, test_share)
     reach = 1.15 * max(3, np.abs([a, b]).max())
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
-    ax.set_title(f"case {found['case']}: Δ = {found['delta']:.2g}, gap = {found['gap']:.3g}")
+    ax.set(xlabel="first weight", ylabel="second weight")
+    ax.set_title(f"case {found['case']}\nΔ = {found['delta']:.2g}, gap = {found['gap']:.3g}")
     ax.grid(color="0.92")
     return ax
 
@@ -91,6 +94,7 @@ def plot_split(counts: xr.DataArray, seen: xr.DataArray, *, ax: Axes | None = No
         ax.text(column, row, f"{count:,}", ha="center", va="center", fontsize=8)
     for axis, name in zip([ax.yaxis, ax.xaxis], counts.dims, strict=True):
         axis.set_ticks(range(counts.sizes[name]), counts[name].values, parse_math=False)
+        axis.set_label_text(str(name))
     ax.set_title("Training shows only the shaded combinations")
     return ax
 
@@ -109,6 +113,6 @@ def plot_combinations(examples: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     )
     ax.set_xticks(range(n), examples.colour.values)
     ax.set_yticks(range(n), examples.picture.values, parse_math=False)
-    ax.set_title("Crosses mark the test combinations")
+    ax.set(xlabel="colour", ylabel="picture", title="Crosses mark the test combinations")
     ax.spines[:].set_visible(False)
     return ax
