@@ -157,6 +157,7 @@ class Experiment:
             place |= {} if repeat is None else {"seed": seeds[repeat]}
 
             def compute(p: Setting) -> xr.Dataset:
+                p.notice(place.values())
                 # An arm and its control are paired, also in the global generators.
                 with seeded(place.get("seed", 0), p.peek("device")):
                     found = self._protocol(p, **place)

@@ -1,7 +1,7 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -41,14 +41,18 @@ class Setting(Reader):
 
     def __getattr__(self, name: str) -> Any:
         value = super().__getattr__(name)
-        words = value if isinstance(value, list) else [value]
-        for word in [w for w in words if isinstance(w, str) and name in self._watched]:
-            if self._watched[name] == "model":
-                for file in model_files.of_model(word) if models.is_own(word) else ():
-                    self.watch(file)
-            elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
-                self.watch(word)
+        if name in self._watched:
+            self.notice(_listed(value))
         return value
+
+    def notice(self, values: Iterable[Any]) -> None:
+        words = {value for value in values if isinstance(value, str)}
+        for name, kind in self._watched.items() if words else ():
+            for word in words.intersection(_listed(self.peek(name))):
+                if kind == "model":
+                    _watch_model(self, word)
+                elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
+                    self.watch(word)
 
     @property
     def seeds(self) -> list[int]:
@@ -154,11 +158,19 @@ class Setting(Reader):
         return {} if models.is_own(self.model) else self.pick(*self._values.keys() & keys)
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _watch_model(p: Setting, name: str) -> None:
+    for file in model_files.of_model(name) if models.is_own(name) else ():
+        p.watch(file)
+
+
 def _built(
     p: Setting, name: str, source: Data, shape: Any, outputs: Any, fresh: bool, design: Any
 ) -> Any:
-    for file in model_files.of_model(name) if models.is_own(name) else ():
-        p.watch(file)  # The name may be an argument, which was not read from `p`.
+    _watch_model(p, name)
     options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
     options |= {} if models.is_own(name) else design
     weights = p.weights if not fresh and p.weights and name == p.model else None

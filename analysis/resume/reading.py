@@ -6,7 +6,7 @@ import inspect
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn, Self
@@ -87,6 +87,9 @@ class Reader:
     def watch(self, path: str) -> None:
         """Let the work depend on what this file or folder holds."""
         self._note_reads({FILE + path: self.peek(FILE + path)})
+
+    def notice(self, values: Iterable[Any]) -> None:
+        """Watch the files behind those of a step's arguments that are values of parameters."""
 
     def peek(self, name: str) -> Any:
         """A value, which is not recorded as read."""
@@ -209,6 +212,7 @@ class Shared:
         bound.apply_defaults()
 
         def compute(p: Reader) -> Any:
+            p.notice([*arguments, *named.values()])
             with seeded(bound.arguments.get("seed", 0), p.peek("device")):
                 return self._function(p, *arguments, **named)
 

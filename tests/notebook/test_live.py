@@ -142,3 +142,14 @@ def test_a_diverged_network_tests_no_claim(kernel):
     kernel.run("lr = 1e6", "experiment:fit", "claims")
     claims = analysis.load("results/small.nc")["claims"]
     assert claims.verdict.item() == "not tested" and "diverged at lr=1e+06" in claims.reason.item()
+
+
+def test_a_file_that_reaches_a_point_as_its_argument_is_watched(kernel):
+    kernel.run()
+    kernel.run(
+        "@study.experiment(file=lambda p: [p.tokenizer])\n"
+        "def length(p, file): return {'n': len(pathlib.Path(file).read_text())}"
+    )
+    for text in ("a", "abc"):
+        Path("words.json").write_text(text)
+        assert kernel.length.run(tokenizer="words.json").n.item() == len(text)
