@@ -52,10 +52,13 @@ def train(
             for batch in visited.to(device):
                 yield batch, labels[batch]
 
-    def summed_losses(logits: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(logits.mT, y.T) * len(members)
+    def stacked_loss(logits: Tensor, y: Tensor) -> Tensor:
+        """With the sum's gradient and the worst member's value, which shows if one diverges."""
+        total = cross_entropy(logits.mT, y.T) * len(members)
+        worst = cross_entropy(logits.detach().mT, y.T, reduction="none").mean(1).amax()
+        return total - total.detach() + worst
 
-    training.train(stack, batches(), loss=summed_losses, **options)
+    training.train(stack, batches(), loss=stacked_loss, **options)
     stack.write_back()
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from analysis import features, models, training
+from analysis import checks, features, models, training
 from analysis.features import stacking
 from analysis.runtime import derive_seed
 
@@ -101,3 +101,17 @@ def test_bad_requests_are_named(arguments, message):
         features.train_ensemble(
             **{"models": [mlp(), mlp()], "data": (X, Y), "steps": 1} | arguments
         )
+
+
+@pytest.mark.parametrize("stacked", [True, False])
+@pytest.mark.parametrize("lr", [1e4, 1e200])
+def test_one_member_that_diverges_is_reported_among_many_that_do_not(stacks, stacked, lr):
+    """Only the first can learn, and its loss ends finite or infinite. The others' stays ln 3."""
+    members = [mlp(depth=1) for _ in range(200)]
+    for member in members[1:]:
+        for weight in member.parameters():
+            nn.init.zeros_(weight)
+    options = {"subsets": "shared", "steps": 2, "optimizer": "sgd", "lr": lr, "stacked": stacked}
+    with pytest.warns(checks.DivergedWarning):
+        features.train_ensemble(members, (X[:99], Y[:99]), n_examples=99, **options)
+    assert stacks == [200] * stacked
