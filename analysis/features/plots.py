@@ -34,6 +34,16 @@ def plot_agreement(result: xr.Dataset, hue: str | None = None, *, ax: Axes | Non
     return ax
 
 
+def plot_arms(values: xr.DataArray, x: str, *, ax: Axes | None = None) -> Axes:
+    """A dot for each repeat and a bar at their mean, in the colours that `x` has as a hue."""
+    ax = plotting.dots(values, x, ax=ax)
+    colours = [colour for colour, *_ in plotting.groups(values, x)]
+    dots, bars = ax.collections[-2:]
+    dots.set_color([colour for colour in colours for _ in range(values.sizes["repeat"])])
+    bars.set_color(colours)
+    return ax
+
+
 def plot_estimates(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """One ensemble's agreement and, if it had labels, its accuracy, with their 95% intervals."""
     ax = ax or plotting.panels(1)[0]
@@ -71,6 +81,7 @@ def plot_images(images: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     ax.imshow(mosaic, cmap="gray", vmin=0, vmax=1, aspect="equal" if height > 2 else "auto")
     labels = values[values.dims[0]].values
     ax.set_yticks(height * (np.arange(n_rows) + 0.5) - 1, labels, parse_math=False)
+    ax.set_ylabel(str(values.dims[0]))
     ax.tick_params(length=0, labelbottom=False)
     ax.spines[:].set_visible(False)
     return ax
