@@ -71,6 +71,13 @@ class Reader:
         """Make all claims that rest on this work `not tested`."""
         self.record.doubts[reason] = reason
 
+    def excuse(self, remark: str) -> bool:
+        """Where failing is a result: if this work has doubts so far, note `remark` instead."""
+        if had_doubts := bool(self.record.doubts):
+            self.record.doubts.clear()
+            self.note(remark)
+        return had_doubts
+
     @contextmanager
     def naming(self, **parameters: str) -> Iterator[None]:
         """Let the block's warnings name the parameter that stands for an argument."""
