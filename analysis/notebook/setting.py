@@ -101,7 +101,7 @@ class Setting(Reader):
         """
         if self.layer and name == self.model:
             network = _built(self, name, self.loaded, None, outputs, fresh, self._design)
-            network = probing.FromLayer(network, *_at_layer(self)[1:])
+            network = probing.FromLayer(network, self.layer, self._filler)
         else:
             network = _built(self, name, self.data, shape, outputs, fresh, design)
         target = resolve_device(self.device if device is None else device)
@@ -147,6 +147,10 @@ class Setting(Reader):
         code = model_files.of_model(self.model) if models.is_own(self.model) else code
         digests = sorted(str(fingerprints.of_path(file)) for file in code)
         return {"data_hash": _data_hash(self), "model_hash": fingerprints.of_values(*digests)}
+
+    @cached_property
+    def _filler(self) -> Any:
+        return _at_layer(self)[2]
 
     @property
     def _starts_inside(self) -> bool:
