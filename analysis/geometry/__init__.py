@@ -16,6 +16,7 @@ from analysis.geometry.matrices import (
     require_dense_fits,
     spectrum,
 )
+from analysis.geometry.probes import NoSignalError
 from analysis.geometry.stacks import BATCH_NORM_MODES
 from analysis.geometry.tasks import (
     LABEL_RULES,
@@ -37,6 +38,7 @@ from analysis.geometry.visibility import class_visibility
 __all__ = [
     "BATCH_NORM_MODES",
     "LABEL_RULES",
+    "NoSignalError",
     "accumulated_delta",
     "average_geometry",
     "class_visibility",

@@ -1,6 +1,6 @@
 """Figures of the average geometry."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,18 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
         plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
         ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")
         ax.set_ylabel(eigenvector[row].values[i] if column == 0 else "")
+    return axes
+
+
+def plot_matrices(matrices: Mapping[str, Any], *, axes: Any = None) -> Any:
+    """Matrices over the inputs, such as G or Δ, each under its title and all on one scale."""
+    axes = plotting.panels(len(matrices)) if axes is None else axes
+    limit = max(float(np.abs(matrix).max()) for matrix in matrices.values())
+    for ax, (title, matrix) in zip(axes, matrices.items(), strict=True):
+        image = ax.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        ax.set(title=title, xlabel="input", ylabel="input")
+        ax.locator_params(integer=True)
+    ax.figure.colorbar(image, ax=list(axes), label="entry")
     return axes
 
 

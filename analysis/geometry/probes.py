@@ -16,6 +16,10 @@ BATCH_OF_PROBES = 32
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
 
 
+class NoSignalError(ValueError):
+    """The input gradients are all zero, or not finite."""
+
+
 class Reader:
     """Reads the output f whose gradient is taken."""
 
@@ -113,9 +117,11 @@ class Probes:
 def require_signal(total: Tensor) -> None:
     """Refuse a sum of gradient products that says nothing."""
     if not total.isfinite().all():
-        raise ValueError("The input gradients hold NaN or infinity. Check the weights and sigma.")
+        raise NoSignalError(
+            "The input gradients hold NaN or infinity. Check the weights and sigma."
+        )
     if not total.any():
-        raise ValueError(
+        raise NoSignalError(
             "Every input gradient is zero, so no direction is preferred. Check for a layer that "
             "starts at zero, or raise sigma."
         )
