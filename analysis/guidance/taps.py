@@ -18,8 +18,8 @@ _TAPPED = (
 )
 _UNTAPPED = (nn.modules.batchnorm._NormBase, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
 _NO_GRADIENT = (
-    "Layer {!r} runs without gradients, so its penalty teaches nothing. Leave it out of `pairs`, "
-    "or if it is checkpointed, pass use_reentrant=False."
+    "Layer {!r} runs without gradients, so its penalty teaches nothing. If it is checkpointed, "
+    "pass use_reentrant=False there. Or, in a call of Guidance, leave it out of `pairs`."
 )
 
 

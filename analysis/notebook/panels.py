@@ -56,6 +56,7 @@ class Panel(showing.Live):
         self.experiment, self.study = experiment, experiment.study
         self.pictures, self.words, self.status = (ipywidgets.HTML() for _ in range(3))
         self.which = ipywidgets.ToggleButtons(options=["This run", "The notebook's own"])
+        self.which.style.button_width = "auto"
         self.which.observe(lambda _: self._show_pictures(), "value")
         self.controls = Controls(self.study, self._compare)
         self.buttons = {
