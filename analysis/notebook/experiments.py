@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import torch
 import xarray as xr
 
 from analysis.notebook import estimates
@@ -144,6 +145,15 @@ class Experiment:
         """Those of all its repeats."""
         times = p.repeats if self.is_repeated else 1
         return [work * times for work in self._cost(p)] if self._cost else []
+
+    def seconds(self, p: Setting) -> float:
+        """Its likely time. Counting a model's operations is slow, so that is kept too."""
+
+        def estimated(p: Setting) -> xr.Dataset:
+            seconds = estimates.estimate(self.works(p), torch.device(p.device))[0]
+            return xr.Dataset({"seconds": seconds})
+
+        return kept(p, p.code_of(self._cost), f"{self.is_repeated}", estimated).seconds.item()
 
     def may_read(self) -> set[str]:
         """The names in its code. Only a run shows which of them it really reads."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import ipywidgets
-import torch
 from IPython.display import display
 
 from analysis.notebook import claims, drawing, estimates, tables
@@ -61,7 +60,7 @@ class Sheet:
 
 def _invitation(experiment: Experiment, p: Setting) -> str:
     try:
-        seconds = estimates.estimate(experiment.works(p), torch.device(p.device))[0]
+        seconds = experiment.seconds(p)
         cost = f"It is likely to take {estimates.in_words(seconds)}." * bool(seconds)
     except (RuntimeError, ValueError):
         cost = "Its cost cannot be estimated for this model."

@@ -5,14 +5,17 @@ variable's tolerance is measured, from runs that differ only in their arithmetic
 """
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 
 FOLDER = Path(__file__).parent
 SAMPLE = 24  # Values kept of each variable, evenly spaced.
-ROUNDING, HEADROOM = 5e-3, 4  # A share of the variable's size; times the measured spread.
+ROUNDING, HEADROOM = 1e-3, 4  # A share of the variable's size; times the measured spread.
 ONE_EXAMPLE = 0.04  # An effect may be a difference of two accuracies on a few dozen examples.
+# These jump when one example or unit changes sides, so a quarter of their values may differ.
+JUMPY = re.compile(r"/.*(effects|accuracy|kept|kappa|share|dimension|step|case|crossings|dead)")
 
 
 def variables(result):
@@ -59,6 +62,5 @@ def departures(name, result):
             yield key
             continue
         apart = ~np.isclose(sampled(found[key]), values, rtol=0, atol=tolerance, equal_nan=True)
-        # A count or an accuracy jumps when one example changes sides, so a few may differ.
-        if apart.sum() > (len(values) + 2) // 4:
+        if apart.sum() > ((len(values) + 2) // 4 if JUMPY.search(key) else 0):
             yield key
