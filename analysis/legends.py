@@ -25,6 +25,8 @@ def move_out(figure: Figure, width: float | None = None) -> None:
     if others:
         for ax in [ax for ax in entries if ax in titles]:
             own = {k: v for k, v in entries[ax].items() if v.get_gid() != "reference"}
+            if not own:
+                continue
             shared = {k: v for k, v in shared.items() if k not in own}
             settings = _settings(own, titles[ax], width * ax.get_position().width)
             ax.legend(**settings, loc="upper center", bbox_to_anchor=(0.5, -0.2))
@@ -46,14 +48,17 @@ def _entries(ax: Axes) -> dict[str, Any]:
 
 
 def _settings(entries: dict[str, Any], title: str, inches: float) -> dict[str, Any]:
-    """In as few rows as fit. The title leads the first row, where it costs no height."""
-    entries = {f"{title}:": Patch(visible=False)} | entries if title else entries
-    lengths, rows = [*map(len, entries)], 1
-    while rows < len(lengths) and _inches(lengths, rows) > inches:
-        rows += 1
-    style = {"ncols": -(-len(entries) // rows), "columnspacing": 1.2, "handletextpad": 0.5}
-    return {"handles": [*entries.values()], "labels": [*entries], "frameon": False} | style
+    """In as few rows as fit. If one row holds the title too, it costs no height."""
+    if title and _inches([title, *entries], 1) <= inches:
+        entries, title = {f"{title}:": Patch(visible=False)} | entries, ""
+    rows = next(
+        (n for n in range(1, len(entries)) if _inches([*entries], n) <= inches), len(entries)
+    )
+    style: Any = {"ncols": -(-len(entries) // rows), "columnspacing": 1.2, "handletextpad": 0.5}
+    style |= {"frameon": False, "title": title, "title_fontsize": 9}
+    return {"handles": [*entries.values()], "labels": [*entries]} | style
 
 
-def _inches(lengths: list[int], rows: int) -> float:
-    return sum(0.5 + 0.068 * max(lengths[i : i + rows]) for i in range(0, len(lengths), rows))
+def _inches(labels: list[str], rows: int) -> float:
+    columns = (labels[i : i + rows] for i in range(0, len(labels), rows))
+    return sum(0.5 + 0.068 * max(map(len, column)) for column in columns)

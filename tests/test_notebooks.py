@@ -76,15 +76,12 @@ def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
 
 @pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 def test_an_experiment_needs_only_the_definitions_and_its_own_cells(name):
-    def code(study, experiment):
-        found = study.experiments[experiment]
-        return Reach([found, found._claims, found._cost, found.draw]).hash
-
-    whole, cells = study_of(name), catalogue.cells(path := catalogue.find(name))
-    for experiment in whole.experiments:
+    cells = catalogue.cells(path := catalogue.find(name))
+    for experiment in catalogue.experiments(cells):
         tags = {"parameters", "check", "definitions", f"experiment:{experiment}"}
         alone = definitions.load(path, [c for c in cells if tags & {*c["metadata"]["tags"]}], {})
-        assert code(alone, experiment) == code(whole, experiment), experiment
+        assert not alone.experiments[experiment].undefined
+        assert not Reach(alone.experiments[experiment]._cost).undefined
 
 
 def run(*names, preset, **parameters):

@@ -11,6 +11,7 @@ import xarray as xr
 
 from analysis.notebook import estimates
 from analysis.notebook.claims import Claim
+from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import BEHIND, Setting
 from analysis.notebook.sweeps import sweep
 from analysis.resume.code import Reach
@@ -113,6 +114,8 @@ class Experiment:
 
     def outcome(self, p: Setting, *, compute: bool) -> Outcome | None:
         """None if it has not been computed, and is not to be."""
+        if missing := self.undefined:
+            raise ParameterError(f"{self.name} needs {', '.join(missing)}. Run the cells above it.")
         own, code = p.anew(), p.code_of(self)
         found = p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
         if not found:
@@ -154,6 +157,11 @@ class Experiment:
             return xr.Dataset({"seconds": seconds})
 
         return kept(p, p.code_of(self._cost), f"{self.is_repeated}", estimated).seconds.item()
+
+    @property
+    def undefined(self) -> list[str]:
+        """What it uses from cells that have not run, as after a restart."""
+        return sorted(Reach([self, self._claims, self.draw]).undefined)
 
     def may_read(self) -> set[str]:
         """The names in its code. Only a run shows which of them it really reads."""

@@ -131,14 +131,18 @@ class LiveStudy:
         held, asked = self._held(p), self.asked(p)
         found, missing = {}, {}
         for name in dict.fromkeys([*self.experiments, *held]):
-            outcome = self.outcome(name, p) if name in self.experiments else None
+            is_defined = name in self.experiments and not self.experiments[name].undefined
+            outcome = self.outcome(name, p) if is_defined else None
             changed = p.differences(held[name].record.reads) if name in held else []
+            if outcome and name in held and not (changed or outcome.claims):
+                # The cell with its claims may not have run since a restart.
+                outcome = held[name] if held[name].code == outcome.code else outcome
             if outcome and (outcome.result is not None or name in asked):
                 found[name] = outcome
             elif changed:
                 names = ", ".join(name.removeprefix(FILE) for name in changed)
                 missing[name] = f"Computed with another {names}."
-            elif name in held and not (name in self.experiments and held[name].code):
+            elif name in held and not (is_defined and held[name].code):
                 found[name] = held[name]
             elif name in held:
                 missing[name] = "Computed with other code."
@@ -193,10 +197,11 @@ class LiveStudy:
             if copy := saving.save(tree, path):
                 remarks.append(f"The file as it was before is kept as {copy}.")
             tables.show([*lines, tables.totals(tree["claims"])], remarks)
-        elif found and not missing:
-            raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
         else:
-            tables.show([f"There is nothing to save yet, so {path} is left as it is."], remarks)
+            tables.show([f"There is nothing to save, so {path} is left as it is."], remarks)
+        skips = [name in found and found[name].skipped for name in self.asked(p)]
+        if skips and all(skips) and not missing:
+            raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
         if self.experiments:  # After a restart, the cells that define them may not have run.
             self._require_defined(p, [*self.experiments, *found, *self._tagged()])
 

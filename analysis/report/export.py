@@ -48,15 +48,21 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
 
 def _figures(saved: Saved, out: Path, width: float) -> Iterator[Path]:
     counts: Counter[str] = Counter()
+    captions = {}
     with plotting.for_a_column(width):
-        for name, figure in ((n, f) for n, made in saved.drawings() for f in made.figures):
-            plotting.fit_to_column(figure, width)
-            counts[name] += 1
-            stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
-            for kind in ("pdf", "svg"):
-                with replacing(out / f"{stem}.{kind}") as temporary:
-                    figure.savefig(temporary, format=kind, dpi=300)
-                yield out / f"{stem}.{kind}"
+        for name, made in saved.drawings():
+            for figure in made.figures:
+                plotting.fit_to_column(figure, width)
+                counts[name] += 1
+                captions[name] = f"{name}: {made.caption}\n"
+                stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
+                for kind in ("pdf", "svg"):
+                    with replacing(out / f"{stem}.{kind}") as temporary:
+                        figure.savefig(temporary, format=kind, dpi=300)
+                    yield out / f"{stem}.{kind}"
+    with replacing(out / "captions.txt") as temporary:
+        temporary.write_text("".join(captions.values()), encoding="utf-8")
+    yield out / "captions.txt"
 
 
 def _provenance(saved: Saved) -> str:

@@ -1,5 +1,6 @@
 """The hash of a function, with all of your own code and constants that it reaches."""
 
+import builtins
 import dis
 import inspect
 import os
@@ -18,6 +19,7 @@ import torch
 from analysis import fingerprints
 
 _PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, torch.dtype)
+_ALWAYS_THERE = {*vars(builtins), "__annotations__"}
 _INSTALLED = (
     f"{Path(__file__).resolve().parents[1]}{os.sep}",
     *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "platstdlib")),
@@ -38,6 +40,7 @@ class Reach:
 
     def __init__(self, thing: Any, parameters: Collection[str] = ()) -> None:
         self.mentions: set[str] = set()  # Each x that is written as `p.x`, run or not.
+        self.undefined: set[str] = set()  # The notebook's globals that no cell has set yet.
         self._parameters = parameters
         self._seen: dict[int, tuple[Any, str]] = {}  # Holding each thing keeps its id its own.
         self.hash = self._described(thing)
@@ -100,6 +103,8 @@ class Reach:
                 )
             if name in function.__globals__:
                 yield name, function.__globals__[name]
+            elif function.__module__ == "__main__" and name not in _ALWAYS_THERE:
+                self.undefined.add(name)
 
 
 @lru_cache(maxsize=4096)
@@ -107,12 +112,15 @@ def _names_in(code: CodeType) -> tuple[list[str], set[str]]:
     """The globals that it loads, and the attributes that it takes of `p`."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    names -= {step.argval for step in steps if step.opname == "STORE_NAME"}  # A class's own.
     mentions = {
         step.argval
         for before, step in pairwise(steps)
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.argrepr.split(", ")[-1] == "p"
     }
-    mentions |= {name for name in code.co_consts if isinstance(name, str) and "pick" in mentions}
+    if "pick" in mentions:
+        words = (x for item in code.co_consts for x in (item if type(item) is tuple else [item]))
+        mentions |= {word for word in words if isinstance(word, str)}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             names |= {*_names_in(inner)[0]}

@@ -153,3 +153,19 @@ def test_a_file_that_reaches_a_point_as_its_argument_is_watched(kernel):
     for text in ("a", "abc"):
         Path("words.json").write_text(text)
         assert kernel.length.run(tokenizer="words.json").n.item() == len(text)
+
+
+@pytest.mark.parametrize("skipped", ["the definitions", "the claims"])
+def test_an_experiment_that_is_half_defined_after_a_restart_keeps_its_place(kernel, skipped):
+    kernel.run()
+    first = analysis.load("results/small.nc")
+    kernel.restart()
+    kernel.run("parameters", "check")
+    if skipped == "the definitions":
+        with pytest.raises(ValueError, match=r"fit needs trained\. Run the cells above"):
+            kernel.run("experiment:fit")
+    else:
+        kernel.run("definitions", CELLS["experiment:fit"].partition("@fit.claims")[0])
+    kernel.run("claims")
+    for name in ("fit", "claims"):
+        xr.testing.assert_identical(analysis.load("results/small.nc")[name], first[name])
