@@ -14,7 +14,7 @@ from tests.small import PARAMETERS, write
 
 CHECK = """
 from analysis.notebook import Study, claims, rules
-study = Study(globals(), ["fit"], pause=rules.real(closed=True), **rules.own_files())
+study = Study(globals(), experiments=["fit"], pause=rules.real(closed=True), **rules.own_files())
 """
 IMPORTS = """
 import pathlib
