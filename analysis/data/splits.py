@@ -60,6 +60,7 @@ class Split:
 class Data:
     """Label i means `classes[i]`. Several labels get a column of `y` and a class list each.
 
+    A regression has no classes: `y` is float32, (N,) or (N, K), and `targets` names its columns.
     The splits are each a Split, or for a folder of images an ImageStream.
     """
 
@@ -71,11 +72,17 @@ class Data:
     padding: int = 0  # The token that fills short texts up.
     columns: list[str] | None = None  # Of a table.
     also_read: tuple[str, ...] = ()  # Files and folders beside the one that was named.
+    targets: list[str] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one example."""
         return self.train.shape
+
+    @property
+    def outputs(self) -> int:
+        """How many a model needs: one for each class, or for each target."""
+        return len(self.targets or self.classes)
 
     def transformed(self, function: Callable[[Tensor], Tensor]) -> "Data":
         """The same examples with a function applied to the inputs of both splits."""
@@ -83,11 +90,23 @@ class Data:
         return replace(self, train=train, test=test)
 
     def standardised(self) -> "Data":
-        """Mean 0 and deviation 1 on the training split, for each channel or table column."""
+        """Mean 0 and deviation 1 on the training split, for each channel, column and target."""
+        found = self.with_standard_targets()
         if self.vocabulary:
-            return self
+            return found
         held = isinstance(self.train, Split)
         x = (self.train if held else self.train.sample(_STREAM_SAMPLE, 0).in_memory()).x
-        others = [axis for axis in range(x.ndim) if axis != 1]
-        deviation, mean = torch.std_mean(x, others, keepdim=True)
-        return self.transformed(lambda x: (x - mean) / deviation.where(deviation > 0, 1))
+        return found.transformed(_standardiser(x))
+
+    def with_standard_targets(self) -> "Data":
+        if not self.targets:
+            return self
+        scale = _standardiser(self.train.y)
+        train, test = (replace(split, y=scale(split.y)) for split in (self.train, self.test))
+        return replace(self, train=train, test=test)
+
+
+def _standardiser(x: Tensor) -> Callable[[Tensor], Tensor]:
+    others = [axis for axis in range(x.ndim) if axis != 1]
+    deviation, mean = torch.std_mean(x, others, keepdim=True)
+    return lambda x: (x - mean) / deviation.where(deviation > 0, 1)
