@@ -43,7 +43,8 @@ def float64_device(device: torch.device) -> torch.device:
 
 
 def to_float64(tensor: Tensor) -> Tensor:
-    return tensor.to(float64_device(tensor.device)).double()
+    precise = torch.complex128 if tensor.is_complex() else torch.float64
+    return tensor.to(float64_device(tensor.device)).to(precise)
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -1,6 +1,5 @@
 """One training loop, with measurements at chosen steps."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -15,14 +14,15 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot
 from analysis import checks, probing
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
+from analysis.probing import UNSCORED as UNSCORED
+from analysis.probing import Loss as Loss
+from analysis.probing import Task
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.resume import checkpoints as journals
-from analysis.runtime import derive_seed, random_state_kept, seeded, to_float64
+from analysis.runtime import derive_seed, random_state_kept, seeded
 
-Loss = Callable[[Any, Any], Tensor]
-
-UNSCORED = -100  # The label that torch's cross-entropy skips.
+_SWAMPING = 5  # A first penalty of this many times the loss.
 _BLOWN_UP = 100  # Times the first loss.
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -40,7 +40,9 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def squared_error(output: Tensor, y: Tensor) -> Tensor:
-    """The mean squared error against one-hot targets."""
+    """The mean squared error against real targets, or else against one-hot ones."""
+    if y.is_floating_point():
+        return mse_loss(output, y.reshape(output.shape))
     return mse_loss(output, one_hot(y, output.shape[1]).to(output.dtype))
 
 
@@ -55,7 +57,8 @@ def train(
     lr: float = 1e-3,
     optimizer: str = "adam",
     batch_size: int = 64,
-    loss: Loss = cross_entropy,
+    loss: Loss | None = None,
+    task: str | Task | None = None,
     weight_decay: float = 0.0,
     schedule: str = "constant",
     clip: float | None = None,
@@ -66,9 +69,10 @@ def train(
 ) -> xr.Dataset:
     """Train the model in place, and return what `measure(model)` gave, along `step`.
 
-    `data` is a split or an (x, y) tuple, reshuffled each epoch, or an iterable of batches, started
-    again when it ends. Step 0 is before any update; `at` defaults to the last step. `guided(x)`,
-    if given, replaces the forward pass and returns the output and a penalty to add to the loss.
+    `data` is a split, a Dataset or an (x, y) tuple, reshuffled each epoch into batches of
+    `batch_size`; or a loader, which keeps its own batches and starts again when it ends. The `loss`
+    defaults to the task's. Step 0 is before any update; `at` defaults to the last step.
+    `guided(x)` replaces the forward pass, and returns the output and a penalty to add to the loss.
     """
     steps = checks.whole("steps", steps, least=0)
     moments = {steps} if at is None else {checks.whole("at", step, least=0) for step in at}
@@ -76,10 +80,12 @@ def train(
         raise ValueError(f"at asks for step {max(moments)} of {steps}. Raise steps or lower at.")
     rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
     device, _ = probing.placement(model)
+    fused = not any(parameter.is_complex() for parameter in model.parameters())
     update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
-        model.parameters(), lr=checks.real("lr", lr), weight_decay=weight_decay, fused=True
+        model.parameters(), lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused
     )
     stream = Batches(data, model, checks.whole("batch_size", batch_size), seed)
+    scoring = probing.Scoring(model, loss, task)
     records: dict[int, Mapping[Any, Any]] = {}
 
     def record(step: int) -> None:
@@ -90,7 +96,10 @@ def train(
     def advance(step: int) -> Tensor:
         x, y = next(stream)
         output, penalty = guided(x) if guided else (probing.call(model, x), None)
-        value = probing.score(loss, output, y)
+        value = scoring.loss(x, output, y)
+        if step == 1:
+            scoring.require_same_kind(stream.labels)
+            _warn_if_swamped(value, penalty)
         value = value if penalty is None else value + penalty
         update.zero_grad()
         value.backward()
@@ -103,7 +112,7 @@ def train(
 
     parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
     settings: dict[str, Any] = {"steps": steps, "at": measure and sorted(moments)}
-    settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed
+    settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed, str(task)
     model.train()
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
@@ -123,36 +132,33 @@ def evaluate(
     model: nn.Module,
     data: Any,
     *,
-    loss: Loss = cross_entropy,
+    loss: Loss | None = None,
+    task: str | Task | None = None,
     batch_size: int = 1024,
     top: int = 1,
     tokens: bool = False,
 ) -> dict[str, float]:
-    """The mean `loss` and the `accuracy`. With several labels, all of them must be right.
+    """The mean `loss`, by default the task's, and the task's score.
 
-    A label is right if it is among the `top` predictions. With `tokens`, the means are over the
-    positions of sequences instead, without those labelled −100.
+    That is the `accuracy`, or for a regression `r2`. Of several labels all must be right, and
+    "multilabel" also has the `label_accuracy`; "next_token" also has the `perplexity`. A label is
+    right if it is among the `top` predictions. Padding and labels of −100 do not count.
+    `tokens=True` is task="tokens".
     """
-    sums = []
+    checks.whole("top", top)
     with probing.borrowed(model) as model:
-        for batch in probing.batches(data, batch_size):
+        scoring = probing.Scoring(model, loss, task or ("tokens" if tokens else None))
+        for batch in probing.batches(data, batch_size, model):
             x, y = probing.placed(batch, model)
-            output = probing.call(model, x)
-            value = probing.score(loss, output, y)
-            right = _among_top(probing.main_tensor(output), y, checks.whole("top", top))
-            right = right if tokens else right.reshape(len(y), -1).all(1)
-            count = (y != UNSCORED).sum() if tokens else value.new_full((), len(y))
-            summed = (value * count).where(count > 0, 0)
-            sums.append(torch.stack([summed, right.sum(), count]))
-    totals = to_float64(torch.stack(sums)).sum(0)
-    mean_loss, accuracy = (totals[:2] / totals[2]).tolist()
-    return {"loss": mean_loss, "accuracy": math.nan if math.isnan(mean_loss) else accuracy}
+            scoring.add(x, probing.call(model, x), y, top)
+    return scoring.scores()
 
 
 def predict(model: nn.Module, data: Any, *, batch_size: int = 1024) -> Tensor:
     """The model's main output for every example."""
     with probing.borrowed(model) as model:
-        return torch.cat([probing.run(model, b.inputs) for b in probing.batches(data, batch_size)])
+        parts = probing.at_layer(model, data, None, batch_size)[1]
+        return torch.cat([probing.run(model, batch.inputs) for batch in parts])
 
 
 def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
@@ -169,7 +175,11 @@ def _warn_if_diverged(model: nn.Module, first: float, last: float, lr: float) ->
         warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", checks.DivergedWarning, 3)
 
 
-def _among_top(logits: Tensor, y: Tensor, top: int) -> Tensor:
-    if top == 1:
-        return logits.argmax(1) == y
-    return (logits.topk(min(top, logits.shape[1]), dim=1).indices == y[:, None]).any(1)
+def _warn_if_swamped(loss: Tensor, penalty: Tensor | None) -> None:
+    if penalty is not None and 0 < _SWAMPING * loss < penalty:
+        warnings.warn(
+            f"The guidance penalty starts at {penalty.item():.3g} and swamps the loss of "
+            f"{loss.item():.3g}. Lower its weight, or take the mean over the pairs with "
+            "reduction='mean'.",
+            stacklevel=5,
+        )

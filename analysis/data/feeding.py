@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from analysis import fingerprints, probing
 from analysis.data.splits import Split
@@ -26,7 +27,10 @@ class Batches:
     """Examples are reshuffled each epoch. An iterable of batches starts again when it ends."""
 
     def __init__(self, data: Any, model: nn.Module, size: int, seed: int) -> None:
-        self._data = (data.x, data.y) if isinstance(data, Split) else data
+        self._parts = probing.Parts(model)
+        self._data = probing.Batch(data.x, data.y) if isinstance(data, Split) else data
+        if probing.is_held(self._data):
+            self._data = self._parts(self._data)
         self._model, self._size, self._seed = model, size, seed
         self._stream = self._from(0)
         self._first: Any = None
@@ -40,27 +44,39 @@ class Batches:
         return self._first
 
     @property
+    def labels(self) -> Any:
+        """All of them, if they are in memory."""
+        return getattr(self._data, "labels" if isinstance(self._data, probing.Batch) else "y", None)
+
+    @property
     def fingerprint(self) -> str | None:
         """After the first batch. None if the order comes from torch's global generator."""
         if not self._is_repeatable:
             return None
-        whole = self._data if isinstance(self._data, tuple) else getattr(self._data, "y", None)
+        whole = self._data if isinstance(self._data, probing.Batch) else self.labels
         return fingerprints.of_tensors(probing.tensors_in([self._first, whole]))
 
     def go_to(self, taken: int) -> None:
         """After the first batch, go on as if this many had been taken."""
-        if isinstance(self._data, tuple | ImageStream):
+        if isinstance(self._data, probing.Batch | ImageStream):
             self._stream = self._from(taken)
         else:
             next(islice(self._stream, taken - 1, taken - 1), None)
 
     def _from(self, start: int) -> Iterator[Any]:
-        data, size = self._data, self._size
+        data: Any = self._data
+        size = self._size
         if isinstance(data, ImageStream):
             data = data.training_batches(size, self._seed, start)
-        if not isinstance(data, tuple):
+        elif probing.is_indexed(data):
+            shuffled = (
+                rows for epoch in epochs(len(data), size, self._seed) for rows in epoch.tolist()
+            )
+            data = DataLoader(data, batch_sampler=shuffled, generator=generator(0))
+        if not isinstance(data, probing.Batch):
             while True:
-                yield from (probing.placed(b, self._model) for b in probing.batches(data, size))
+                own = probing.own_batches(data, size, self._parts)
+                yield from (probing.placed(batch, self._model) for batch in own)
         if not (n := probing.count_examples(data)):
             raise ValueError("The training data holds no examples.")
         device, dtype = probing.placement(self._model)

@@ -30,14 +30,15 @@ def train_ensemble(
     seed: int = 0,
     **options: Any,
 ) -> xr.Dataset:
-    """Train classifiers in place on `n_examples` each, from a Split or an (x, y) tuple.
+    """Train models in place on `n_examples` each, from a Split or an (x, y) tuple.
 
     Their `subsets` are "disjoint", "pooled" (drawn independently from `pool` examples, by default
     from all) or "shared" (the same for all). `n_examples` defaults to an equal share of the data.
     `options`, such as lr, go to `training.train`. Plain MLPs of one shape are `stacked` and trained
     together, which gives the same weights up to rounding.
 
-    Returns the row(model, example) of the data that each saw, and its train_accuracy(model).
+    Returns the row(model, example) of the data that each saw, and its train_accuracy(model), or
+    for a regression train_r2.
     """
     members = list(models)
     if not members or len({*map(id, members)}) < len(members):
@@ -64,11 +65,16 @@ def train_ensemble(
             stacking.train(together, data, rows[group], [seeds[i] for i in group], options)
         else:
             training.train(members[group[0]], data[rows[group[0]]], seed=seeds[group[0]], **options)
+    task = options.get("task")
     fits = [
-        training.evaluate(m, data[own])["accuracy"] for m, own in zip(members, rows, strict=True)
+        training.evaluate(m, data[own], task=task) for m, own in zip(members, rows, strict=True)
     ]
+    score = "r2" if "r2" in fits[0] else "accuracy"
     return xr.Dataset(
-        {"row": (("model", "example"), to_numpy(rows)), "train_accuracy": ("model", fits)},
+        {
+            "row": (("model", "example"), to_numpy(rows)),
+            f"train_{score}": ("model", [f[score] for f in fits]),
+        },
         {"model": range(len(members))},
         {"subsets": subsets, "steps": steps, "seed": seed},
     )

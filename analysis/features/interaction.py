@@ -14,6 +14,7 @@ from analysis.features.clustering import greedy_clusters
 from analysis.features.components import principal_components
 from analysis.features.readout import read_out_all
 from analysis.features.voting import agreement
+from analysis.probing import Task
 from analysis.runtime import CPU, require_memory, to_numpy
 
 _HIGHEST_PERCENTILE_VALUE = 0.999  # Above it, copies of one component differ only by rounding.
@@ -48,21 +49,24 @@ def tensor_of_models(
     *,
     k: int = 50,
     batch_size: int = 1024,
+    task: str | Task | None = None,
     **thresholds: Any,
 ) -> xr.Dataset:
-    """The interaction tensor of classifiers, from what their last linear layers receive.
+    """The interaction tensor of models, from what their last linear layers receive.
 
-    It also holds their predictions and agreement, with labels the summaries of their errors, and
-    the components, so that `tensor_of_components` can take other thresholds.
+    It also holds the components, so that `tensor_of_components` can take other thresholds. Where
+    each example has one class, it holds the predictions and their agreement, and with labels the
+    summaries of the errors.
     """
     _checked(**thresholds)
-    activations, predictions, labels = read_out_all(list(models), data, batch_size)
+    activations, predictions, labels = read_out_all(list(models), data, batch_size, task)
     components = principal_components(activations, k=k)
-    components["prediction"] = ("model", "example"), to_numpy(predictions)
-    if labels is not None:
-        components["label"] = "example", to_numpy(labels)
-        components.update(summaries.of_errors(components.prediction == components.label))
-    components.update(agreement(predictions, labels))
+    if predictions.ndim == 2 and not predictions.is_floating_point():
+        components["prediction"] = ("model", "example"), to_numpy(predictions)
+        if labels is not None:
+            components["label"] = "example", to_numpy(labels)
+            components.update(summaries.of_errors(components.prediction == components.label))
+        components.update(agreement(predictions, labels))
     tensor = tensor_of_components(components, **thresholds)
     return tensor.assign(components[["score", "correlation"]])
 

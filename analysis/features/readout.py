@@ -8,18 +8,25 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
+from analysis.probing import Task
 from analysis.progress import progress
 from analysis.runtime import require_memory
 
 
-def read_out(model: nn.Module, data: Any, *, batch_size: int = 1024) -> tuple[Tensor, Tensor]:
-    """The penultimate activations (example, unit) and the predicted class of each example."""
-    activations, predictions, _ = read_out_all([model], data, batch_size)
+def read_out(
+    model: nn.Module, data: Any, *, batch_size: int = 1024, task: str | Task | None = None
+) -> tuple[Tensor, Tensor]:
+    """The penultimate activations (example, unit), and each example's prediction.
+
+    That is a class, a row of them for several labels, or a regression's output. Without labels or
+    a `task`, the model is taken for a classifier.
+    """
+    activations, predictions, _ = read_out_all([model], data, batch_size, task)
     return activations[0], predictions[0]
 
 
 def read_out_all(
-    models: Sequence[nn.Module], data: Any, batch_size: int
+    models: Sequence[nn.Module], data: Any, batch_size: int, task: str | Task | None = None
 ) -> tuple[list[Tensor], Tensor, Tensor | None]:
     """Each model's activations, predictions(model, example) and the labels, if there are any.
 
@@ -27,41 +34,67 @@ def read_out_all(
     """
     if not models:
         raise ValueError("The list of models is empty. Give at least two.")
-    parts: list[list[Tensor]] = [[] for _ in models]
-    predictions: list[Tensor] = []
-    labels = []
     with ExitStack() as stack:
-        borrowed = [stack.enter_context(probing.borrowed(model)) for model in models]
-        for batch in progress(probing.batches(data, batch_size), "activations"):
-            outputs = [_read(model, batch.inputs) for model in borrowed]
-            device = outputs[0][0].device
-            if not predictions:
-                n_bytes = sum(rows[0].nbytes for rows, _ in outputs) * probing.known_size(data)
+        readers = [_Reader(stack.enter_context(probing.borrowed(m)), task) for m in models]
+        stream = probing.at_layer(readers[0].model, data, None, batch_size)[1]
+        for i, batch in enumerate(progress(stream, "activations")):
+            for reader in readers:
+                reader.read(batch)
+            if not i:
+                n_bytes = sum(r.rows[0][0].nbytes for r in readers) * probing.known_size(data)
+                device = readers[0].rows[0].device
                 require_memory(n_bytes, device, "Holding the activations", "Use fewer examples.")
-            for part, (rows, _) in zip(parts, outputs, strict=True):
-                part.append(rows)
-            predictions.append(torch.stack([classes.to(device) for _, classes in outputs]))
-            labels.append(batch.labels)
-    activations = [torch.cat(parts.pop(0)) for _ in models]  # Frees each model's parts in turn.
-    labelled = all(probing.tensors_in(y) and not isinstance(y, dict | tuple) for y in labels)
-    truth = torch.cat([*map(probing.as_tensor, labels)]) if labelled else None
-    return activations, torch.cat(predictions, dim=1), truth
+    predictions = torch.stack([torch.cat(reader.predictions).to(device) for reader in readers])
+    truth = torch.cat(readers[0].labels) if readers[0].labels else None
+    return [reader.activations() for reader in readers], predictions, truth
 
 
-def _read(model: nn.Module, inputs: Any) -> tuple[Tensor, Tensor]:
-    last: dict[str, Tensor] = {}
+class _Reader:
+    def __init__(self, model: nn.Module, task: str | Task | None) -> None:
+        self.model, self._task = model, task
+        self.rows: list[Tensor] = []
+        self.predictions: list[Tensor] = []
+        self.labels: list[Tensor] = []
+        self._positions: probing.Positions | None = None
+        self._are_finite: Any = True
 
-    def see(call: probing.FunctionCall) -> None:
-        if call.function == "linear":
-            last["input"] = call.argument(0, "input")
+    def read(self, batch: probing.Batch) -> None:
+        inputs, labels = batch
+        output, received = self._traced(inputs)
+        y = probing.placed(labels, self.model) if probing.tensors_in(labels) else None
+        y = y if isinstance(y, Tensor) else None
+        task = self._task = probing.infer_task(self.model, inputs, output, y, self._task)
+        if task.is_by_token or task.positions:
+            raise ValueError(
+                "read_out needs one answer for each example, and this model gives one at each "
+                "position. Collect its activations yourself."
+            )
+        real = probing.real_positions(self.model, inputs) if received.ndim > 2 else None
+        if real is None:
+            self.rows.append(received.flatten(1).clone())
+        else:
+            self._positions = self._positions or probing.Positions(
+                lambda x: {"": self._traced(x)[1]}, self.model, inputs, real
+            )
+            self.rows.append(self._positions.blanked("", received, real))
+        self._are_finite &= ~output.isnan().any()
+        self.predictions.append(task.predictions(output))
+        if y is not None:
+            y = task.targets(output, y, None)
+            is_soft = y.is_floating_point() and task.kind != "regression"
+            self.labels.append(y.argmax(1) if is_soft else y)
 
-    with probing.watching_functions(model, see):
-        scores = probing.run(model, inputs)
-    received = last.get("input")
-    if received is None or scores.ndim != 2 or len(received) != len(scores):
-        raise ValueError(
-            "read_out needs a classifier that ends in a linear layer and gives (example, "
-            "class) scores. Collect this model's activations yourself."
-        )
-    classes = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
-    return received.flatten(1).clone(), classes
+    def activations(self) -> Tensor:
+        if not self._are_finite:
+            raise ValueError("A model's output is NaN, so it predicts nothing. Did it diverge?")
+        rows, self.rows = torch.cat(self.rows), []
+        return probing.filled(rows[:, ~rows.isnan().all(0)]) if self._positions else rows
+
+    def _traced(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        output, origin = probing.traced(self.model, inputs)
+        if origin.received is None or len(origin.received) != len(output):
+            raise ValueError(
+                "read_out needs a model that ends in a linear layer, with a row for each example. "
+                "Collect this model's activations yourself."
+            )
+        return output, origin.received

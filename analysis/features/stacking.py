@@ -25,6 +25,8 @@ def shape_of(model: Any, data: Split, options: Mapping[str, Any]) -> Hashable | 
     plain = (
         (data.x.ndim == 2 or len(layers) < len(model))
         and data.x.is_floating_point()
+        and not data.y.is_floating_point()
+        and [m.out_features for m in layers if type(m) is nn.Linear][-1:] != [1]
         and all(
             type(m) in _ELEMENTWISE or (type(m) is nn.Linear and m.bias is not None) for m in layers
         )

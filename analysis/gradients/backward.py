@@ -18,17 +18,20 @@ _CAST_SIZE = 2**16  # Entries cast to float64 at a time on a CPU, to stay in its
 
 
 def mean_gradient(
-    model: nn.Module, loss: Loss, data: Any, batch_size: int
+    model: nn.Module, loss: Loss | None, data: Any, batch_size: int, task: Any = None
 ) -> tuple[Gradient, Tensor]:
-    """The gradient of the mean loss over all examples, and that loss. The model is borrowed."""
+    """The gradient of the mean loss over all targets, and that loss. The model is borrowed."""
     trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if not trainable:
         raise ValueError("Every parameter is frozen. Set requires_grad on those being trained.")
     means: list[Tensor] = []
-    total = 0
-    for batch in progress(probing.batches(data, batch_size), "gradient"):
+    total, scoring = 0, probing.Scoring(model, loss, task)
+    for batch in progress(probing.batches(data, batch_size, model), "gradient"):
         x, y = probing.mapped(Tensor.detach, probing.placed(batch, model))
-        value = probing.score(loss, probing.call(model, x), y)
+        value = scoring.loss(x, output := probing.call(model, x), y)
+        scoring.require_same_kind(y)
+        if not (n := int(scoring.weight(x, output, y))):
+            continue
         if not value.requires_grad:
             raise ValueError("The loss has no gradient. Look for detach, no_grad or argmax in it.")
         slopes = torch.autograd.grad(value, [*trainable.values()], materialize_grads=True)
@@ -36,9 +39,10 @@ def mean_gradient(
             *(slope.to_dense() if slope.is_sparse else slope for slope in slopes),
             value.detach(),
         ]
-        n = probing.count_examples(batch)
         total += n
         means = [m.lerp(now, n / total) for m, now in zip(means, latest, strict=False)] or latest
+    if not means:
+        raise ValueError("Every label is padding or −100, so there is no loss. Check the labels.")
     return dict(zip(trainable, means, strict=False)), means[-1]
 
 
@@ -51,8 +55,9 @@ def layer_products(
     """
     sums: dict[str, Tensor] = {}
     for name, first in left[0].items():
-        columns = [vectors[name].reshape(-1) for vectors in [*left, *(right or [])]]
-        size, layer = _CAST_SIZE if first.is_cpu else 2**24, name.rpartition(".")[0]
+        columns = [_real_parts(vectors[name]) for vectors in [*left, *(right or [])]]
+        size = _CAST_SIZE if first.is_cpu else 2**24
+        layer = name.partition("parametrizations.")[0].rpartition(".")[0]
         chunks: Iterable[Any] = [columns]
         if first.numel() > size:
             chunks = zip(*(column.split(size) for column in columns), strict=True)
@@ -65,3 +70,9 @@ def layer_products(
     if not np.isfinite(products).all():
         raise ValueError("A gradient holds NaN or infinity. Check the data, or lower the rate.")
     return list(sums), products
+
+
+def _real_parts(gradient: Tensor) -> Tensor:
+    """A complex weight is two real ones."""
+    is_complex = gradient.is_complex()
+    return (torch.view_as_real(gradient.resolve_conj()) if is_complex else gradient).reshape(-1)

@@ -19,7 +19,7 @@ Preconditioner = Mapping[str, Any] | Callable[[Gradient], Gradient]
 
 def gradient_bias(
     model: nn.Module,
-    loss: Loss,
+    loss: Loss | None,
     train: Any,
     test: Any,
     *,
@@ -27,12 +27,13 @@ def gradient_bias(
     control: Any = None,
     preconditioner: Preconditioner | None = None,
     batch_size: int = 512,
+    task: str | probing.Task | None = None,
 ) -> xr.Dataset:
     """What `from_products` defines, for the whole model and, as in layer_gap, for each layer.
 
-    `loss(output, y)` must be a mean over examples. A layer's values are those of updating it alone,
-    and do not add up. Any two samples give a positive gap, so pass a second sample of the training
-    distribution as `control`, and compare the gap with the `floor` that it gives.
+    `loss(output, y)` must be a mean over examples, and None is the task's own. A layer's values are
+    those of updating it alone, and do not add up. Any two samples give a positive gap, so pass a
+    second sample of the training distribution as `control`, and compare with the `floor` it gives.
 
     `preconditioner` is a fixed positive definite P for both directions: its diagonal by parameter
     name, or a function from a gradient to P times it. A function may mix layers, so it gives no
@@ -42,7 +43,7 @@ def gradient_bias(
     samples = [train, test] if control is None else [train, test, control]
     with probing.borrowed(model, grad=True) as model:
         found, losses = zip(
-            *(mean_gradient(model, loss, d, batch_size) for d in samples), strict=True
+            *(mean_gradient(model, loss, d, batch_size, task) for d in samples), strict=True
         )
         rounding = 32 * torch.finfo(probing.placement(model)[1]).eps
     scaled = None if preconditioner is None else [_times(preconditioner, g) for g in found]
@@ -81,7 +82,9 @@ def _times(preconditioner: Preconditioner, gradient: Gradient) -> Gradient:
         return scaled
     if missing := [name for name in gradient if name not in preconditioner]:
         raise ValueError(f"preconditioner lacks {missing[0]!r}. Give each trained parameter.")
-    diagonal = {n: probing.as_tensor(preconditioner[n]).to(g) for n, g in gradient.items()}
+    diagonal = {
+        n: probing.as_tensor(preconditioner[n]).real.to(g.real) for n, g in gradient.items()
+    }
     if not torch.stack([(part >= 0).all().cpu() for part in diagonal.values()]).all():
         raise ValueError("A diagonal preconditioner must have no negative or NaN entry.")
     return {name: slope * diagonal[name] for name, slope in gradient.items()}

@@ -24,7 +24,7 @@ class ShiftedData:
     def __init__(
         self, data: Data, shifted: Data | None = None, *, standardise: bool = False
     ) -> None:
-        if data.train.y.ndim != 1:
+        if data.train.y.ndim != 1 and not data.targets:
             raise ValueError("A shifted test set goes with one label. Name a single column.")
         if shifted is None:
             train, test = (split.sample(len(split), 0) for split in (data.train, data.test))
@@ -40,8 +40,11 @@ class ShiftedData:
                 [replace(data, test=split).standardised().test for split in pair]
                 for pair in (self.new, self.known)
             )
-        self.n_classes, self.shape = len(data.classes), data.shape
+        self.n_classes, self.shape = data.outputs, data.shape
         self.n_tokens = len(data.vocabulary or [])
+        self._shares = (
+            len(data.classes) or 5
+        )  # A regression's probes are as large as five classes'.
 
     def stream(self, seen: np.ndarray, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Endless batches, reshuffled each epoch."""
@@ -52,7 +55,7 @@ class ShiftedData:
 
     def probes(self, seen: np.ndarray, per_class: int, seed: int) -> tuple[Split, Split, Split]:
         """Held-out examples, shifted ones, and more held-out ones as a control, of one size."""
-        size = min(per_class * self.n_classes, len(self.known[1]) // 2, len(self.new[1]))
+        size = min(per_class * self._shares, len(self.known[1]) // 2, len(self.new[1]))
         both = self.known[1].sample(2 * size, seed)
         return both[:size], self.new[1].sample(size, seed), both[size:]
 
@@ -77,5 +80,11 @@ def _like(data: Data, shifted: Data, split: Split) -> Split:
             f"The examples of {shifted.name}, {shifted.shape}, must have the shape, columns and "
             f"vocabulary of those of {data.name}, {data.shape}. Save both alike."
         )
+    if data.targets or shifted.targets:
+        if data.targets != shifted.targets:
+            raise ValueError(
+                f"{shifted.name} must have the targets of {data.name}. Save both alike."
+            )
+        return Split(x, split.y)
     y = torch.tensor([numbers[name.casefold()] for name in shifted.classes], device=CPU)[split.y]
     return Split(x, y)

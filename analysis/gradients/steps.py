@@ -20,7 +20,7 @@ from analysis.training import Loss
 
 def step_bias(
     model: nn.Module,
-    loss: Loss,
+    loss: Loss | None,
     train: Any,
     test: Any,
     *,
@@ -28,6 +28,7 @@ def step_bias(
     batches: tuple[Any, Any] | None = None,
     test_share: float = 0.5,
     batch_size: int = 512,
+    task: str | probing.Task | None = None,
 ) -> xr.Dataset:
     """uddr_train, uddr_all and gap, also per layer, of the two directions that a rule forms.
 
@@ -43,7 +44,8 @@ def step_bias(
         rule = partial(_next_step, rule, _names(model, rule))
     with probing.borrowed(model, grad=True) as model:
         found = [
-            mean_gradient(model, loss, d, batch_size)[0] for d in (train, test, *(batches or ()))
+            mean_gradient(model, loss, d, batch_size, task)[0]
+            for d in (train, test, *(batches or ()))
         ]
     a, b = found[-2:]
     given = [{n: g.clone() for n, g in a.items()}, {n: g.lerp(b[n], share) for n, g in a.items()}]

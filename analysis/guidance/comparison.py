@@ -1,17 +1,19 @@
 """CKA between every layer of one model and every layer of another."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
 
 from analysis import checks, probing
 from analysis.guidance.grams import doubly_centred, gram
-from analysis.guidance.taps import Taps
+from analysis.guidance.taps import Taps, masks
 from analysis.progress import progress
 from analysis.runtime import require_memory, to_float64, to_numpy
 
@@ -21,6 +23,7 @@ def compare_layers(
     b: nn.Module,
     data: Any,
     *,
+    data_b: Any = None,
     layers_a: Sequence[str] | None = None,
     layers_b: Sequence[str] | None = None,
     debiased: bool = True,
@@ -30,6 +33,7 @@ def compare_layers(
 
     ⟨K, L⟩, ⟨K, K⟩ and ⟨L, L⟩ are summed over batches and divided once. Debiased, the estimate does
     not drift with the batch size. A layer that is constant or not finite gives NaN and a warning.
+    `data_b` is the same examples in the same order, as b needs them: at another resolution, say.
     """
     fewest = 4 if debiased else 2
     checks.whole("batch_size", batch_size, least=fewest)
@@ -42,14 +46,16 @@ def compare_layers(
         return doubly_centred(to_float64(torch.stack(list(grams.values()))), debiased).flatten(1)
 
     with probing.borrowed(a), probing.borrowed(b):
-        for batch in progress(probing.rebatched(data, batch_size, fewest), "comparing layers"):
-            n = probing.count_examples(batch)
+        stream = _side_by_side(taps_a.model, taps_b.model, data, data_b, batch_size, fewest)
+        for x_a, x_b in progress(stream, "comparing layers"):
+            n = probing.count_examples(x_a)
             if n < fewest:
                 raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
             if not total:
                 request = f"CKA on batches of {n}"
                 require_memory(64 * n**2, probing.placement(a)[0], request, "Lower batch_size.")
-            grams = [taps.read(batch.inputs, gram) for taps in (taps_a, taps_b)]
+            real_a, real_b = masks(taps_a, taps_b, x_a, x_b)
+            grams = [taps_a.read(x_a, gram, real_a), taps_b.read(x_b, gram, real_b)]
             if names and names != [list(side) for side in grams]:
                 raise ValueError("A model calls other layers for other batches. Name the layers.")
             names = [list(side) for side in grams]
@@ -66,6 +72,25 @@ def compare_layers(
         {"layer_a": names[0], "layer_b": names[1]},
         {"debiased": debiased, "batch_size": batch_size, "n_examples": total},
     )
+
+
+def _side_by_side(
+    a: nn.Module, b: nn.Module, data: Any, data_b: Any, size: int, fewest: int
+) -> Iterator[tuple[Any, Any]]:
+    ours = probing.rebatched(data, size, fewest, a)
+    if data_b is None:
+        yield from ((batch.inputs, batch.inputs) for batch in ours)
+        return
+    problem = "data and data_b must hold the same examples in the same order"
+    if any(isinstance(d, DataLoader) and type(d.sampler) is RandomSampler for d in (data, data_b)):
+        raise ValueError(f"{problem}. Turn shuffle off.")
+    for one, other in zip_longest(ours, probing.rebatched(data_b, size, fewest, b)):
+        if not (one and other) or probing.count_examples(one) != probing.count_examples(other):
+            raise ValueError(f"{problem}, and their numbers differ.")
+        labels = [y for y in probing.tensors_in([one.labels, other.labels]) if y.ndim == 1]
+        if len(labels) == 2 and (labels[0].cpu() != labels[1].cpu()).any():
+            raise ValueError(f"{problem}, and their labels differ.")
+        yield one.inputs, other.inputs
 
 
 def _norms(squares: np.ndarray, names: list[str], side: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -13,20 +14,23 @@ from analysis import checks, probing
 from analysis.guidance import metrics
 from analysis.guidance.memory import BatchCache, Log
 from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
-from analysis.guidance.taps import Taps
+from analysis.guidance.taps import Taps, masks
 from analysis.runtime import derive_seed, seeded
+
+_LARGE = 10  # A penalty above the loss of guessing among 20,000 classes.
 
 
 class Guidance:
     """In your own loop: `output, penalty = guided(x)`, then add the penalty to the task loss.
 
     penalty = weight × Σ over pairs of (1 − similarity). The target runs once, in its own mode. The
-    guide is never changed. A batch too short for the metric has no penalty.
+    guide is never changed. Padding does not count. A batch too short for the metric has no penalty.
 
     metric      one of METRICS, or a differentiable function of (target rows, guide rows).
     pairs       [(guide layer, target layer)]. By default the guide's weighted layers are spread
                 evenly over the target's, without either's last.
     collisions  where guide layers share a target layer, "sum" counts all and "last" only the last.
+    reduction   "mean" divides that sum by the number of pairs, which suits a large guide.
     guide_mode  "eval", or "train" for dropout and batch statistics.
     batch_axis  the input's axis of examples, or a tuple of the target's and the guide's. Each
                 layer's own axis is found by running the model.
@@ -46,6 +50,7 @@ class Guidance:
         pairs: Sequence[tuple[str, str]] | None = None,
         weight: float = 1.0,
         collisions: str = "sum",
+        reduction: str = "sum",
         guide_mode: str = "eval",
         batch_axis: int | tuple[int, int] = 0,
         disconnect: int | None = None,
@@ -54,6 +59,7 @@ class Guidance:
         self.target, self.guide = probing.unwrap(target, keep_distributed=True), guide
         self.weight = checks.real("weight", weight, closed=True)
         self.collisions = checks.one_of("collisions", collisions, COLLISIONS)
+        self.reduction = checks.one_of("reduction", reduction, ["sum", "mean"])
         self.guide_mode = checks.one_of("guide_mode", guide_mode, ["eval", "train"])
         self.disconnect = None if disconnect is None else checks.whole("disconnect", disconnect, 0)
         if cache and guide_mode == "train":
@@ -84,7 +90,13 @@ class Guidance:
         connected = self.disconnect is None or self.step < self.disconnect
         if connected and n >= self._metric.fewest_examples:
             output, similarity = self._compare(x, guide_input)
-            penalty = self.weight * (1 - similarity).sum()
+            penalty = self.weight * getattr(1 - similarity, self.reduction)()
+            if self.similarity is None and penalty > _LARGE:
+                warnings.warn(
+                    f"The penalty starts at {penalty.item():.3g} over {len(similarity)} pairs, "
+                    "which swamps a usual loss. Lower weight, or give reduction='mean'.",
+                    stacklevel=2,
+                )
             self.similarity = similarity.detach()
             if torch.is_grad_enabled():
                 self._log.append(self.step, self.similarity)
@@ -106,7 +118,8 @@ class Guidance:
                 "guide_layer": ("pair", np.array(guides, str)),
                 "target_layer": ("pair", np.array(targets, str)),
             },
-            {"metric": self._metric_name, "weight": self.weight, "collisions": self.collisions},
+            {"metric": self._metric_name, "weight": self.weight, "collisions": self.collisions}
+            | {"reduction": self.reduction},
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -121,8 +134,9 @@ class Guidance:
         # The guide goes first, since the target may overwrite its input.
         key = self._cache.key(guide_input) if self._cache else ""
         theirs = self._cache.get(key) if self._cache else None
-        guide_layers = self._read_guide(guide_input) if theirs is None else {}
-        with probing.eager(), self._target_taps.reading(x, self._metric.hold) as rows:
+        real, guide_real = masks(self._target_taps, self._guide_taps, x, guide_input)
+        guide_layers = self._read_guide(guide_input, guide_real) if theirs is None else {}
+        with probing.eager(), self._target_taps.reading(x, self._metric.hold, real) as rows:
             output = probing.call(self.target, x)
         pairs = self.pairs or self._settle_pairs(list(guide_layers), list(rows))
         if theirs is None:
@@ -131,10 +145,10 @@ class Guidance:
                 self._cache.put(key, theirs)
         return output, self._metric.compare([rows[t] for _, t in pairs], theirs)
 
-    def _read_guide(self, inputs: Any) -> dict[str, Tensor]:
+    def _read_guide(self, inputs: Any, real: Tensor | None) -> dict[str, Tensor]:
         training = self.guide_mode == "train"
         with probing.borrowed(self.guide, precision=None, training=training), self._chance():
-            return self._guide_taps.read(inputs, self._metric.reduce)
+            return self._guide_taps.read(inputs, self._metric.reduce, real)
 
     def _chance(self) -> AbstractContextManager[None]:
         """A guide's dropout needs fresh masks at each step, not drawn from the target's stream."""

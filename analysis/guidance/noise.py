@@ -26,7 +26,8 @@ def align_on_noise(
     """Train the target in place on the penalty alone, both models fed the same fresh noise.
 
     The noise has the shape of the batch `like`. It is standard normal, or uniform over that batch's
-    range; tokens are always drawn uniformly from their range. Returns `guided.history()`.
+    range; tokens are always drawn uniformly from their range, and a mask stays as it is. Returns
+    `guided.history()`.
     """
     checks.one_of("noise", noise, NOISES)
     if guided.disconnect is not None:
@@ -34,7 +35,11 @@ def align_on_noise(
     source = generator(seed, "noise")
     like = probing.mapped(lambda x: x.detach().to(CPU), like)
 
+    first, real = probing.tensors_in(like)[0], probing.real_positions(None, like)
+
     def draw(x: Tensor) -> Tensor:
+        if real is not None and x is not first and x.ndim < 3:
+            return x
         low, high = x.min().item(), x.max().item()
         if not x.is_floating_point():
             return torch.empty_like(x).random_(int(low), int(high) + 1, generator=source)
@@ -44,7 +49,7 @@ def align_on_noise(
 
     def batches() -> Iterator[probing.Batch]:
         while True:
-            yield probing.Batch(probing.mapped(draw, like), probing.tensors_in(like)[0])
+            yield probing.Batch(probing.mapped(draw, like), first)
 
     training.train(
         guided.target,

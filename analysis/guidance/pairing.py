@@ -13,10 +13,13 @@ Pairs = list[tuple[str, str]]
 COLLISIONS = ["sum", "last"]
 
 
-def layer_pairs(target: nn.Module, guide: nn.Module, x: Any, *, collisions: str = "sum") -> Pairs:
+def layer_pairs(
+    target: nn.Module, guide: nn.Module, x: Any, *, collisions: str = "sum", guide_input: Any = None
+) -> Pairs:
     """The (guide layer, target layer) pairs that Guidance would use, to look at or to edit."""
     checks.one_of("collisions", collisions, COLLISIONS)
-    return default_pairs(tapped_layers(guide, x), tapped_layers(target, x), collisions)
+    theirs = tapped_layers(guide, x if guide_input is None else guide_input)
+    return default_pairs(theirs, tapped_layers(target, x), collisions)
 
 
 def spread_pairs(guide: Sequence[str], target: Sequence[str]) -> Pairs:

@@ -1,6 +1,7 @@
 """How many directions a layer uses, and how much a linear classifier can read from it."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,10 +37,12 @@ def layer_dimensions(
     share: float = 0.95,
     n_examples: int = 1000,
     batch_size: int = 256,
+    seed: int = 0,
 ) -> xr.Dataset:
-    """effective_rank(layer) and intrinsic_dimension(layer) on the first `n_examples` examples."""
+    """effective_rank(layer) and intrinsic_dimension(layer) on a sample of `n_examples`."""
     checks.real("share", share, 0, 1)
-    rows, _ = _collect(model, data, layers, n_examples, batch_size)
+    drawn = probing.sample(data, checks.whole("n_examples", n_examples, least=2), seed, model)
+    rows = _collect(model, drawn.inputs, layers, batch_size)
     spectra = [_singular_values(x) for x in progress(rows.values(), "layers")]
     return xr.Dataset(
         {
@@ -60,49 +63,56 @@ def linear_probes(
     penalty: float = 1.0,
     n_examples: int = 4000,
     batch_size: int = 256,
+    seed: int = 0,
 ) -> xr.Dataset:
     """The test accuracy(layer) of a ridge classifier on each layer's z-scored output.
 
-    It is fitted to one-hot labels with an intercept, on the first `n_examples` of each set.
+    It is fitted to one-hot labels with an intercept, on a sample of `n_examples` from each set.
+    Real targets are fitted as they are, and give r2(layer).
     """
     checks.real("penalty", penalty)
-    (fit, y_fit), (new, y_new) = (
-        _collect(model, data, layers, n_examples, batch_size) for data in (train, test)
-    )
-    if any(y is None or y.ndim != 1 or y.is_floating_point() for y in (y_fit, y_new)):
-        raise ValueError("A probe needs one class for each example. Pass (x, y) with whole labels.")
-    classes, codes = y_fit.unique(return_inverse=True)
-    one_hot = to_float64(nn.functional.one_hot(codes))
-    prior = one_hot.mean(0)
-    accuracies = []
-    for layer in progress(fit, "probes"):
-        x_fit, x_new = z_scores(to_float64(torch.cat([fit[layer], new[layer]])), len(y_fit))
-        scores = prior + ridge_prediction(x_fit, one_hot - prior, x_new, penalty)
-        right = (classes[scores.argmax(1).to(classes.device)] == y_new).sum().item()
-        accuracies.append(right / len(y_new) if scores.isfinite().all() else math.nan)
+    checks.whole("n_examples", n_examples, least=2)
+    samples = [probing.sample(data, n_examples, seed, model) for data in (train, test)]
+    both, n = probing.joined(samples, model), probing.count_examples(samples[0])
+    task, targets = _probe_task(both.labels)
+    rows, found = _collect(model, both.inputs, layers, batch_size, n), []
+    for x in progress(rows.values(), "probes"):
+        x_fit, x_new = z_scores(to_float64(x), n)
+        y_fit, y_new = targets[:n].to(x_fit), targets[n:].to(x_fit)
+        guess = y_fit.mean(0) + ridge_prediction(x_fit, y_fit - y_fit.mean(0), x_new, penalty)
+        ((name, score),) = task.scores(task.tally(guess, y_new, 1)).items()
+        found.append(score if guess.isfinite().all() else math.nan)
     return xr.Dataset(
-        {"accuracy": ("layer", accuracies)},
-        {"layer": list(fit)},
-        {"penalty": penalty, "n_train": len(y_fit), "n_test": len(y_new)},
+        {name: ("layer", found)},
+        {"layer": list(rows)},
+        {"penalty": penalty, "n_train": n, "n_test": len(targets) - n},
+    )
+
+
+def _probe_task(y: Any) -> tuple[probing.Task, Tensor]:
+    """What a probe learns, and its targets as (example, output)."""
+    if isinstance(y, Tensor) and y.ndim <= 2:
+        y = y.reshape(len(y), -1)
+        if y.is_floating_point() and probing.kind_of_values(y) == "regression":
+            return probing.Task("regression"), y
+        if y.shape[1] == 1 and len(classes := y.unique()) > 1:
+            return probing.Task("classes"), y == classes
+    raise ValueError(
+        "A probe needs one class for each example, or real targets. Pass (x, y) with such labels, "
+        "of at least two classes."
     )
 
 
 def _collect(
-    model: nn.Module, data: Any, layers: Sequence[str] | None, limit: int, batch_size: int
-) -> tuple[dict[str, Tensor], Any]:
-    """Each layer's rows for the first examples, and their labels."""
-    batches, total = [], 0
-    for batch in probing.batches(data, batch_size):
-        room = checks.whole("n_examples", limit, least=2) - total
-        batches.append(next(probing.batches([batch], room)))
-        total += probing.count_examples(batches[-1])
-        if total == limit:
-            break
+    model: nn.Module, inputs: Any, layers: Sequence[str] | None, size: int, n_fit: int | None = None
+) -> dict[str, Tensor]:
+    """Each layer's rows. The first `n_fit` give the means that stand in for padding."""
     taps, parts = Taps(model, layers), list[dict[str, Tensor]]()
+    total = probing.count_examples(inputs)
     with probing.borrowed(model):
         device = probing.placement(model)[0]
-        for batch in progress(batches, "reading layers"):
-            part = taps.read(batch.inputs, torch.clone)
+        for x, _ in progress(probing.batches(probing.Batch(inputs, None), size), "reading layers"):
+            part = taps.read(x, torch.clone, real := taps.real_positions(x), fill=False)
             if not parts:
                 sizes = [rows[0].nbytes * total for rows in part.values()]
                 request = f"Holding {len(part)} layers for {total:,} examples"
@@ -112,8 +122,11 @@ def _collect(
                 raise ValueError("The layers' sizes differ between batches. Pad all to one length.")
             parts.append(part)
     rows = {layer: torch.cat([part.pop(layer) for part in parts]) for layer in list(parts[0])}
-    labelled = all(isinstance(batch.labels, Tensor) for batch in batches)
-    return rows, torch.cat([batch.labels for batch in batches]).to(device) if labelled else None
+    for layer, x in rows.items() if real is not None else ():
+        rows[layer] = probing.filled(x[:, ~x.isnan().all(0)], n_fit)
+    if broken := [layer for layer, x in rows.items() if not x.isfinite().all()]:
+        warnings.warn(f"Layer {broken[0]!r} is not finite, so its reading is NaN.", stacklevel=3)
+    return rows
 
 
 def _width(tap: tuple[str, Tensor]) -> tuple[str, int]:

@@ -47,6 +47,7 @@ class Taps:
         if not self._modules:
             raise ValueError("There is no layer to read. Name at least one from named_modules().")
         self._axes: dict[str, int] | None = None
+        self._positions: probing.Positions | None = None
 
     def keep_only(self, labels: Sequence[str]) -> None:
         """Stop reading the usual layers other than these."""
@@ -56,27 +57,43 @@ class Taps:
     def count(self, inputs: Any) -> int:
         return probing.count_examples(self._examples_first(inputs))
 
+    def real_positions(self, inputs: Any) -> Tensor | None:
+        return probing.real_positions(self.model, self._examples_first(inputs))
+
     @contextmanager
-    def reading(self, inputs: Any, reduce: Reduce) -> Iterator[dict[str, Tensor]]:
-        """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows."""
+    def reading(
+        self, inputs: Any, reduce: Reduce, real: Tensor | None = None, *, fill: bool = True
+    ) -> Iterator[dict[str, Tensor]]:
+        """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows.
+
+        Where `real` is false the rows are `probing.filled`, or without `fill` left blank.
+        """
         n, learning = self.count(inputs), torch.is_grad_enabled()
         seen: dict[str, Tensor] = {}
         unclear = []
+        if real is not None and self._positions is None:
+            self._find_positions(self._examples_first(inputs), real)
 
         def take(label: str, output: Tensor) -> None:
             if self._axes is None:
                 seen[label] = reduce(probing.as_rows(output, 0, n))
-            elif label in self._axes:
-                seen[label] = reduce(probing.as_rows(output, self._axes[label], n))
-            else:  # It does not depend on the examples.
+            elif label not in self._axes:  # It does not depend on the examples.
                 seen.pop(label, None)
+            elif real is None or self._positions is None:
+                seen[label] = reduce(probing.as_rows(output, self._axes[label], n))
+            else:
+                output = probing.by_example(output, self._axes[label], n)
+                rows = self._positions.blanked(label, output, real)
+                seen[label] = reduce(probing.filled(rows) if fill else rows)
 
         def see(label: str, output: Tensor) -> None:
             if self._asked and label not in self._asked:
                 return
             if learning and not torch.is_grad_enabled():
                 warnings.warn(_NO_GRADIENT.format(label), stacklevel=2)
-            if self._axes is None and (self._batch_axis or not _plainly_batch_first(output, n)):
+            is_plain = not self._batch_axis and _plainly_batch_first(output, n)
+            # Arithmetic inside a hook would upset activation checkpointing.
+            if (self._axes is None and not is_plain) or (learning and real is not None):
                 seen[label] = output.clone()
                 unclear.append(label)
             else:
@@ -85,11 +102,11 @@ class Taps:
         taps: dict[str, Tensor] = {}
         with probing.watching_layers(self.model, self._modules, see):
             yield taps
-        if unclear:
+        if unclear and self._axes is None:
             with probing.borrowed(self.model):
                 self._axes = probing.example_axes(self._outputs, self._examples_first(inputs))
-            for label in unclear:
-                take(label, seen[label])
+        for label in unclear:
+            take(label, seen[label])
         if missing := [label for label in self._asked if label not in seen]:
             raise ValueError(
                 f"Layer {missing[0]!r} gave no output for the examples in this forward pass. "
@@ -99,11 +116,24 @@ class Taps:
             raise ValueError("None of the usual layers was called. Name the layers to read.")
         taps |= {given: seen[label] for label, given in self._asked.items()} or seen
 
-    def read(self, inputs: Any, reduce: Reduce) -> dict[str, Tensor]:
+    def read(
+        self, inputs: Any, reduce: Reduce, real: Tensor | None = None, *, fill: bool = True
+    ) -> dict[str, Tensor]:
         """Run the model, which the caller has borrowed, and return its taps."""
-        with self.reading(inputs, reduce) as taps:
+        with self.reading(inputs, reduce, real, fill=fill) as taps:
             probing.call(self.model, probing.placed(inputs, self.model))
         return taps
+
+    def _find_positions(self, examples: Any, real: Tensor) -> None:
+        def record(two: Any) -> dict[str, Tensor]:
+            outputs = self._outputs(two)
+            return {label: probing.by_example(outputs[label], a, 2) for label, a in axes.items()}
+
+        # Not any two: one may be all padding and give NaN, and packing drops what all lack.
+        longest = probing.mapped(lambda x: x[[int(real.sum(1).argmax())]], examples)
+        with probing.borrowed(self.model):
+            axes = self._axes = self._axes or probing.example_axes(self._outputs, longest)
+            self._positions = probing.Positions(record, self.model, examples, real)
 
     def _examples_first(self, inputs: Any) -> Any:
         if not self._batch_axis:
@@ -122,6 +152,14 @@ class Taps:
         with probing.watching_layers(self.model, self._modules, keep):
             probing.call(self.model, probing.placed(inputs, self.model))
         return outputs
+
+
+def masks(a: Taps, b: Taps, x_a: Any, x_b: Any) -> tuple[Tensor | None, Tensor | None]:
+    """Each side's real positions. On the same inputs, one may know the padding for both."""
+    real_a, real_b = a.real_positions(x_a), b.real_positions(x_b)
+    if x_a is x_b and (real_a is None or real_b is None):
+        real_a = real_b = real_b if real_a is None else real_a
+    return real_a, real_b
 
 
 def _plainly_batch_first(output: Tensor, n: int) -> bool:

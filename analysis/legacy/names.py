@@ -17,6 +17,7 @@ MOVED = {
     "analysis.notebook.sources": "analysis.notebook.model_files",
     "analysis.notebook.study": "analysis.legacy.study",
     "analysis.notebook.subject": "analysis.notebook.setting",
+    "analysis.tracking.samples": "analysis.probing.sampling",
 }
 
 

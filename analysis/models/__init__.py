@@ -3,6 +3,8 @@
 from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
+from analysis.models.resetting import reinitialise
+from analysis.models.scaling import stated_normalisation
 from analysis.models.sequences import LSTM, Recurrent, Transformer
 from analysis.models.weights import load_weights
 from analysis.models.zoo import READERS, ZOO
@@ -20,4 +22,6 @@ __all__ = [
     "check",
     "is_own",
     "load_weights",
+    "reinitialise",
+    "stated_normalisation",
 ]

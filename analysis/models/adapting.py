@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.models import factories
+from analysis.models import factories, resetting, scaling
 from analysis.models.factories import Factory
 from analysis.runtime import CPU, random_state_kept
 
-_SIDES = (32, 64, 224)  # Tried in turn for a model that fails on small images and names no size.
+_SIDES = (32, 64, 224, 299)  # Tried in turn for a model that fails on small images.
 
 
 @dataclass(frozen=True)
@@ -31,19 +31,25 @@ class Feed:
         x, *others = args
         if self.size:
             x = nn.functional.interpolate(x, self.size, mode="bilinear")
-        x = x.repeat(1, 3, 1, 1) if self.rgb else x.flatten(1) if self.flat else x
+        x = x.repeat(1, 3 // x.shape[1], 1, 1) if self.rgb else x.flatten(1) if self.flat else x
         mask = {} if self.padding is None else {"attention_mask": (x != self.padding).long()}
         return (x, *others), mask | kwargs
 
 
 @dataclass(frozen=True)
 class Logits:
-    """A forward hook that gives the output as one tensor of the wanted shape."""
+    """A forward hook that gives the output as one tensor of the wanted shape.
+
+    `task` is that of a model that gives probabilities, or one logit for two classes.
+    """
 
     shape: tuple[int, ...]
+    task: probing.Task | None = None
 
     def __call__(self, model: nn.Module, args: Any, output: Any) -> Tensor:
-        return probing.main_tensor(output).unflatten(1, self.shape)
+        scores = probing.main_tensor(output)
+        scores = scores if self.task is None else self.task.logits(scores)
+        return (scores[:, None] if scores.ndim == 1 else scores).unflatten(1, self.shape)
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,14 @@ class Recipe:
     make: Factory
     example: Tensor
     outputs: tuple[int, ...]
+    padding: int = 0
     feed: Feed = field(default_factory=Feed)
     head: str | None = None
     is_plain: bool = True  # Whether its output is a tensor as it is.
+    task: probing.Task | None = None
+    is_one_logit: bool = False
+    is_pretrained: bool = False
+    normalisation: scaling.Normalisation | None = None
     notes: tuple[str, ...] = ()
 
     def __call__(self) -> nn.Module:
@@ -64,19 +75,21 @@ class Recipe:
             model = nn.Sequential(model)
         if self.feed != Feed():
             model.register_forward_pre_hook(self.feed, with_kwargs=True)
+        if not self.example.is_floating_point():
+            model.padding_token = self.padding  # type: ignore[assignment]
         if not _is_built(model):
             self.tried(model)
         if self.head is not None:
             old: Any = model.get_submodule(self.head)
-            if old.out_features != (size := math.prod(self.outputs)):
+            if old.out_features != (size := math.prod(self.outputs)) and not self.is_one_logit:
                 new = nn.Linear(old.in_features, size, old.bias is not None, device=CPU)
                 model.set_submodule(self.head, new.to(old.weight))
-        if not self.is_plain or len(self.outputs) > 1:
-            model.register_forward_hook(Logits(self.outputs))
+        if not self.is_plain or self.task or len(self.outputs) > 1:
+            model.register_forward_hook(Logits(self.outputs, self.task))
         return model
 
-    def tried(self, model: nn.Module) -> Any:
-        with probing.borrowed(model) if _is_built(model) else torch.no_grad():
+    def tried(self, model: nn.Module, *, training: bool = False) -> Any:
+        with probing.borrowed(model, training=training) if _is_built(model) else torch.no_grad():
             return model(probing.placed(self.example, model))
 
 
@@ -103,7 +116,7 @@ def _recipe(
     offered |= {"channels": shape[0], "side": shape[-1]} if len(shape) == 3 else {}
     offered |= {"vocabulary": vocabulary, "padding": padding} if vocabulary else {}
     example = torch.full((2, *shape), vocabulary - 1 if vocabulary else 0.5, device=CPU)
-    found = Recipe(factories.with_arguments(factory, name, offered), example, outputs)
+    found = Recipe(factories.with_arguments(factory, name, offered), example, outputs, padding)
     with random_state_kept(), CPU:
         try:
             model = found.make()
@@ -115,7 +128,7 @@ def _recipe(
         feeds = _token_feeds(model, padding) if vocabulary else _feeds(model, shape)
         found = _fitted(found, model, name, feeds)
         try:
-            fits = found.tried(found()).shape[1:] == outputs
+            fits = found.tried(other := found()).shape[1:] == outputs
         except RuntimeError:
             fits = False
         if not fits:
@@ -123,24 +136,26 @@ def _recipe(
                 f"{name} must give {math.prod(outputs)} outputs here, and does not end in a linear "
                 "layer that could be resized. Let its factory take the argument num_classes."
             )
-    return replace(found, notes=found.notes + _vocabulary_notes(model, vocabulary))
+    return replace(
+        found,
+        is_pretrained=resetting.share_weights(model, other),
+        normalisation=scaling.stated_normalisation(model) if len(shape) == 3 else None,
+        notes=found.notes + _vocabulary_notes(model, vocabulary),
+    )
 
 
 def _fitted(found: Recipe, model: nn.Module, name: str, feeds: Iterator[Feed]) -> Recipe:
     """With the first feed that gives (example, class) scores, and the last linear layer."""
-    linear = [label for label, module in model.named_modules() if isinstance(module, nn.Linear)]
-    called: list[str] = []
     problems = []
     for feed in feeds:
         try:
-            with (
-                model.register_forward_pre_hook(feed, with_kwargs=True),
-                probing.watching_layers(model, linear, lambda label, _: called.append(label)),
-            ):
-                output = found.tried(model)
-            scores = probing.main_tensor(output)
-            if scores.ndim == 2 and len(scores) == 2:
-                break
+            with model.register_forward_pre_hook(feed, with_kwargs=True):
+                scores = probing.main_tensor(output := found.tried(model))
+                if scores.ndim <= 2 and len(scores) == 2:
+                    in_training = found.tried(model, training=True)  # Auxiliary heads run then.
+                    task = probing.infer_task(model, found.example, scores, None)
+                    head = _head(found, model)
+                    break
             problems.append(f"two examples give an output of shape {tuple(scores.shape)}")
         except Exception as error:  # Libraries refuse a size in many ways.
             problems.append(f"{type(error).__name__}: {error}")
@@ -151,21 +166,37 @@ def _fitted(found: Recipe, model: nn.Module, name: str, feeds: Iterator[Feed]) -
             f"{tuple(found.example.shape[1:])}: {problems[0]}. Change image_size or text_length, "
             "or let its factory take input_shape or vocab_size."
         )
+    size, wanted = scores[0].numel(), math.prod(found.outputs)
+    is_one_logit = size == 1 and found.outputs == (2,)
+    is_converted = is_one_logit or (task.probabilities and size > 1)
     notes = {
         "examples are flattened": feed.flat,
         "grey is repeated as RGB": feed.rgb,
         f"images are enlarged to {feed.size}": feed.size,
-        f"its last layer of {scores.shape[1]} outputs is replaced by a new one": (
-            scores.shape[1] != math.prod(found.outputs)
+        f"its last layer of {size} outputs is replaced by a new one": (
+            size != wanted and not is_one_logit
         ),
+        "its output is turned into a logit for each class": is_converted,
+        "only its main output is trained": len(probing.tensors_in(in_training)) > 1,
     }
     return replace(
         found,
         feed=feed,
-        head=called[-1].partition("#")[0] or "0" if called else None,
-        is_plain=isinstance(output, Tensor),
+        head=head,
+        is_plain=isinstance(output, Tensor) and isinstance(in_training, Tensor) and output.ndim == 2,
+        task=task if is_converted else None,
+        is_one_logit=is_one_logit,
         notes=tuple(note for note, applies in notes.items() if applies),
     )
+
+
+def _head(found: Recipe, model: nn.Module) -> str | None:
+    """The linear layer that made the main output."""
+    with probing.borrowed(model):
+        weight = probing.traced(model, found.example)[1].weight
+        layers = ((name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear))
+        fitting = [name for name, m in layers if weight is not None and torch.equal(m.weight, weight)]
+    return fitting[-1] or "0" if fitting else None
 
 
 def _feeds(model: nn.Module, shape: tuple[int, ...]) -> Iterator[Feed]:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from analysis import checks
-from analysis.models import adapting, zoo
+from analysis.models import adapting, resetting, zoo
 from analysis.models.factories import is_own
 from analysis.models.trunks import Shape
 from analysis.models.weights import load_weights
@@ -21,6 +21,7 @@ def build(
     outputs: int | Shape,
     *,
     weights: str | os.PathLike[str] | None = None,
+    untrained: bool = False,
     vocabulary: int | None = None,
     padding: int = 0,
     device: str | torch.device = "auto",
@@ -30,6 +31,7 @@ def build(
 
     `outputs` is a number of classes, or a shape such as (classes, factors). For texts, `vocabulary`
     is the number of tokens. A last layer that `weights` has in another size stays fresh.
+    `untrained` draws new weights even where the factory loads pretrained ones.
 
     Zoo models take a `design`, where None is the architecture's own: `width` and `depth` of the
     dense hidden layers; `normalised`, for batch norm or a transformer's layer norm; `activation`;
@@ -40,13 +42,13 @@ def build(
         make = adapting.recipe(name, *sizes, vocabulary, padding)
         if given := [option for option, value in design.items() if value is not None]:
             raise ValueError(f"{given[0]} applies to zoo models only. Set it in {name} itself.")
-        model = make()
+        model = resetting.reinitialise(make()) if untrained and make.is_pretrained else make()
     elif vocabulary:
         model = zoo.for_tokens(name, vocabulary, padding, outputs, **design)
     else:
         zoo.check(name, input_shape)
         model = zoo.assemble(name, input_shape, outputs, **design)
-    if weights is not None:
+    if weights is not None and not untrained:
         _load(model, name, weights, make.head if is_own(name) else None)
     # Drawn on the CPU, so that a seed gives the same weights on every device.
     target = resolve_device(device)

@@ -6,6 +6,7 @@ takes. Given the `padding` token, it answers once for the whole sequence, as (ex
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from analysis import checks
 
@@ -25,7 +26,7 @@ class Recurrent(nn.Module):
     ) -> None:
         super().__init__()
         sizes = [embedding or width] + [checks.whole("width", width)] * checks.whole("depth", depth)
-        self.padding = padding
+        self.padding = self.padding_token = padding
         self.embedding = nn.Embedding(vocabulary, sizes[0])
         self.rnn = nn.ModuleList(nn.RNN(size, width, batch_first=True) for size in sizes[:-1])
         self.head = nn.Linear(width, outputs)
@@ -55,14 +56,21 @@ class LSTM(nn.Module):
         padding: int | None = None,
     ) -> None:
         super().__init__()
-        self.padding = padding
+        self.padding = self.padding_token = padding
         self.embedding = nn.Embedding(vocabulary, checks.whole("width", width))
         layers = checks.whole("depth", depth)
         self.lstm = nn.LSTM(width, width, layers, batch_first=True, bidirectional=bidirectional)
         self.head = nn.Linear(width * (1 + bidirectional), outputs)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return _answer(self.head, self.lstm(self.embedding(tokens))[0], tokens, self.padding)
+        states = self.embedding(tokens)
+        if self.padding is None or not self.lstm.bidirectional:
+            return _answer(self.head, self.lstm(states)[0], tokens, self.padding)
+        # Packed, or the backward reading would start in the padding.
+        lengths = (tokens != self.padding).sum(1).clamp_min(1).cpu()
+        packed = pack_padded_sequence(states, lengths, batch_first=True, enforce_sorted=False)
+        states = pad_packed_sequence(self.lstm(packed)[0], True, total_length=tokens.shape[1])[0]
+        return _answer(self.head, states, tokens, self.padding)
 
 
 class Transformer(nn.Module):
@@ -88,7 +96,8 @@ class Transformer(nn.Module):
         super().__init__()
         if checks.whole("width", width) % (2 * checks.whole("heads", heads)):
             raise ValueError(f"With {heads} heads, width must be a multiple of {2 * heads}.")
-        self.depth, self.causal, self.padding = checks.whole("depth", depth), causal, padding
+        self.depth, self.causal = checks.whole("depth", depth), causal
+        self.padding = self.padding_token = padding
         self.embedding = nn.Embedding(vocabulary, width)
         self.block = nn.ModuleList(
             nn.TransformerEncoderLayer(

@@ -54,6 +54,16 @@ def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
     return layers | {"pool": style.pool_all()}, before
 
 
+def over_time(shape: Shape, style: Style) -> tuple[Layers, int]:
+    """For series (C, T): three convolutions of stride 2, then pooling to four stretches."""
+    layers: Layers = {}
+    for i, (before, after) in enumerate(pairwise([shape[0], 16, 32, 32]), 1):
+        layers |= _stage(i, nn.Conv1d(before, after, 5, 2, padding=2), style, pooled=False)
+    stretches = min(4, math.ceil(shape[1] / 8))
+    pool = nn.AdaptiveMaxPool1d if style.pooling == "max" else nn.AdaptiveAvgPool1d
+    return layers | {"pool": pool(stretches)}, 32 * stretches
+
+
 def plain(shape: Shape, style: Style, *, channels: Sequence[int]) -> tuple[Layers, int]:
     """3×3 convolutions without shortcuts, with stride 2 in the first and where channels grow."""
     layers: Layers = {}
@@ -108,9 +118,10 @@ def transformer(
     }, width
 
 
-def _stage(i: int, convolution: nn.Conv2d, style: Style, *, pooled: bool) -> Layers:
+def _stage(i: int, convolution: nn.Conv1d | nn.Conv2d, style: Style, *, pooled: bool) -> Layers:
     layers: Layers = {f"conv{i}": convolution}
     if style.normalised:
-        layers[f"conv_norm{i}"] = nn.BatchNorm2d(convolution.out_channels)
+        norm = nn.BatchNorm1d if isinstance(convolution, nn.Conv1d) else nn.BatchNorm2d
+        layers[f"conv_norm{i}"] = norm(convolution.out_channels)
     layers[f"conv_{style.activation}{i}"] = style.activate()
     return layers | {f"pool{i}": style.halve()} if pooled else layers

@@ -43,6 +43,7 @@ ZOO = {
         partial(trunks.two_convolutions, kernel=5, padded=False), (120, 84), False
     ),
     "cnn5": Architecture(trunks.five_convolutions, (128,), normalised=False),
+    "cnn1d": Architecture(trunks.over_time, (64,), normalised=False),
     "resnet": Architecture(partial(trunks.residual, channels=[8, 16, 32])),
     "resnet9": Architecture(trunks.eight_convolutions),
     "resnet18": Architecture(partial(trunks.residual, channels=_RESNET18)),
@@ -80,11 +81,15 @@ def check(name: str, input_shape: Shape, vocabulary: int | None = None) -> Archi
     architecture = ZOO.get(checks.one_of("model", name, [*ZOO, *READERS]))
     if architecture is None and not vocabulary:
         raise ValueError(f"The model {name!r} reads texts. Choose another, such as 'mlp'.")
-    if architecture and architecture.trunk is not trunks.none and len(input_shape) != 3:
-        others = "'lstm' or 'transformer'" if vocabulary else "'deep_fcn' or 'wide_fcn'"
+    if architecture is None or architecture.trunk is trunks.none:
+        return architecture
+    kind, axes = ("series", "CT") if architecture.trunk is trunks.over_time else ("images", "CHW")
+    if len(input_shape) != len(axes):
+        others = {2: "'cnn1d' or 'wide_fcn'", 3: "'cnn' or 'resnet'"}.get(len(input_shape))
+        others = others or ("'lstm' or 'transformer'" if vocabulary else "'deep_fcn' or 'wide_fcn'")
         raise ValueError(
-            f"The model {name!r} takes images (C, H, W), but the examples have shape "
-            f"{tuple(input_shape)}. Choose 'mlp', {others}, or save the data as images."
+            f"The model {name!r} takes {kind} ({', '.join(axes)}), but the examples have shape "
+            f"{tuple(input_shape)}. Choose 'mlp', {others}, or save the data as {kind}."
         )
     return architecture
 
@@ -150,7 +155,7 @@ def _dense_widths(own: tuple[int, ...], width: int | None, depth: int | None) ->
 
 
 def _he_normal(module: nn.Module) -> None:
-    if isinstance(module, nn.Linear | nn.Conv2d):
+    if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d):
         nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
         if module.bias is not None:
             nn.init.zeros_(module.bias)

@@ -33,8 +33,10 @@ def local_complexity(
     lower it too: dead(layer) counts those of units(layer) that are positive at no vertex of any
     example. The attribute `uncounted` lists other common nonlinearities, such as max pooling.
     With `at`, the neighbourhood lies in that layer's output space, and only later layers count.
+    Padding is neither moved nor counted, and `units` and `dead` are then means over the examples.
     """
     highest: dict[str, Tensor] = {}
+    holders: dict[str, Tensor] = {}  # For each unit of a padded layer, the examples that have it.
 
     def count(found: Nonlinearity, z: Tensor) -> Tensor:
         if around.shortcut and found.label == around.shortcut.opening:
@@ -43,6 +45,9 @@ def local_complexity(
             low, high = _extremes(z)
         top = high.amax(0) - found.bends[0]
         highest[found.label] = top.maximum(highest.get(found.label, top))
+        if (real := around.real_entries) is not None:
+            holding = real.expand_as(z[:, 0]).flatten(1).sum(0)
+            holders[found.label] = holders.get(found.label, 0) + holding
         return straddling(low, high, found.bends).sum(1)
 
     with probing.borrowed(model) as model:
@@ -52,11 +57,17 @@ def local_complexity(
         crossings = around.summarise(count, "local complexity", batch_size)
     if not all(top.isfinite().all() for top in highest.values()):
         raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
+
+    def number(label: str, units: Tensor) -> float:
+        if label not in holders:
+            return int(units.sum())
+        return int((holders[label] * units).sum()) / len(crossings)
+
     return xr.Dataset(
         {
             "crossings": (("example", "layer"), to_numpy(crossings)),
-            "units": ("layer", [len(top) for top in highest.values()]),
-            "dead": ("layer", [int((top <= 0).sum()) for top in highest.values()]),
+            "units": ("layer", [number(label, top.isfinite()) for label, top in highest.items()]),
+            "dead": ("layer", [number(label, top <= 0) for label, top in highest.items()]),
         },
         {"layer": probing.own_names(list(highest), at)},
         {**around.settings, "centre": bool(centre), "uncounted": sorted(around.uncounted)}

@@ -41,7 +41,7 @@ def count_regions(
     device = float64_device(probing.placement(probing.unwrap(model))[0])
     regions, crossings = [], []
     with probing.borrowed(model, precision=torch.float64, device=device) as model:
-        points = plain_points(x)
+        points = plain_points(x, model)
         frame = radius * as_frame(directions, points[:1].to(device).double(), seed)
         if len(frame) != 2:
             raise ValueError(f"Exact counts lie in a plane. Give 2 directions, not {len(frame)}.")

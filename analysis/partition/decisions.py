@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from analysis import probing
 from analysis.partition.cutting import subdivide
 from analysis.partition.polygons import BORDER, Polygons
 from analysis.partition.tracing import TIE, Tracer
@@ -18,6 +20,16 @@ def class_scores(output: Tensor) -> Tensor:
     """(example, class). A lone output is the score of class 1 against class 0."""
     scores = output.reshape(len(output), -1)
     return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+
+
+def classifier(model: nn.Module, inputs: Any, labels: Any, task: Any) -> probing.Task:
+    """The task of a borrowed model, which must be to name one class for each example."""
+    output = probing.run(model, inputs)
+    found = probing.infer_task(model, inputs, output, labels, task)
+    if found.kind != "classes" or found.logits(output).ndim != 2:
+        kind = "several labels" if found.kind == "classes" else found.kind
+        raise ValueError(f"This needs one class for each example, and the task is {kind}.")
+    return found
 
 
 def cut(tracer: Tracer, cells: Polygons) -> Polygons:

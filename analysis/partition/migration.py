@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.partition.complexity import local_complexity
-from analysis.partition.decisions import class_scores
+from analysis.partition.decisions import classifier
 from analysis.partition.neighbourhoods import DEFAULT_DIRECTIONS, plain_points
 from analysis.runtime import CPU, generator
 
@@ -18,7 +18,13 @@ _GRID = 400  # Points along a side, for the area of a band.
 
 
 def boundary_points(
-    model: nn.Module, x: Any, *, bisections: int = 20, seed: int = 0, batch_size: int = 256
+    model: nn.Module,
+    x: Any,
+    *,
+    bisections: int = 20,
+    seed: int = 0,
+    batch_size: int = 256,
+    task: str | probing.Task | None = None,
 ) -> Tensor:
     """For each example, a point of the decision boundary on the way to another example.
 
@@ -28,11 +34,11 @@ def boundary_points(
     checks.whole("bisections", bisections)
     checks.whole("batch_size", batch_size)
     with probing.borrowed(model) as model:
+        (points, deciding), found = _points_and_task(model, x, task), []
 
         def predict(points: Tensor) -> Tensor:
-            return class_scores(probing.run(model, points)).argmax(1)
+            return deciding.predictions(probing.run(model, points))
 
-        points, found = plain_points(x), []
         predicted = torch.cat([predict(part) for part in points.split(batch_size)]).to(CPU)
         if (predicted == predicted[0]).all():
             return probing.placed(points[:0], model)
@@ -49,7 +55,13 @@ def boundary_points(
 
 
 def boundary_ratio(
-    model: nn.Module, x: Any, *, radius: float, directions: Any = DEFAULT_DIRECTIONS, seed: int = 0
+    model: nn.Module,
+    x: Any,
+    *,
+    radius: float,
+    directions: Any = DEFAULT_DIRECTIONS,
+    seed: int = 0,
+    task: str | probing.Task | None = None,
 ) -> xr.Dataset:
     """The mean local complexity `at_boundary` points and `at_data`, and their `boundary_ratio`.
 
@@ -62,10 +74,10 @@ def boundary_ratio(
         counted = local_complexity(model, points, radius=radius, directions=directions, seed=seed)
         return counted.crossings.sum("layer").mean()
 
-    with probing.borrowed(model):  # Reading a DataLoader draws from the global generator.
-        points = plain_points(x)
+    with probing.borrowed(model) as inner:  # Reading a DataLoader draws from the global generator.
+        points, task = _points_and_task(inner, x, task)
     at_data = mean_complexity(points)
-    at_boundary = mean_complexity(boundary_points(model, points, seed=seed))
+    at_boundary = mean_complexity(boundary_points(model, points, seed=seed, task=task))
     return xr.Dataset(
         {"at_boundary": at_boundary, "at_data": at_data, "boundary_ratio": at_boundary / at_data},
         attrs={"radius": radius, "seed": seed},
@@ -104,6 +116,14 @@ def band_ratio(partition: xr.Dataset, *, width: float = 0.05) -> xr.Dataset:
         {"in_band": in_band, "elsewhere": elsewhere, "band_ratio": in_band / elsewhere},
         attrs={"width": width},
     )
+
+
+def _points_and_task(model: nn.Module, x: Any, task: Any) -> tuple[Tensor, probing.Task]:
+    parts = [*probing.batches(x, 256, model)]
+    points, labels = plain_points(parts), probing.placed(parts[0].labels, model)
+    if probing.run(model, parts[0].inputs).isnan().any():
+        raise ValueError("The model's output is NaN, so it has no boundary. Did it diverge?")
+    return points, classifier(model, parts[0].inputs, labels, task)
 
 
 def _partners(predicted: Tensor, seed: int) -> Tensor:

@@ -32,11 +32,13 @@ class Neighbourhoods:
         self, model: nn.Module, x: Any, radius: float, directions: Any, seed: int, centre: bool
     ) -> None:
         radius = checks.real("radius", radius)
-        stream = (batch.inputs for batch in probing.batches(x, _READ_SIZE))
+        stream = (batch.inputs for batch in probing.batches(x, _READ_SIZE, model))
         first = probing.placed(next(stream), model)
         self.model, self.stream = model, chain([first], stream)
         frame = as_frame(directions, moving_part(first), seed)
-        self.steps = radius * torch.cat([frame, -frame, *[0 * frame[:1]] * centre])
+        self._drawn = (radius, len(frame), seed, centre) if isinstance(directions, Real) else None
+        self.steps = _steps(frame, radius, centre)
+        self._steps_by_size: dict[int, Tensor] = {}
         self.settings = {"radius": radius, "directions": len(frame), "seed": seed}
         self.uncounted: set[str] = set()
 
@@ -54,12 +56,23 @@ class Neighbourhoods:
         self.calls = list(pair)  # These include any that ignore the input, and have no axis.
         self.stop = self.calls[-1] if ends_affine(model, self.calls[-1]) else None
         self.shortcut = Shortcut(model, first, self.steps) if isinstance(first, Tensor) else None
+        self.positions = None
+        self.real_entries: Tensor | None = None  # Of the input that `summary` is now given.
+        if (real := probing.real_positions(model, first)) is not None:
+
+            def by_example(two: Any) -> dict[str, Tensor]:
+                seen = record(two)
+                return {
+                    label: probing.by_example(seen[label], a, 2) for label, a in self.axes.items()
+                }
+
+            self.positions = probing.Positions(by_example, model, first, real)
 
     def summarise(self, summary: Summary, description: str, batch_size: int | None) -> Tensor:
         """(example, layer, ...), reading the data once."""
         keep_heap()
         size = self.chunk_size if batch_size is None else batch_size
-        chunks = probing.batches(((inputs, None) for inputs in self.stream), size)
+        chunks = probing.batches((probing.Batch(inputs, None) for inputs in self.stream), size)
         return _gathered(self._rows(c.inputs, summary) for c in progress(chunks, description))
 
     def _rows(self, inputs: Any, summary: Summary) -> Tensor:
@@ -67,6 +80,7 @@ class Neighbourhoods:
         points, calls, rows = moving_part(inputs), [], []
         if points.shape[1:] != self.steps.shape[1:]:
             raise ValueError("The examples differ in shape. Pad or resize them to one shape.")
+        real = probing.real_positions(self.model, inputs) if self.positions else None
 
         def see(found: Nonlinearity) -> None:
             if not found.bends:
@@ -75,7 +89,13 @@ class Neighbourhoods:
             calls.append(found.label)
             if found.label in self.axes:
                 z = found.input.movedim(self.axes[found.label], 0)
-                rows.append(summary(found, z.unflatten(0, (len(points), len(self.steps), -1))))
+                z = z.unflatten(0, (len(points), len(self.steps), -1))
+                if self.positions and real is not None:
+                    mask = self.real_entries = self.positions.real_entries(
+                        found.label, z[:, 0], real
+                    )
+                    z = z if mask is None else z.where(mask[:, None], 0)
+                rows.append(summary(found, z))
             if found.label == self.stop:
                 raise Reached
 
@@ -83,19 +103,51 @@ class Neighbourhoods:
             if self.shortcut:
                 self.shortcut.run(inputs)
             else:
-                _call_on_vertices(self.model, inputs, self.steps)
+                _call_on_vertices(self.model, inputs, self._steps_at(points, real))
         self.uncounted |= others & nonlinearities.WITHOUT_BENDS
         if calls != self.calls:
             raise ValueError("The model calls other layers for other inputs. Pass one fixed path.")
         return torch.stack(rows, dim=1)
 
+    def _steps_at(self, points: Tensor, real: Tensor | None) -> Tensor:
+        """Each example gets the directions that it would have without its padding."""
+        if (entries := real_entries(points, real)) is None:
+            return self.steps[None]
+        if self._drawn is None:
+            return self.steps * entries[:, None]
+        radius, count, seed, centre = self._drawn
+        steps = points.new_zeros(len(points), *self.steps.shape)
+        for own, mask, size in zip(steps, entries, entries.flatten(1).sum(1).tolist(), strict=True):
+            if size and size not in self._steps_by_size:
+                frame = random_frame(min(count, size), size, seed)[torch.arange(count) % size]
+                self._steps_by_size[size] = _steps(
+                    frame.to(points.dtype).to(points.device), radius, centre
+                )
+            if size:
+                own[:, mask] = self._steps_by_size[size]
+        return steps
+
+
+def real_entries(points: Tensor, real: Tensor | None) -> Tensor | None:
+    """Which entries of the moving input are not padding. None if it has no positions."""
+    if real is None or points.ndim != 3 or real.shape[1] not in points.shape[1:]:
+        return None
+    along = real[..., None] if points.shape[1] == real.shape[1] else real[:, None]
+    return along.to(points.device).expand_as(points)
+
+
+def _steps(frame: Tensor, radius: float, centre: bool) -> Tensor:
+    return radius * torch.cat([frame, -frame, *[0 * frame[:1]] * centre])
+
 
 def usual_radius(model: nn.Module, x: Any, *, at: str | None = None) -> float:
-    """A tenth of the typical distance between the first examples: a radius to start from."""
+    """A tenth of the typical distance between the examples: a radius to start from."""
+    drawn = probing.Batch(probing.sample(x, _READ_SIZE, model=model).inputs, None)
     with probing.borrowed(model) as model:
-        points = moving_part(
-            next(probing.batches(probing.at_layer(model, x, at)[1], _READ_SIZE))[0]
-        )
+        model, moved = probing.at_layer(model, drawn, at)
+        points = moving_part(inputs := next(moved).inputs)
+    if (entries := real_entries(points, probing.real_positions(model, inputs))) is not None:
+        points = probing.filled(points.where(entries, torch.nan))
     if not (spread := float(points.flatten(1).float().var(0, correction=0).sum())) > 0:
         raise ValueError("The examples are all alike or not finite, so give a radius yourself.")
     return 0.1 * (2 * spread) ** 0.5
@@ -137,9 +189,9 @@ def moving_part(inputs: Any) -> Tensor:
     return floats[0]
 
 
-def plain_points(x: Any) -> Tensor:
+def plain_points(x: Any, model: nn.Module | None = None) -> Tensor:
     """All the examples as one tensor, for the instruments that take no other input beside it."""
-    parts = [batch.inputs for batch in probing.batches(x, _READ_SIZE)]
+    parts = [batch.inputs for batch in probing.batches(x, _READ_SIZE, model)]
     if not isinstance(parts[0], Tensor):
         raise TypeError("Each input must be one tensor here. Wrap the model to supply the others.")
     return torch.cat([moving_part(part).detach() for part in parts])
@@ -158,6 +210,6 @@ def _gathered(parts: Iterator[Tensor]) -> Tensor:
 
 
 def _call_on_vertices(model: nn.Module, inputs: Any, steps: Tensor) -> None:
-    repeated = probing.mapped(lambda t: t.repeat_interleave(len(steps), dim=0), inputs)
-    moving_part(repeated).unflatten(0, (-1, len(steps))).add_(steps)
+    repeated = probing.mapped(lambda t: t.repeat_interleave(steps.shape[1], dim=0), inputs)
+    moving_part(repeated).unflatten(0, (-1, steps.shape[1])).add_(steps)
     probing.call(model, repeated)

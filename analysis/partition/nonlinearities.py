@@ -12,10 +12,14 @@ from analysis import probing
 from analysis.probing import FunctionCall
 
 PIECEWISE_LINEAR = {"relu", "leaky_relu", "prelu", "rrelu", "abs"}
+_SWITCHES = {"gt", "ge", "lt", "le", "maximum", "minimum", "max", "min", "fmax", "threshold"}
 SMOOTH = {"gelu", "silu", "mish", "elu", "celu", "selu", "softplus", "hardswish"}
 MAX_POOLS = {f"max_pool{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_with_indices")}
 WITHOUT_BENDS = {"tanh", "sigmoid", "hardsigmoid", "glu", "softmax", "lstm", "gru", "rnn_tanh"}
 WITHOUT_BENDS |= {"layer_norm", "multi_head_attention_forward", "scaled_dot_product_attention"}
+# These count as a ReLU where they switch at 0, and are otherwise named.
+_ELSEWHERE = _SWITCHES | {"clamp", "clamp_max", "clip", "sign", "heaviside", "softshrink"}
+WITHOUT_BENDS |= _ELSEWHERE
 
 # Activations that libraries write out in tanh or sigmoid, known only by their class name.
 _HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)
@@ -31,7 +35,7 @@ class Nonlinearity:
 
     @property
     def input(self) -> Tensor:
-        return self.call.argument(0, "input")
+        return _input(self.call)
 
 
 @contextmanager
@@ -48,8 +52,12 @@ def watching(model: nn.Module, see: Callable[[Nonlinearity], None]) -> Iterator[
                 f"Layer {call.module_name!r} is a fused ReLU RNN, whose pre-activations cannot be "
                 "read. Write its loop with nn.Linear and relu."
             )
-        if bends is None or not call.argument(0, "input").is_floating_point():
-            others.add(call.function)
+        if bends is None or not _input(call).is_floating_point():
+            given = call.argument(0, "input")
+            if call.function not in _ELSEWHERE or (
+                torch.is_tensor(given) and given.is_floating_point()
+            ):
+                others.add(call.function)
         else:
             see(Nonlinearity(labels.next(_name(call)), call, bends))
 
@@ -108,7 +116,27 @@ def _bends(call: FunctionCall) -> tuple[float, ...] | None:
         low, high = call.argument(1, "min"), call.argument(2, "max")
         if not isinstance(low, Tensor) and low == 0 and high is None:  # Others guard divisions.
             return (0.0,)
+    if call.function in _SWITCHES and len(call.args) > 1:  # As in where(z > 0, z, 0).
+        z, other = _input(call), call.args[call.args[0] is _input(call)]
+        is_axis = call.function in ("max", "min") and not isinstance(other, Tensor)
+        if not is_axis and _is_zero(other) and z.is_floating_point() and not _is_mask(z):
+            return (0.0,)
     return None
+
+
+def _input(call: FunctionCall) -> Tensor:
+    """maximum(0, z) has it second."""
+    first, second = call.argument(0, "input"), call.argument(1, "other")
+    is_swapped = call.function in _SWITCHES and isinstance(second, Tensor) and _is_zero(first)
+    return second if is_swapped else first
+
+
+def _is_zero(value: object) -> bool:
+    return not value.any() if isinstance(value, Tensor) else value == 0
+
+
+def _is_mask(z: Tensor) -> bool:
+    return bool(((z == 0) | (z == 1)).all())
 
 
 def _is_plain_leaf(module: nn.Module) -> bool:

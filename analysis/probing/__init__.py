@@ -1,20 +1,34 @@
 """Borrow any ordinary model, feed it, look inside it, and give it back unchanged."""
 
 from analysis.probing.batches import (
-    Batch,
-    as_tensor,
     batches,
-    count_examples,
+    is_held,
+    is_indexed,
     known_size,
-    mapped,
+    own_batches,
     rebatched,
-    tensors_in,
 )
 from analysis.probing.borrowing import borrowed, eager, refuse_opaque, unwrap
 from analysis.probing.calling import call, main_tensor, placed, placement, run, score
-from analysis.probing.layouts import as_rows, example_axes
-from analysis.probing.substituting import (
+from analysis.probing.inferring import UnclearTaskError, infer_task, kind_of_values
+from analysis.probing.layouts import as_rows, by_example, example_axes
+from analysis.probing.nested import (
     MOVED,
+    UNSCORED,
+    Batch,
+    as_tensor,
+    count_examples,
+    mapped,
+    rows_of,
+    tensors_in,
+)
+from analysis.probing.origins import traced
+from analysis.probing.padding import joined, real_positions
+from analysis.probing.parts import Parts
+from analysis.probing.positions import Positions, filled
+from analysis.probing.sampling import sample
+from analysis.probing.scoring import Loss, Scoring
+from analysis.probing.substituting import (
     FromLayer,
     at_layer,
     first_embedding,
@@ -22,6 +36,7 @@ from analysis.probing.substituting import (
     layer_output,
     own_names,
 )
+from analysis.probing.tasks import TASKS, Task
 from analysis.probing.watching import (
     FunctionCall,
     Labels,
@@ -33,35 +48,55 @@ from analysis.probing.watching import (
 
 __all__ = [
     "MOVED",
+    "TASKS",
+    "UNSCORED",
     "Batch",
     "FromLayer",
     "FunctionCall",
     "Labels",
+    "Loss",
+    "Parts",
+    "Positions",
     "Reached",
+    "Scoring",
+    "Task",
+    "UnclearTaskError",
     "as_rows",
     "as_tensor",
     "at_layer",
     "batches",
     "borrowed",
+    "by_example",
     "call",
     "check_layer_names",
     "count_examples",
     "eager",
     "example_axes",
+    "filled",
     "first_embedding",
     "from_layer",
+    "infer_task",
+    "is_held",
+    "is_indexed",
+    "joined",
+    "kind_of_values",
     "known_size",
     "layer_output",
     "main_tensor",
     "mapped",
+    "own_batches",
     "own_names",
     "placed",
     "placement",
+    "real_positions",
     "rebatched",
     "refuse_opaque",
+    "rows_of",
     "run",
+    "sample",
     "score",
     "tensors_in",
+    "traced",
     "unwrap",
     "watching_functions",
     "watching_layers",

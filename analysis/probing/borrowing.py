@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils import checkpoint
 
 from analysis.probing.calling import placement
 from analysis.runtime import random_state_kept
@@ -68,6 +69,8 @@ def borrowed(
             cudnn: Any = torch.backends.cudnn
             for backend in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
                 _set(stack, backend, "fp32_precision", "ieee")
+        if grad:
+            _without_checkpointing(stack)
         if grad and any(isinstance(module, nn.RNNBase) for module in modules.values()):
             _set(stack, torch.backends.cudnn, "enabled", False)  # It has no backward in eval mode.
         yield model
@@ -87,6 +90,15 @@ def eager() -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def _without_checkpointing(stack: ExitStack) -> None:
+    """It runs layers again in the backward pass, when hooks and stand-ins are gone, and its
+    reentrant kind cannot give gradients to `autograd.grad`. torch has no switch for it."""
+    if "apply" not in vars(function := checkpoint.CheckpointFunction):
+        _set(stack, checkpoint, "_checkpoint_hook", lambda *_, **__: nullcontext())
+        function.apply = lambda run, _, *args: run(*args)
+        stack.callback(delattr, function, "apply")
 
 
 def _set(stack: ExitStack, holder: object, name: str, value: object) -> None:
@@ -137,7 +149,7 @@ def _converted(
     tensor: Tensor, precision: torch.dtype | None, device: torch.device | None, copy: bool
 ) -> Tensor:
     converted = tensor if device is None else tensor.to(device)
-    if precision is not None and tensor.is_floating_point():
+    if precision is not None and (tensor.is_floating_point() or tensor.is_complex()):
         converted = converted.to(torch.promote_types(tensor.dtype, precision))
     if converted is tensor and not copy:
         return tensor

@@ -2,13 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from analysis.probing.batches import mapped, tensors_in
+from analysis.probing.nested import mapped, tensors_in
 
 _OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
 
@@ -16,8 +18,8 @@ _OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
 def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
     """The device and the floating-point type in which the model computes."""
     for tensor in chain(model.parameters(), model.buffers()):
-        if tensor.is_floating_point():
-            return tensor.device, tensor.dtype
+        if tensor.is_floating_point() or tensor.is_complex():
+            return tensor.device, tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
     return torch.device("cpu"), torch.get_default_dtype()
 
 
@@ -27,6 +29,18 @@ def placed(nested: Any, model: nn.Module) -> Any:
     return mapped(
         lambda x: x.to(device, dtype if x.is_floating_point() else None, copy=True), nested
     )
+
+
+def arguments(model: nn.Module) -> dict[str, Any]:
+    """Those that its `forward` takes by position, each with its default, or ... if it has none."""
+    return _arguments(type(model).forward)
+
+
+@lru_cache(maxsize=256)
+def _arguments(forward: Callable[..., Any]) -> dict[str, Any]:
+    _, *declared = inspect.signature(forward).parameters.values()
+    named = [p for p in declared if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return {p.name: ... if p.default is p.empty else p.default for p in named}
 
 
 def call(model: nn.Module, inputs: Any) -> Any:
@@ -70,6 +84,8 @@ def score(loss: Callable[[Any, Any], Tensor], output: Any, labels: Any) -> Tenso
     """The loss of the whole output, or of its main tensor if the loss accepts only a tensor."""
     if labels is None:
         raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
+    if loss is cross_entropy and main_tensor(output).shape[1:] == (1,):
+        raise ValueError("The cross-entropy of one output is always 0. Give None as the loss.")
     try:
         value = loss(output, labels)
     except (TypeError, AttributeError):

@@ -5,7 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from analysis.probing.batches import mapped
+from analysis.probing.nested import mapped
+
+
+def by_example(output: Tensor, axis: int, n_examples: int) -> Tensor:
+    """(example, share, ...), where `share` is 1 unless the axis also holds positions, say."""
+    return output.movedim(axis, 0).unflatten(0, (n_examples, -1))
 
 
 def as_rows(output: Tensor, axis: int, n_examples: int) -> Tensor:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from analysis import checks
-from analysis.probing.batches import Batch, batches, count_examples
+from analysis.probing.batches import batches
 from analysis.probing.borrowing import EMBEDDINGS, borrowed, unwrap
 from analysis.probing.calling import call, main_tensor, placed, placement, run
+from analysis.probing.nested import MOVED, Batch, count_examples
+from analysis.probing.padding import joined, real_positions
 from analysis.probing.watching import Labels, Reached, check_layer_names, watching_layers
-
-MOVED = "moved"  # The key of the layer's output, where a batch also keeps its original inputs.
 
 
 class FromLayer(nn.Module):
@@ -58,7 +59,8 @@ class FromLayer(nn.Module):
 def layer_output(model: nn.Module, data: Any, at: str, *, batch_size: int = 256) -> Tensor:
     """What the layer `at` puts out for each example."""
     with borrowed(model) as model:
-        return torch.cat([_output(model, b.inputs, at) for b in batches(data, batch_size)])
+        parts = _of_one_length(model, data, batch_size)
+        return torch.cat([_output(model, batch.inputs, at) for batch in parts])
 
 
 def from_layer(model: nn.Module, at: str, input_shape: Sequence[int]) -> FromLayer:
@@ -81,14 +83,15 @@ def from_layer(model: nn.Module, at: str, input_shape: Sequence[int]) -> FromLay
     )
 
 
-def at_layer(model: nn.Module, data: Any, at: str | None) -> tuple[nn.Module, Any]:
+def at_layer(model: nn.Module, data: Any, at: str | None, size: int = 256) -> tuple[nn.Module, Any]:
     """A borrowed model and its data, moved to the layer `at`. Each example keeps its own mask."""
 
     def moved(layer: str) -> Iterator[Batch]:
-        for inputs, labels in batches(data, 256):
+        for inputs, labels in parts:
             yield Batch({MOVED: _output(model, inputs, layer), "inputs": inputs}, labels)
 
-    return (model, data) if at is None else (FromLayer(model, at), moved(at))
+    parts = _of_one_length(model, data, size)
+    return (model, parts) if at is None else (FromLayer(model, at), moved(at))
 
 
 def own_names(labels: Sequence[str], at: str | None) -> list[str]:
@@ -98,6 +101,15 @@ def own_names(labels: Sequence[str], at: str | None) -> list[str]:
 
 def first_embedding(model: nn.Module) -> str | None:
     return next((n for n, m in unwrap(model).named_modules() if isinstance(m, EMBEDDINGS)), None)
+
+
+def _of_one_length(model: nn.Module, data: Any, size: int) -> Iterator[Batch]:
+    """A loader may pad each batch to its own length."""
+    first = next(stream := batches(data, size, model))
+    if real_positions(model, first.inputs) is None:
+        yield from chain([first], stream)
+    else:
+        yield from batches([joined([first, *stream], model)], size)
 
 
 @torch.no_grad()

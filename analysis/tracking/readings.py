@@ -23,18 +23,20 @@ class Setting:
 
     train: Batch
     test: Batch | None
-    loss: training.Loss
+    loss: training.Loss | None
     at: str | None
     seed: int
+    task: str | probing.Task | None = None
 
 
-def performance(setting: Setting) -> Reading:
-    """The loss and accuracy on the fixed examples."""
+def performance(setting: Setting, *, batch_size: int = 32) -> Reading:
+    """The loss and the task's score on the fixed examples."""
+    options: Any = {"loss": setting.loss, "task": setting.task, "batch_size": batch_size}
 
     def read(model: nn.Module) -> xr.Dataset:
         result = xr.Dataset()
         for name, batch in [("train", setting.train), ("test", setting.test)]:
-            scores = training.evaluate(model, [batch], loss=setting.loss) if batch else {}
+            scores = training.evaluate(model, batch, **options) if batch else {}
             result.update({f"{name}_{key}": value for key, value in scores.items()})
         return result
 
@@ -49,9 +51,12 @@ def input_geometry(
     before: list[Tensor] = []
 
     def read(model: nn.Module) -> xr.Dataset:
+        shape = first.shape[1:]
+        if (real := probing.real_positions(model, setting.train.inputs)) is not None:
+            shape = torch.Size([int(real.sum(1).max()), *shape[1:]])  # The probes have no padding.
         g = geometry.input_gradients(
             model,
-            first.shape[1:],
+            shape,
             n_probes=n_probes,
             sigma=sigma,
             output=output,
@@ -112,13 +117,14 @@ def feature_overlap(setting: Setting, *, k: int = 10) -> Reading:
     before: list[tuple[Tensor, Tensor]] = []
 
     def read(model: nn.Module) -> xr.Dataset:
-        before.append(features.read_out(model, [setting.test or setting.train]))
+        before.append(features.read_out(model, setting.test or setting.train, task=setting.task))
         del before[:-2]
         if len(before) == 1:
             return xr.Dataset({"soft_overlap": math.nan, "agreement": math.nan})
         activations, predictions = zip(*before, strict=True)
         overlap = features.soft_overlap(*activations, k=k)
-        agreement = features.agreement(list(predictions)).agreement
+        are_classes = predictions[0].ndim == 1 and not predictions[0].is_floating_point()
+        agreement = features.agreement(list(predictions)).agreement if are_classes else math.nan
         return xr.Dataset({"soft_overlap": overlap, "agreement": agreement}, attrs={"k": k})
 
     return read
@@ -132,7 +138,7 @@ def gradient_gap(setting: Setting, **options: Any) -> Reading:
     train, control, *_ = probing.batches([setting.train], max(size, 1))
     test = next(probing.batches([setting.test], size))
     return lambda model: gradients.gradient_bias(
-        model, setting.loss, [train], [test], control=[control], **options
+        model, setting.loss, [train], [test], control=[control], task=setting.task, **options
     )
 
 

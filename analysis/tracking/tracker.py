@@ -10,12 +10,10 @@ from typing import Any
 
 import xarray as xr
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from analysis import checks, probing, results
 from analysis.runtime import random_state_kept
 from analysis.tracking.readings import INSTRUMENTS, READINGS, Reading, Setting
-from analysis.tracking.samples import first_examples
 from analysis.training import Loss
 
 
@@ -24,8 +22,10 @@ class Tracker:
 
     instruments  names from INSTRUMENTS; or a mapping from each name to its options, or from a name
                  of your own to a function of the model that returns numbers or a Dataset.
-    steps        the steps to measure, or n for every nth. Step 0 is measured when this is made.
-    data, test   their first `n_examples` are copied once, and serve every step.
+    steps        the steps to measure, or n for every nth: each when it is reached or passed.
+                 Step 0 is measured when this is made.
+    data, test   a sample of `n_examples` is copied from each once, and serves every step.
+    loss, task   by default the task's own loss, and the task that the first batch shows.
     at           for a token model, the layer where geometry and partition work.
     path         where the result is saved after each measurement.
     start        the steps already taken. Measurements up to there are kept from `path`.
@@ -41,7 +41,8 @@ class Tracker:
         *,
         steps: int | Iterable[int] = 100,
         test: Any = None,
-        loss: Loss = cross_entropy,
+        loss: Loss | None = None,
+        task: str | probing.Task | None = None,
         at: str | None = None,
         n_examples: int = 256,
         path: str | os.PathLike[str] | None = None,
@@ -51,25 +52,30 @@ class Tracker:
         self.model, self.count = probing.unwrap(model), checks.whole("start", start, least=0)
         self.path = None if path is None else Path(path).expanduser()
         self._every, self._steps = _schedule(steps)
+        n = checks.whole("n_examples", n_examples, least=4)
         with probing.borrowed(model):
-            samples = [None if d is None else first_examples(d, n_examples) for d in (data, test)]
+            samples = [
+                None if d is None else probing.sample(d, n, seed, model) for d in (data, test)
+            ]
         if samples[0] is None:
             raise TypeError("Give examples as `data`: a tensor, (x, y), a Dataset or a DataLoader.")
         if at is None and not any(
             t.is_floating_point() for t in probing.tensors_in(samples[0].inputs)
         ):
             at = probing.first_embedding(model)
-        self._readings = _readings(instruments, Setting(samples[0], samples[1], loss, at, seed))
+        self._readings = _readings(
+            instruments, Setting(samples[0], samples[1], loss, at, seed, task)
+        )
         self._groups = _earlier(self.path, start)
         self._proven: set[str] = set()
-        if not start and self._is_due():
+        if not start and self._is_due(-1):
             self.measure()
 
     def step(self, number: int | None = None) -> None:
-        """Count one step, or go to step `number`, and measure if it is a chosen one."""
+        """Count one step, or go to step `number`, and measure if that passes a chosen one."""
         before = self.count
         self.count = before + 1 if number is None else checks.whole("number", number, least=0)
-        if self.count != before and self._is_due():
+        if self.count != before and self._is_due(min(before, self.count - 1)):
             self.measure()
 
     def measure(self) -> None:
@@ -95,8 +101,10 @@ class Tracker:
         groups = {name: group.reindex(step=steps) for name, group in self._groups.items()}
         return xr.DataTree.from_dict({"/": xr.Dataset(coords={"step": steps}), **groups})
 
-    def _is_due(self) -> bool:
-        return self.count % self._every == 0 if self._every else self.count in self._steps
+    def _is_due(self, before: int) -> bool:
+        if self._every:
+            return before // self._every < self.count // self._every
+        return any(before < step <= self.count for step in self._steps)
 
     def _save(self) -> None:
         try:
@@ -122,7 +130,7 @@ def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
     for name in names:
         options = names[name] if isinstance(names, Mapping) else None
         if callable(options):
-            readings[name] = _borrowing(options)
+            readings[_storable(name)] = _borrowing(options)
             continue
         make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
         _, *known = inspect.signature(make).parameters
@@ -137,9 +145,19 @@ def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
 def _borrowing(function: Reading) -> Reading:
     def read(model: nn.Module) -> Any:
         with probing.borrowed(model) as model:
-            return function(model)
+            found = function(model)
+        if len(names := {name: _storable(name) for name in found}) > len({*names.values()}):
+            raise ValueError(f"A slash is stored as _, so two of {[*names]} are alike. Rename one.")
+        if isinstance(found, xr.Dataset):
+            return found.rename_vars(names)
+        return {names[name]: value for name, value in found.items()}
 
     return read
+
+
+def _storable(name: object) -> str:
+    """Loggers write `val/loss`, and in a result a slash separates groups."""
+    return str(name).replace("/", "_")
 
 
 def _earlier(path: Path | None, start: int) -> dict[str, xr.Dataset]:

@@ -1,0 +1,32 @@
+"""An untrained copy of an architecture whose factory loads its weights."""
+
+import torch
+from torch import nn
+
+
+def reinitialise(model: nn.Module) -> nn.Module:
+    """Draw all its weights anew, in place, and forget its running statistics.
+
+    A layer uses its own `reset_parameters`. Any other matrix, such as a position embedding, is
+    drawn from N(0, 0.02²), and any other vector becomes ones if it is a scale, or else zeros.
+    """
+    for module in reversed([*model.modules()]):  # An attention layer resets its children's too.
+        before = [(weight, weight.detach().clone()) for weight in module.parameters(recurse=False)]
+        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+        if reset:
+            reset()
+        for weight, old in before:
+            if torch.equal(weight, old) and old.unique().numel() > 1:
+                if weight.ndim > 1:
+                    nn.init.normal_(weight, std=0.02)
+                else:
+                    nn.init.constant_(weight, float(old.mean() > 0.5))
+    return model
+
+
+def share_weights(a: nn.Module, b: nn.Module) -> bool:
+    """Whether two calls of a factory gave mostly the same matrices, as when it loads them."""
+    pairs = zip(a.parameters(), b.parameters(), strict=False)
+    matrices = [(x, y) for x, y in pairs if x.ndim > 1 and x.any()]
+    same = sum(x.numel() for x, y in matrices if torch.equal(x, y))
+    return 2 * same > sum(x.numel() for x, _ in matrices)

@@ -1,0 +1,118 @@
+"""On which scale a notebook's model gets its inputs, and whether its weights prefer another."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from analysis import models, training
+from analysis.data import Data, Split
+from analysis.models import adapting, scaling
+from analysis.models.scaling import RAW, Normalisation, Rescale
+from analysis.resume.reading import Shared
+
+if TYPE_CHECKING:
+    from analysis.notebook.setting import Setting
+
+_SAMPLE = 256
+_MUCH_BETTER = 0.1  # In accuracy or R².
+
+
+def rescaled(p: "Setting", network: nn.Module, name: str, shape: Any, outputs: Any) -> nn.Module:
+    """The network, with hooks that take what the notebook feeds it to the scale that it wants."""
+    if "normalisation" not in p._values or (wanted := _wanted(p, name)) is None:
+        return network
+    data = p.loaded
+    if (len(shape), shape[0]) != (len(data.shape), data.shape[0]):  # A task of its own.
+        return network
+    _hook(p, network, _as_fed(p), wanted, outputs)
+    return network
+
+
+def check(p: "Setting", name: str, network: nn.Module, outputs: Any) -> None:
+    """Say how a network without hooks is fed, and if it does much better on another scale."""
+    data = p.loaded
+    if "normalisation" not in p._values or data.vocabulary:
+        return
+    used = _wanted(p, name) or _as_fed(p)
+    options = {"raw": RAW, "standardised": _standardising(p)[0]}
+    if used not in options.values():
+        p.note(f"{name} gets its inputs normalised with mean {used[0]} and deviation {used[1]}.")
+    if name != p.model or not (p.weights or _recipe(p, name).is_pretrained):
+        return
+    if outputs != data.outputs or (data.train.y.ndim > 1 and not data.targets):
+        return
+    sample = data.with_standard_targets().train.sample(_SAMPLE, 0).in_memory()
+
+    def score(wanted: Normalisation) -> float:
+        hooks = _hook(p, network, RAW, wanted, outputs)
+        found = training.evaluate(network, sample, batch_size=32)
+        for hook in hooks:
+            hook.remove()
+        return found.get("accuracy", found.get("r2", 0))
+
+    own = score(used)
+    for word, other in options.items():
+        if other != used and (better := score(other)) > own + _MUCH_BETTER:
+            p.note(
+                f"The weights of {name} score {own:.3f} as they are fed here, and {better:.3f} on "
+                f"{word} inputs. If that is how they were trained, set normalisation to {word}."
+            )
+
+
+def _hook(p: "Setting", network: nn.Module, given: Any, wanted: Any, outputs: Any) -> list[Any]:
+    hooks = []
+    if given != wanted:
+        hook = Rescale(given, wanted).of_inputs
+        hooks.append(network.register_forward_pre_hook(hook, prepend=True))
+    inputs, targets = _standardising(p)
+    # Weights that were not trained on standardised inputs predict the targets as in the file.
+    if targets and wanted != inputs and outputs == p.loaded.outputs:
+        hooks.append(network.register_forward_hook(Rescale(RAW, targets).of_output))
+    return hooks
+
+
+def _wanted(p: "Setting", name: str) -> Normalisation | None:
+    """None leaves the inputs as the notebook has them."""
+    choice = p.normalisation if p.normalisation != "auto" and name == p.model else "auto"
+    if choice == "auto":
+        if not models.is_own(name) or len(p.loaded.shape) != 3:
+            return None
+        is_fresh = name.rpartition(":")[0] in ("", "torchvision") and not (p.weights and name == p.model)
+        found = None if is_fresh else _recipe(p, name).normalisation
+    elif p.loaded.vocabulary:
+        raise ValueError("Texts have no scale. Set normalisation to auto.")
+    elif isinstance(choice, str):
+        return RAW if choice == "raw" else _standardising(p)[0]
+    else:
+        found = tuple(choice[: len(choice) // 2]), tuple(choice[len(choice) // 2 :])
+    return found and _for_channels(p, name, found, is_stated=choice == "auto")
+
+
+def _for_channels(p: "Setting", name: str, found: Normalisation, is_stated: bool) -> Any:
+    is_rgb = models.is_own(name) and _recipe(p, name).feed.rgb
+    if len(found[0]) in (1, channels := 3 if is_rgb else p.loaded.shape[0]):
+        return found
+    if is_stated:
+        return tuple((sum(values) / len(values),) for values in found)
+    raise ValueError(
+        f"normalisation has {len(found[0])} means, and {name} takes {channels} channels. Give a "
+        "mean for each, and then a deviation for each."
+    )
+
+
+def _as_fed(p: "Setting") -> Normalisation:
+    """Notebooks standardise, but not before a layer `at`, nor images if `standardise` is off."""
+    is_off = "standardise" in p._values and len(p.loaded.shape) == 3 and not p.standardise
+    return RAW if is_off or p._starts_inside else _standardising(p)[0]
+
+
+def _recipe(p: "Setting", name: str) -> adapting.Recipe:
+    return adapting.recipe(name, p.loaded.shape, (p.loaded.outputs,), None, p.loaded.padding)
+
+
+@Shared
+def _standardising(p: "Setting") -> tuple[Normalisation, Normalisation | None]:
+    """Of the inputs, and of a regression's targets."""
+    data: Data = p.loaded
+    train = data.train if isinstance(data.train, Split) else data.train.sample(1024, 0).in_memory()
+    return scaling.of_values(train.x), scaling.of_values(data.train.y) if data.targets else None

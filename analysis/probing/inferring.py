@@ -1,0 +1,175 @@
+"""Tell the task from one batch where that is certain, and refuse where it is not."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from analysis import checks
+from analysis.probing.borrowing import borrowed
+from analysis.probing.calling import run
+from analysis.probing.nested import UNSCORED, mapped, tensors_in
+from analysis.probing.origins import traced
+from analysis.probing.padding import is_sequence, real_positions
+from analysis.probing.positions import Positions
+from analysis.probing.tasks import TASKS, Task
+
+
+class UnclearTaskError(ValueError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Give `task`, one of {', '.join(TASKS)}.")
+
+
+def infer_task(
+    model: nn.Module, inputs: Any, output: Tensor, labels: Any, given: str | Task | None = None
+) -> Task:
+    """The task of a model that gave this main output. Without labels, it is a classifier."""
+    if isinstance(given, Task):
+        return given
+    kind = given and checks.one_of("task", given, TASKS)
+    if labels is not None and not isinstance(labels, Tensor):
+        raise UnclearTaskError("The labels are not one tensor, so they need a loss of your own.")
+    output, shapes = output.detach(), f"The output has shape {tuple(output.shape)}"
+    shapes += "." if labels is None else f" and the labels {tuple(labels.shape)}."
+    if labels is not None and labels.squeeze().shape == output.squeeze().shape:
+        return _of_each_output(model, inputs, output, labels, kind)
+    if kind == "regression" and labels is not None:
+        raise UnclearTaskError(f"{shapes} A regression needs one output for each target.")
+    if kind == "regression":
+        return Task(kind)
+    if kind == "multilabel" or output.ndim == 1:
+        return Task(kind or "classes", None, _is_squashed(model, inputs, output))
+    if labels is not None and labels.is_floating_point() and (labels != labels.round()).any():
+        raise UnclearTaskError(f"{shapes} The labels are no class numbers.")
+    axis = _class_axis(model, inputs, output, labels)
+    if axis is None:
+        raise UnclearTaskError(f"{shapes} No axis of the output holds the classes.")
+    is_probable = _sums_to_one(output, axis)
+    if output.shape[axis] == 1:
+        is_probable = _is_squashed(model, inputs, output)
+    if output.ndim == 2:
+        return Task("classes", 1, is_probable)
+    kind, shifted = _of_sequences(model, inputs, output, labels, axis, kind)
+    return Task(kind, axis, is_probable, shifted)
+
+
+def kind_of_values(labels: Tensor) -> str:
+    """Of labels with an entry for each output: the narrowest kind that can have these values."""
+    if labels.ndim > 1 and labels.shape[1] > 1 and _sums_to_one(labels.float(), 1):
+        return "classes"
+    is_binary = ((labels == 0) | (labels == 1) | (labels == UNSCORED)).all()
+    return "multilabel" if is_binary else "regression"
+
+
+def is_causal(model: nn.Module) -> bool:
+    """Whether it is, or holds, a Hugging Face model that predicts the next token."""
+    return any(
+        module.can_generate() and not module.config.is_encoder_decoder  # type: ignore[operator, union-attr]
+        for module in model.modules()
+        if hasattr(type(module), "can_generate")
+    )
+
+
+def _of_each_output(
+    model: nn.Module, inputs: Any, output: Tensor, labels: Tensor, kind: str | None
+) -> Task:
+    """The labels have the output's shape."""
+    found, is_single = kind_of_values(labels), output.numel() == len(output)
+    if not kind and found == "regression" and not labels.is_floating_point():
+        raise UnclearTaskError(
+            f"There is one output for each label, and the labels are whole numbers up to "
+            f"{labels.max().item()}. Classes need an output each."
+        )
+    real = real_positions(model, inputs)
+    is_along = real is not None and real.shape == output.shape[:2]
+    is_along = is_along and 1 - output.ndim in _position_axes(model, inputs, real)
+    if (kind or found) == "regression":
+        return Task("regression", positions=is_along)
+    if not is_single and kind in (None, "classes") and found == "classes" and not is_along:
+        return Task("classes", 1, _sums_to_one(output, 1))
+    if found == "regression":
+        raise UnclearTaskError(f"The labels are not all 0 or 1, as those of {kind} would be.")
+    is_tagging = is_along and output.shape[2:].numel() == 1
+    kind = "classes" if is_single else kind or ("tokens" if is_tagging else "multilabel")
+    axis = 1 if is_single and output.ndim == 2 else None
+    return Task(kind, axis, _is_squashed(model, inputs, output), positions=is_along)
+
+
+def _class_axis(model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | None) -> int | None:
+    if output.ndim == 2:
+        return 1 if labels is None or labels.numel() == len(output) else None
+    sequence = next(filter(is_sequence, tensors_in(inputs)), None)
+    if labels is not None:
+        places = {1: output.shape[2:], -1: output.shape[1:-1]}
+        axes = [a for a, shape in places.items() if labels.shape[1:] in (shape, (1, *shape))]
+        if len(axes) < 2:
+            return axes[0] if axes else None
+    if output.ndim != 3 or sequence is None or sequence.shape[1] != output.shape[1]:
+        return 1
+    if output.shape[1] != output.shape[2]:
+        return -1
+    real = real_positions(model, inputs)
+    real = torch.ones(sequence.shape[:2], dtype=torch.bool) if real is None else real
+    positions = _positions(model, inputs, real)
+    if not positions.is_certain and not sequence.is_floating_point():
+        warnings.warn(
+            f"The output has shape {tuple(output.shape)}, and its second axis is taken for the "
+            "classes. If they are last, give task=probing.Task('tokens', class_axis=-1).",
+            stacklevel=2,
+        )
+    return -1 if positions.is_certain and -2 in positions.axes[""] else 1
+
+
+def _of_sequences(
+    model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | None, axis: int, kind: Any
+) -> tuple[str, bool]:
+    """The kind, and whether the labels are shifted already."""
+    if labels is None:
+        return kind or ("tokens" if axis == -1 else "classes"), False
+    tokens, real = tensors_in(inputs)[0].to(labels.device), real_positions(model, inputs)
+    scored, are_same, are_next = labels != UNSCORED, False, False
+    has_mask = real is not None and real.shape == labels.shape
+    if tokens.shape == labels.shape and not tokens.is_floating_point():
+        real = real.to(labels.device) if has_mask and real is not None else torch.ones_like(scored)
+        are_same = _agree(labels, tokens, scored & real)
+        are_next = not are_same and _agree(
+            labels[:, :-1], tokens[:, 1:], (scored & real)[:, :-1] & real[:, 1:]
+        )
+    if kind:
+        return kind, are_next
+    if is_causal(model) or (are_next and axis == -1):
+        return "next_token", are_next
+    if are_same and axis == -1 and not hasattr(model, "config"):
+        raise UnclearTaskError(
+            "The labels equal the inputs, so the model may repeat each token or predict the next."
+        )
+    is_along = has_mask and bool(_position_axes(model, inputs, real))
+    return "tokens" if axis == -1 or is_along or not scored.all() else "classes", False
+
+
+def _agree(a: Tensor, b: Tensor, where: Tensor) -> bool:
+    return bool(where.any() and (a == b)[where].all())
+
+
+def _positions(model: nn.Module, inputs: Any, real: Any) -> Positions:
+    with borrowed(model, batch_statistics=True) as model:
+        return Positions(lambda x: {"": run(model, x)}, model, inputs, real)
+
+
+def _position_axes(model: nn.Module, inputs: Any, real: Any) -> dict[int, int]:
+    return _positions(model, inputs, real).axes[""]
+
+
+def _sums_to_one(values: Tensor, axis: int) -> bool:
+    slack = max(1e-4, 4 * torch.finfo(values.dtype).eps)
+    return bool((values >= 0).all() and ((values.sum(axis) - 1).abs() < slack).all())
+
+
+def _is_squashed(model: nn.Module, inputs: Any, output: Tensor) -> bool:
+    """Logits may lie between 0 and 1 too, so the values alone do not tell."""
+    if not ((output >= 0) & (output <= 1)).all():
+        return False
+    with borrowed(model, batch_statistics=True) as model:
+        two = mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs)
+        return traced(model, two)[1].is_squashed

@@ -1,0 +1,151 @@
+"""Which positions of a batch of sequences are padding, and how to cut or pad them alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from analysis.probing.borrowing import EMBEDDINGS
+from analysis.probing.calling import arguments
+from analysis.probing.nested import ARRAYS, MOVED, UNSCORED, Batch, as_tensor, mapped, tensors_in
+
+# The names under which models take a mask, by what its true entries mark.
+REAL = ("attention_mask", "mask")
+PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
+LENGTHS = ("lengths", "length", "lens", "seq_lens")
+
+
+def real_positions(model: nn.Module | None, inputs: Any) -> Tensor | None:
+    """(example, position): false at the padding. None if nothing tells of any.
+
+    That is a mask or lengths among the inputs, or else the model's attribute `padding_token` or
+    its embedding's `padding_idx`.
+    """
+    if isinstance(inputs, Tensor) and inputs.is_floating_point():
+        return None
+    named: list[tuple[str, Tensor]] = []
+    _by_name(lambda *entry: named.append(entry), model, inputs)
+    others = [x for name, x in named if name not in (*REAL, *PADDED, *LENGTHS, MOVED)]
+    if (sequence := next(filter(is_sequence, others), None)) is None:
+        return None
+    for name, x in named:
+        if name in REAL + PADDED and x.shape == sequence.shape[:2]:
+            return (x != 0) if name in REAL else (x == 0)
+        if name in LENGTHS and x.shape == sequence.shape[:1]:
+            places = torch.arange(sequence.shape[1], device=sequence.device)
+            return places < x.to(sequence.device)[:, None]
+    token = None if model is None or sequence.is_floating_point() else padding_token(model)
+    return None if token is None or sequence.ndim != 2 else sequence != token
+
+
+def padding_token(model: nn.Module) -> int | None:
+    for module in model.modules():
+        if (token := vars(module).get("padding_token")) is not None:
+            return token
+        if isinstance(module, EMBEDDINGS):
+            return module.padding_idx
+    return None
+
+
+def is_sequence(x: Tensor) -> bool:
+    """Tokens (example, position), or vectors (example, position, unit)."""
+    return x.ndim == 3 or (x.ndim == 2 and not x.is_floating_point())
+
+
+def is_mask(x: Tensor) -> bool:
+    """Zeros and ones, which change at most once along each row."""
+    return x.ndim == 2 and bool(
+        ((x == 0) | (x == 1)).all() and ((x[:, 1:] != x[:, :-1]).sum(1) <= 1).all()
+    )
+
+
+def cut(model: nn.Module, inputs: Any, size: int, kept: slice) -> Any:
+    """The inputs, whose sequences have this size, at the kept positions only."""
+
+    def part(name: str, x: Tensor) -> Tensor:
+        if name in LENGTHS:
+            return x.clamp(max=kept.stop - kept.start)
+        return x[:, kept] if _runs_along(name, x, size) else x
+
+    return _by_name(part, model, inputs)
+
+
+def can_join(a: Batch, b: Batch, model: nn.Module | None) -> bool:
+    return _row_shapes(a) == _row_shapes(b) or real_positions(model, a.inputs) is not None
+
+
+def joined(batches: Sequence[Batch], model: nn.Module | None = None) -> Batch:
+    """As one batch. Sequences whose padding is known are first padded to one length."""
+    if any(_row_shapes(batch) != _row_shapes(batches[0]) for batch in batches):
+        masks = [m for b in batches if (m := real_positions(model, b.inputs)) is not None]
+        if len(masks) == len(batches):
+            batches = _evenly_padded(batches, masks, model)
+    if any(_row_shapes(batch) != _row_shapes(batches[0]) for batch in batches):
+        raise ValueError(
+            "The examples differ in shape. Resize them to one, or give an attention_mask."
+        )
+    return Batch(*mapped(lambda *parts: _stacked(parts), *batches))
+
+
+def _stacked(parts: Sequence[Any]) -> Tensor:
+    return torch.cat([*map(as_tensor, parts)]) if parts[0].ndim else parts[0]
+
+
+def _evenly_padded(
+    batches: Sequence[Batch], masks: list[Tensor], model: nn.Module | None
+) -> list[Batch]:
+    longest, on_left = max(m.shape[1] for m in masks), not all(m[:, 0].all() for m in masks)
+    fillers: dict[str, Any] = dict.fromkeys(PADDED, 1)
+
+    def widened(x: Tensor, filler: Any) -> Tensor:
+        missing = longest - x.shape[1]
+        return pad(
+            x, (0, 0) * (x.ndim - 2) + ((missing, 0) if on_left else (0, missing)), value=filler
+        )
+
+    def learn(real: Tensor, name: str, x: Tensor) -> None:  # A model may look for its own padding token.
+        if x.shape == real.shape and not real.all():
+            fillers.setdefault(name, x[~real][0].item())
+
+    def of_input(real: Tensor, name: str, x: Tensor) -> Tensor:
+        usual = token if token and name not in REAL and x.ndim == 2 else 0
+        return widened(x, fillers.get(name, usual)) if _runs_along(name, x, real.shape[1]) else x
+
+    def of_labels(real: Tensor, y: Tensor) -> Tensor:
+        is_along = y.shape[:2] == real.shape and len(widths) > 1
+        return widened(y, 0 if y.is_floating_point() else UNSCORED) if is_along else y
+
+    token, padded = None if model is None else padding_token(model), []
+    widths = {y.shape[1:] for batch in batches for y in tensors_in(batch.labels)[:1]}
+    for batch, real in zip(batches, masks, strict=True):
+        _by_name(partial(learn, real), model, batch.inputs)
+    for batch, real in zip(batches, masks, strict=True):
+        inputs = _by_name(partial(of_input, real), model, batch.inputs)
+        padded.append(Batch(inputs, mapped(partial(of_labels, real), batch.labels)))
+    return padded
+
+
+def _runs_along(name: str, x: Tensor, size: int) -> bool:
+    return (is_sequence(x) or name in REAL + PADDED) and x.shape[1:2] == (size,)
+
+
+def _row_shapes(batch: Batch) -> list[torch.Size]:
+    return [tensor.shape[1:] for tensor in tensors_in(batch)]
+
+
+def _by_name(
+    function: Callable[[str, Tensor], Any], model: Any, inputs: Any, name: str = ""
+) -> Any:
+    """Like `mapped`, but the function also gets the name under which `forward` takes the tensor."""
+    if isinstance(inputs, ARRAYS):
+        return function(name, as_tensor(inputs))
+    if isinstance(inputs, Mapping):
+        inner = model.model if MOVED in inputs and model is not None else model
+        return {key: _by_name(function, inner, inputs[key], key) for key in inputs}
+    if isinstance(inputs, tuple | list):
+        names = [*(() if model is None else arguments(model)), *[""] * len(inputs)]
+        return tuple(_by_name(function, None, x, n) for x, n in zip(inputs, names, strict=False))
+    return inputs

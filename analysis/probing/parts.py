@@ -1,0 +1,111 @@
+"""Which parts of a batch are the model's inputs, and which the labels."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from analysis.probing.borrowing import borrowed, unwrap
+from analysis.probing.calling import arguments, run
+from analysis.probing.nested import ARRAYS, Batch, as_tensor, mapped, tensors_in
+from analysis.probing.padding import LENGTHS, PADDED, REAL, is_mask
+
+_LABEL_NAMES = ("labels", "label", "target", "targets", "y")
+
+
+class Parts:
+    """Turns each item of one stream into a Batch, as its first item and `forward` suggest.
+
+    After the inputs comes the label. A mask goes to the argument that is named like one. Whatever
+    is left over, such as a second view or an index, is named in a warning.
+    """
+
+    def __init__(self, model: nn.Module | None) -> None:
+        self._model = None if model is None else unwrap(model)
+        self._plan: tuple[dict[str, int], int | None] | None = None
+        self._takes_first_view: bool | None = None
+
+    def __call__(self, item: Any) -> Batch:
+        if isinstance(item, Mapping):
+            key = next((key for key in _LABEL_NAMES if key in item), None)
+            inputs = {name: item[name] for name in item if name != key and tensors_in(item[name])}
+            return Batch(inputs, _as_labels(item[key]) if key else None)
+        if isinstance(item, Batch):
+            return item
+        if not isinstance(item, tuple | list):
+            return Batch(item, None)
+        places, label = self._plan = self._plan or self._planned(item)
+        x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
+        if isinstance(x, tuple | list) and self._has_spare_views(x):
+            x = x[0]
+        return Batch(x, None if label is None else _as_labels(item[label]))
+
+    def _planned(self, item: Sequence[Any]) -> tuple[dict[str, int], int | None]:
+        places, left = {"": 0}, list(range(1, len(item)))
+        if self._model is not None and isinstance(item[0], ARRAYS):
+            taken = arguments(self._model)
+            if len(taken) > 1:
+                places = _fed(taken, [as_tensor(p) if isinstance(p, ARRAYS) else p for p in item])
+                left = [i for i in left if i not in places.values()]
+        # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
+        labels = [i for i in left if len(left) < 2 or not _are_views([item[0], item[i]])]
+        label = next(iter(labels), None)
+        if spare := [i + 1 for i in left if i != label]:
+            labelled = "" if label is None else f", part {label + 1} is the label,"
+            _warn(
+                f"A batch has {len(item)} parts. The model's forward takes {len(places)}{labelled} "
+                f"and part {' and '.join(map(str, spare))} is left out. If that is wrong, give "
+                "(inputs, labels), with a dict of several inputs."
+            )
+        return places, label
+
+    def _has_spare_views(self, x: Sequence[Any]) -> bool:
+        if self._takes_first_view is None:
+            model = self._model
+            self._takes_first_view = bool(model is not None and _are_views(x) and _fails(model, x))
+            if self._takes_first_view:
+                _warn(f"Each example has {len(x)} views, and the model takes one: the first.")
+        return self._takes_first_view
+
+
+def _fed(taken: Mapping[str, Any], item: Sequence[Any]) -> dict[str, int]:
+    """Which part each argument gets. `taken` has their defaults, and ... where there is none."""
+    names = [name for name in taken if name not in _LABEL_NAMES] or [*taken]
+    places = {names[0]: 0}
+    rest = [i for i, part in enumerate(item) if i and isinstance(part, Tensor)]
+    masks = [i for i in rest if item[i].shape == item[0].shape[:2] and is_mask(item[i])]
+    if masks and (name := next((n for n in names if n in REAL + PADDED), None)):
+        # Token types look like a mask too, but mark fewer positions.
+        place = (min if name in PADDED else max)(masks, key=lambda i: int(item[i].sum()))
+        places[name] = rest.pop(rest.index(place))
+    for name in [name for name in names if name not in places]:
+        is_before_label = len(rest) > 1 and (item[rest[0]].ndim > 1 or name in LENGTHS)
+        if not (rest and (taken[name] is ... or (taken[name] is None and is_before_label))):
+            break
+        places[name] = rest.pop(0)
+    return places
+
+
+def _are_views(parts: Sequence[Any]) -> bool:
+    tensors = [as_tensor(part) for part in parts if isinstance(part, ARRAYS)]
+    alike = len({(t.shape, t.dtype) for t in tensors}) == 1
+    return len(tensors) == len(parts) > 1 and alike and tensors[0].is_floating_point()
+
+
+def _fails(model: nn.Module, inputs: Sequence[Any]) -> bool:
+    with borrowed(model, batch_statistics=True):
+        try:
+            run(model, mapped(lambda x: x[[0, -1]], inputs))
+        except (TypeError, AttributeError):
+            return True
+    return False
+
+
+def _as_labels(labels: Any) -> Any:
+    is_plain_list = isinstance(labels, list | tuple) and not tensors_in(labels)
+    return as_tensor(labels, "Labels") if is_plain_list else labels
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)

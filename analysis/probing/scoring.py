@@ -1,0 +1,108 @@
+"""The loss and the score of one model, batch after batch."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from analysis.probing.calling import main_tensor, score
+from analysis.probing.inferring import UnclearTaskError, infer_task, is_causal, kind_of_values
+from analysis.probing.nested import count_examples, tensors_in
+from analysis.probing.padding import real_positions
+from analysis.probing.tasks import Task
+from analysis.runtime import to_float64
+
+Loss = Callable[[Any, Any], Tensor]
+
+_WIDENING = ["classes", "multilabel", "regression"]
+
+
+class Scoring:
+    """Settles the task at the first batch. A `loss` of None is the task's own."""
+
+    def __init__(self, model: nn.Module, loss: Loss | None, task: str | Task | None) -> None:
+        self._model, self._loss, self._given = model, loss, task
+        self.task: Task | None = None
+        self._unclear: UnclearTaskError | None = None
+        self._values_suited: str | None = None
+        self._losses: list[Tensor] = []
+        self._tallies: list[Tensor] = []
+
+    def loss(self, inputs: Any, output: Any, labels: Any) -> Tensor:
+        """The mean over the batch."""
+        if self._loss is not None:
+            return score(self._loss, output, labels)
+        y = self.targets(inputs, output := main_tensor(output), labels)
+        assert self.task is not None
+        return self.task.loss(output, y)
+
+    def weight(self, inputs: Any, output: Any, labels: Any) -> Any:
+        """How many targets that mean is over, up to a factor that all batches share."""
+        is_by_example = self._loss is not None and not any(y.ndim > 1 for y in tensors_in(labels))
+        y = None if is_by_example else self._targets_if_clear(inputs, output, labels)
+        return count_examples(inputs) if y is None or self.task is None else self.task.count(y)
+
+    def targets(self, inputs: Any, output: Tensor, labels: Any) -> Tensor:
+        if labels is None and self._predicts_its_inputs():
+            labels = tensors_in(inputs)[0]
+        if labels is None:
+            raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
+        if self.task is None:
+            self.task = infer_task(self._model, inputs, output, labels, self._given)
+            is_by_values = not self._given and self.task.kind != "regression"
+            if is_by_values and labels.numel() == output.numel():
+                self._values_suited = kind_of_values(labels)
+        is_masked = self.task.positions or self.task.is_by_token
+        real = real_positions(self._model, inputs) if is_masked else None
+        return self.task.targets(output, labels, real)
+
+    def require_same_kind(self, labels: Any) -> None:
+        """A first batch of zeros and ones can hide that later labels are more than that."""
+        if self._values_suited and isinstance(labels, Tensor):
+            first, found = self._values_suited, kind_of_values(labels)
+            if _WIDENING.index(found) > _WIDENING.index(first):
+                raise UnclearTaskError(f"The first labels suit {first}, and others {found}.")
+
+    def add(self, inputs: Any, output: Any, labels: Any, top: int = 1) -> None:
+        """Count a batch towards the `scores`."""
+        y, main = self._targets_if_clear(inputs, output, labels), main_tensor(output)
+        self.require_same_kind(labels)
+        if y is None or self.task is None:
+            values = [self.loss(inputs, output, labels)] * 2
+            weight = values[0].new_full((), count_examples(inputs))
+        else:
+            own = self._loss is None or self.task.kind == "next_token"
+            values = [self.task.loss(main, y) if own else self.loss(inputs, output, labels)] * 2
+            values[0] = self.loss(inputs, output, labels) if own and self._loss else values[0]
+            weight = self.task.count(y)
+            self._tallies.append(self.task.tally(main, y, top))
+        sums = (torch.stack(values) * weight).where(weight > 0, 0)
+        self._losses.append(torch.cat([sums, weight[None]]))
+
+    def scores(self) -> dict[str, float]:
+        """The mean `loss` and the task's scores, which are NaN if that is."""
+        sums = to_float64(torch.stack(self._losses)).sum(0)
+        loss, own = sums[:2] / sums[2]
+        if self.task is None:
+            warnings.warn(f"There is only the loss, and no score. {self._unclear}", stacklevel=3)
+            return {"loss": loss.item()}
+        found = self.task.scores(torch.stack(self._tallies).sum(0))
+        found |= {"perplexity": own.exp().item()} if self.task.kind == "next_token" else {}
+        return {"loss": loss.item()} | (dict.fromkeys(found, math.nan) if loss.isnan() else found)
+
+    def _targets_if_clear(self, inputs: Any, output: Any, labels: Any) -> Tensor | None:
+        """A loss of your own can do without the task."""
+        try:
+            return None if self._unclear else self.targets(inputs, main_tensor(output), labels)
+        except UnclearTaskError as error:
+            if self._loss is None or self._given:
+                raise
+            self._unclear = error
+            return None
+
+    def _predicts_its_inputs(self) -> bool:
+        kind = getattr(self.task or self._given, "kind", self._given)
+        return kind == "next_token" if kind else is_causal(self._model)
