@@ -18,11 +18,15 @@ def from_arrays(
     class_names: Sequence[str] | None = None,
     *,
     tokens: bool = False,
+    targets: list[str] | None = None,
+    series: bool = False,
 ) -> Data:
     """`inputs`, and each entry of `labels`, is [train, test], or one array that is to be split."""
     try:
         _check_shapes(inputs, labels)
-        x = np.concatenate(inputs) if tokens else _inputs(np.concatenate(inputs))
+        x = np.concatenate(inputs) if tokens else _inputs(np.concatenate(inputs), series)
+        if targets:
+            return _regression(name, x, len(inputs[0]), labels, targets)
         columns = [_labels(np.concatenate(parts), class_names) for parts in labels]
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
@@ -41,6 +45,22 @@ def from_arrays(
     return Data(name, classes if len(classes) > 1 else classes[0], train, test)
 
 
+def are_quantities(y: np.ndarray) -> bool:
+    return y.dtype.kind == "f" and bool((y % 1 > 0).any()) and len(np.unique(y)) > 20
+
+
+def _regression(
+    name: str, x: np.ndarray, n_train: int, labels: Sequence[Sequence[np.ndarray]], names: list[str]
+) -> Data:
+    y = np.column_stack([np.concatenate(parts) for parts in labels]).astype(np.float32)
+    if not np.isfinite(y).all():
+        raise ValueError("a target is NaN or infinite. Drop its example.")
+    names = names if len(names) == y.shape[1] else [f"y {i}" for i in range(y.shape[1])]
+    is_test = np.arange(len(x)) >= n_train if n_train < len(x) else held_out(np.zeros(len(x)))
+    everything = Split(torch.from_numpy(x), torch.from_numpy(y).squeeze(1))
+    return Data(name, [], everything[~is_test], everything[is_test], targets=names)
+
+
 def _check_shapes(inputs: Sequence[np.ndarray], labels: Sequence[Sequence[np.ndarray]]) -> None:
     shapes = [x.shape for x in inputs]
     if any(not 2 <= x.ndim <= 4 or not x.size for x in inputs):
@@ -57,12 +77,16 @@ def _check_shapes(inputs: Sequence[np.ndarray], labels: Sequence[Sequence[np.nda
                 raise ValueError(f"{len(x)} inputs have labels of shape {y.shape}. Give one each.")
 
 
-def _inputs(x: np.ndarray) -> np.ndarray:
+def _inputs(x: np.ndarray, series: bool) -> np.ndarray:
     if x.dtype.kind not in "biuf":
         raise ValueError(f"the inputs are of type {x.dtype}. Save them as numbers.")
     if x.dtype.kind == "f" and not np.isfinite(x).all():
         row = np.argwhere(~np.isfinite(x))[0, 0]
         raise ValueError(f"input {row} (training rows first) has NaN or infinity. Fill or drop it.")
+    if series:
+        if x.ndim > 3:
+            raise ValueError(f"the inputs have shape {x.shape}. Give series as (N, C, T).")
+        return x.astype(np.float32).reshape(len(x), -1, x.shape[-1])
     return x.astype(np.float32) if x.ndim == 2 else _unit_range(_channels_first(x))
 
 

@@ -20,6 +20,8 @@ def load(
     name_or_path: str | os.PathLike[str],
     *,
     label: str | Sequence[str] | None = None,
+    task: str | None = None,
+    series: bool = False,
     image_size: int | str = 224,
     text_length: int = 100,
     tokens: str | os.PathLike[str] | list[str] | None = None,
@@ -34,13 +36,15 @@ def load(
     """
     if not isinstance(name_or_path, str | os.PathLike):
         raise TypeError(f"A dataset is a name or a path, not a {type(name_or_path).__name__}.")
+    if task is not None:
+        checks.one_of("task", task, ["classes", "regression"])
     name, path = _known_name(name_or_path), Path(name_or_path).expanduser()
     reading, suffix = (
         Reading(text_length, tokens),
         "" if name or path.is_dir() else path.suffix.lower(),
     )
     if suffix == ".npz":
-        return npz.read(path, label)
+        return npz.read(path, label, task, series)
     if not name and not path.exists():
         missing = f"There is no file or folder at {path.absolute()}."
         if path.suffix or path.name != name_or_path:
@@ -48,7 +52,7 @@ def load(
         message = checks.unknown("dataset name", name_or_path, [EMBEDDED, *standard.SOURCES])
         raise ValueError(f"{missing} {message} Or give the path of {_FILES}.")
     if suffix in tables.SUFFIXES or (suffix == ".txt" and label is not None):
-        return tables.read(path, label, image_size, reading)
+        return tables.read(path, label, image_size, reading, task, series)
     if label is not None:
         raise ValueError(f"{name or path} has its own labels. Leave out `label`.")
     if name == EMBEDDED:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.data.arrays import from_arrays
+from analysis.data.arrays import are_quantities, from_arrays
 from analysis.data.splits import Data
 from analysis.runtime import CPU, require_memory
 
@@ -18,7 +18,12 @@ LAYOUT = (
 _SYNONYMS = {"images": "x", "inputs": "x", "labels": "y", "targets": "y"}
 
 
-def read(path: Path, label: str | Sequence[str] | None = None) -> Data:
+def read(
+    path: Path,
+    label: str | Sequence[str] | None = None,
+    task: str | None = None,
+    series: bool = False,
+) -> Data:
     if not path.is_file():
         raise ValueError(f"There is no dataset file at {path.absolute()}. Check the path.")
     if not zipfile.is_zipfile(path):
@@ -49,7 +54,10 @@ def read(path: Path, label: str | Sequence[str] | None = None) -> Data:
         inputs = [array(f"x{suffix}") for suffix in suffixes]
         labels = [[array(f"{name}{suffix}") for suffix in suffixes] for name in label_names]
         named = label is None and "classes" in keys.values()
-        return from_arrays(str(path), inputs, labels, array("classes").tolist() if named else None)
+        names = array("classes").tolist() if named else None
+        is_real = task == "regression" or (not task and are_quantities(labels[0][0]))
+        targets = label_names if is_real else None
+        return from_arrays(str(path), inputs, labels, names, targets=targets, series=series)
 
 
 def _normal(key: str) -> str:

@@ -73,6 +73,7 @@ class Data:
     columns: list[str] | None = None  # Of a table.
     also_read: tuple[str, ...] = ()  # Files and folders beside the one that was named.
     targets: list[str] | None = None
+    notes: tuple[str, ...] = ()  # Whatever was merged, guessed, filled or dropped.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.data import cells, images, sheets, words
-from analysis.data.arrays import from_arrays
+from analysis.data.arrays import are_quantities, from_arrays
 from analysis.data.splits import Data
 
 SUFFIXES = {".csv", ".tsv"}
@@ -20,7 +20,12 @@ _ROW_NAMES = ["id", "index", "unnamed 1", "unnamed: 0"]
 
 
 def read(
-    path: Path, label: str | Sequence[str] | None, image_size: Any, reading: words.Reading
+    path: Path,
+    label: str | Sequence[str] | None,
+    image_size: Any,
+    reading: words.Reading,
+    task: str | None,
+    series: bool,
 ) -> Data:
     table, names = sheets.read(path, [label] if isinstance(label, str) else label)
     others = [column for column in table if column not in names]
@@ -32,12 +37,20 @@ def read(
     if unused := [name for name in others if name not in used]:
         warnings.warn(f"{path}: the columns {unused} are not used as inputs.", stacklevel=3)
     cells.require_filled(path, table[used + names])
-    labels = [[_labels(path, table[name])] for name in names]
+    real = []
+    if task != "classes" and source is None and all(cells.is_numeric(table[n]) for n in names):
+        real = [cells.inputs(path, table[[name]]).to_numpy(float) for name in names]
+    if task == "regression" and not real:
+        raise ValueError(f"{path}: a regression needs numbers in {names}, and columns of inputs.")
+    targets = names if real and (task or are_quantities(real[0])) else None
+    labels = [[y] for y in real] if targets else [[_labels(path, table[n])] for n in names]
     if source is None:
         if not used:
             raise ValueError(f"{path} has only labels. Add columns of inputs.")
         x = cells.inputs(path, table[used])
-        return replace(from_arrays(str(path), [x.to_numpy(np.float32)], labels), columns=[*x])
+        rows = [x.to_numpy(np.float32)]
+        data = from_arrays(str(path), rows, labels, targets=targets, series=series)
+        return data if series else replace(data, columns=[*x])
     entries = table[source].tolist()
     if not images.is_image(Path(entries[0])):
         return words.from_texts(str(path), [entries], labels, reading)

@@ -86,7 +86,7 @@ def test_row_numbers_are_left_out_with_a_warning(tmp_path):
         ([["a", "label"], ["1,250", "x"], ["980", "y"]], "row 2: 'a' is '1,250', which may have"),
         ([["a", "sold"], [1, "y"], [2, "n"], [3, "y"]], "Unknown label column"),
         ([HEADER, *ROWS[:5]], "every label in 'label' is 'cat'"),
-        ([["a", "label"], *([i, i / 7] for i in range(30))], "holds no classes"),
+        ([["a", "label"], *([i, f"n{i}"] for i in range(30))], "holds no classes"),
         ([["a", "name", "label"], *([i, f"n{i}", i % 2] for i in range(30))], "too many for categ"),
     ],
 )

@@ -1,0 +1,45 @@
+"""Regressions and series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from analysis import data
+
+X = np.random.default_rng(0).normal(size=(40, 2, 9)).astype(np.float32)
+
+
+@pytest.fixture(params=["csv", "npz"])
+def saved(request, tmp_path):
+    def save(x, y):
+        np.savez(tmp_path / "mine.npz", x=x, y=y)
+        pd.DataFrame(x).add_prefix("t").assign(y=y).to_csv(tmp_path / "mine.csv", index=False)
+        return tmp_path / f"mine.{request.param}"
+
+    return save
+
+
+def test_many_different_fractions_are_a_regression(saved):
+    loaded = data.load(saved(X[:, 0], 2 * X[:, 0, 0]))
+    assert (loaded.classes, loaded.targets, len(loaded.test)) == ([], ["y"], 8)
+    assert loaded.train.y.equal(2 * loaded.train.x[:, 0])
+
+
+def test_whole_numbers_are_a_regression_on_request(saved):
+    path = saved(X[:, 0], 10 * (X[:, 0, 0] > 0))
+    assert data.load(path).classes == ["0", "10"]
+    test = data.load(path, task="regression").test
+    assert test.y.equal(10.0 * (test.x[:, 0] > 0))
+
+
+def test_rows_are_series_of_one_channel_on_request(saved):
+    path = saved(X[:, 0], np.arange(40) % 2)
+    assert data.load(path, series=True).train.x.equal(data.load(path).train.x[:, None])
+
+
+def test_series_keep_their_values_and_may_have_several_targets(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=X, y_train=X[..., 0], x_test=X[:5], y_test=X[:5, :, 0])
+    loaded = data.load(tmp_path / "a.npz", series=True)
+    assert loaded.train.x.equal(torch.tensor(X)) and loaded.outputs == 2
+    assert loaded.test.y.equal(loaded.test.x[..., 0])
