@@ -1,5 +1,6 @@
 """The look of all figures, and the two kinds of plot that every instrument uses."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -176,4 +177,4 @@ def _labelled(ax: Axes, values: xr.DataArray, x: str, hue: str | None, **place: 
 
 
 def _words(name: object) -> str:
-    return str(name).replace("_", " ")
+    return re.sub(r"\br2$", "R²", str(name).replace("_", " "))

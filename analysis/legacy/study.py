@@ -24,8 +24,8 @@ _COMMON = {"seed": rules.whole(0), "repeats": rules.whole(), "device": rules.tex
 _COMMON |= {"dataset": rules.text, "model": rules.model, "lr": rules.real(), "steps": rules.whole()}
 _COMMON |= {"optimizer": rules.choice(training.OPTIMIZERS), "batch_size": rules.whole(2)}
 _PLACES = {"output_dir": rules.folder, "result_name": rules.file_name}
-_UNLESS_DECLARED = dict.fromkeys(["labels", "tokenizer", "weights"])
-_UNLESS_DECLARED |= {"image_size": 224, "text_length": 100}
+_UNLESS_DECLARED = dict.fromkeys(["labels", "task", "tokenizer", "weights"])
+_UNLESS_DECLARED |= {"image_size": 224, "text_length": 100, "series": False}
 
 
 class Study:

@@ -3,7 +3,7 @@
 from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
-from analysis.models.resetting import reinitialise
+from analysis.models.resetting import reinitialise, untrained
 from analysis.models.scaling import stated_normalisation
 from analysis.models.sequences import LSTM, Recurrent, Transformer
 from analysis.models.weights import load_weights
@@ -24,4 +24,5 @@ __all__ = [
     "load_weights",
     "reinitialise",
     "stated_normalisation",
+    "untrained",
 ]

@@ -75,8 +75,9 @@ class Recipe:
             model = nn.Sequential(model)
         if self.feed != Feed():
             model.register_forward_pre_hook(self.feed, with_kwargs=True)
+        vars(model).update({"came_pretrained": True} if self.is_pretrained else {})
         if not self.example.is_floating_point():
-            model.padding_token = self.padding  # type: ignore[assignment]
+            vars(model)["padding_token"] = self.padding
         if not _is_built(model):
             self.tried(model)
         if self.head is not None:
@@ -183,7 +184,9 @@ def _fitted(found: Recipe, model: nn.Module, name: str, feeds: Iterator[Feed]) -
         found,
         feed=feed,
         head=head,
-        is_plain=isinstance(output, Tensor) and isinstance(in_training, Tensor) and output.ndim == 2,
+        is_plain=isinstance(output, Tensor)
+        and isinstance(in_training, Tensor)
+        and output.ndim == 2,
         task=task if is_converted else None,
         is_one_logit=is_one_logit,
         notes=tuple(note for note, applies in notes.items() if applies),
@@ -195,7 +198,9 @@ def _head(found: Recipe, model: nn.Module) -> str | None:
     with probing.borrowed(model):
         weight = probing.traced(model, found.example)[1].weight
         layers = ((name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear))
-        fitting = [name for name, m in layers if weight is not None and torch.equal(m.weight, weight)]
+        fitting = [
+            name for name, m in layers if weight is not None and torch.equal(m.weight, weight)
+        ]
     return fitting[-1] or "0" if fitting else None
 
 

@@ -42,7 +42,7 @@ def build(
         make = adapting.recipe(name, *sizes, vocabulary, padding)
         if given := [option for option, value in design.items() if value is not None]:
             raise ValueError(f"{given[0]} applies to zoo models only. Set it in {name} itself.")
-        model = resetting.reinitialise(make()) if untrained and make.is_pretrained else make()
+        model = resetting.untrained(make()) if untrained else make()
     elif vocabulary:
         model = zoo.for_tokens(name, vocabulary, padding, outputs, **design)
     else:

@@ -4,6 +4,11 @@ import torch
 from torch import nn
 
 
+def untrained(model: nn.Module) -> nn.Module:
+    """A model that was just built, reinitialised if its factory loaded its weights."""
+    return reinitialise(model) if vars(model).pop("came_pretrained", False) else model
+
+
 def reinitialise(model: nn.Module) -> nn.Module:
     """Draw all its weights anew, in place, and forget its running statistics.
 

@@ -19,7 +19,10 @@ IMAGENET: Normalisation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 def stated_normalisation(model: nn.Module) -> Normalisation | None:
     """The mean and deviation that a timm, torchvision or Hugging Face model expects of images."""
     for module in model.modules():
-        if isinstance(stated := getattr(module, "pretrained_cfg", None), Mapping) and "std" in stated:
+        if (
+            isinstance(stated := getattr(module, "pretrained_cfg", None), Mapping)
+            and "std" in stated
+        ):
             return tuple(stated["mean"]), tuple(stated["std"])
         if type(module).__module__.startswith("torchvision.models"):
             return IMAGENET  # That of all its classifiers' weights.
@@ -64,4 +67,6 @@ def of_values(x: Tensor) -> Normalisation:
     """That which standardises these examples."""
     others = [axis for axis in range(x.ndim) if axis != 1]
     deviation, mean = torch.std_mean(x, others)
-    return tuple(mean.flatten().tolist()), tuple(deviation.where(deviation > 0, 1).flatten().tolist())
+    return tuple(mean.flatten().tolist()), tuple(
+        deviation.where(deviation > 0, 1).flatten().tolist()
+    )

@@ -12,7 +12,7 @@ _HOMES = {
     "sweep": "notebook.sweeps",
     "Study": "legacy.study",
 }
-__all__ = [*_HOMES, "claims", "rules"]
+__all__ = [*_HOMES, "claims", "rules", "scores"]
 
 
 def __getattr__(name: str) -> Any:

@@ -122,6 +122,19 @@ def _folder(name: str) -> str:
     return name
 
 
+def _input_scale(value: Any) -> Any:
+    if value in ("auto", "raw", "standardised", "standardized"):
+        return value.replace("z", "s")
+    with suppress(ValueError, TypeError):
+        numbers = [float(n) for n in re.findall(r"[^][(), ]+", str(value))]
+        if numbers and not len(numbers) % 2 and min(numbers[len(numbers) // 2 :]) > 0:
+            return numbers
+    raise ValueError(
+        f"must be auto, raw, standardised, or the means and then the deviations, not {value!r}."
+    )
+
+
+InputScale: Any = Annotated[str | list[float], BeforeValidator(_input_scale)]
 Whole: Any = whole()
 Positive: Any = real()
 Share: Any = real(0, 1)

@@ -24,7 +24,8 @@ def begin(
 ) -> "LiveStudy":
     """The study of the notebook with these `globals()`. Beginning again forgets nothing.
 
-    `takes` lists which of "streamed images", "texts" and "several labels" the notebook can use.
+    `takes` lists which of "streamed images", "texts", "several labels" and "real targets" the
+    notebook can use.
     """
     study = namespace.setdefault("__study__", LiveStudy(namespace))
     study.declared, study.takes = declared, takes

@@ -18,6 +18,7 @@ AtLeastTwo: Any = kinds.whole(2)
 Optimizer: Any = kinds.choice(training.OPTIMIZERS)
 Names: Any = kinds.many(kinds.Text)
 Columns: Any = kinds.optional(kinds.many(kinds.Text, spaces=False))
+Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
 
@@ -36,11 +37,14 @@ class Common(BaseModel):
     experiments: Names
     dataset: kinds.Source
     labels: Columns
+    task: Task
+    series: kinds.Flag
     image_size: kinds.ImageSize
     text_length: kinds.Whole
     tokenizer: OptionalSource
     model: kinds.Model
     weights: OptionalSource
+    input_scale: kinds.InputScale
     optimizer: Optimizer
     lr: kinds.Positive
     steps: kinds.Whole

@@ -19,7 +19,7 @@ _MUCH_BETTER = 0.1  # In accuracy or R².
 
 def rescaled(p: "Setting", network: nn.Module, name: str, shape: Any, outputs: Any) -> nn.Module:
     """The network, with hooks that take what the notebook feeds it to the scale that it wants."""
-    if "normalisation" not in p._values or (wanted := _wanted(p, name)) is None:
+    if "input_scale" not in p._values or (wanted := _wanted(p, name)) is None:
         return network
     data = p.loaded
     if (len(shape), shape[0]) != (len(data.shape), data.shape[0]):  # A task of its own.
@@ -28,16 +28,16 @@ def rescaled(p: "Setting", network: nn.Module, name: str, shape: Any, outputs: A
     return network
 
 
-def check(p: "Setting", name: str, network: nn.Module, outputs: Any) -> None:
-    """Say how a network without hooks is fed, and if it does much better on another scale."""
-    data = p.loaded
-    if "normalisation" not in p._values or data.vocabulary:
+def check(p: "Setting", network: nn.Module, outputs: Any) -> None:
+    """Say how `model`, given without hooks, is fed, and if it does much better on another scale."""
+    data, name = p.loaded, p.model
+    if "input_scale" not in p._values or data.vocabulary:
         return
     used = _wanted(p, name) or _as_fed(p)
     options = {"raw": RAW, "standardised": _standardising(p)[0]}
     if used not in options.values():
         p.note(f"{name} gets its inputs normalised with mean {used[0]} and deviation {used[1]}.")
-    if name != p.model or not (p.weights or _recipe(p, name).is_pretrained):
+    if not (p.weights or (models.is_own(name) and _recipe(p, name).is_pretrained)):
         return
     if outputs != data.outputs or (data.train.y.ndim > 1 and not data.targets):
         return
@@ -55,7 +55,7 @@ def check(p: "Setting", name: str, network: nn.Module, outputs: Any) -> None:
         if other != used and (better := score(other)) > own + _MUCH_BETTER:
             p.note(
                 f"The weights of {name} score {own:.3f} as they are fed here, and {better:.3f} on "
-                f"{word} inputs. If that is how they were trained, set normalisation to {word}."
+                f"{word} inputs. If that is how they were trained, set input_scale to {word}."
             )
 
 
@@ -73,14 +73,16 @@ def _hook(p: "Setting", network: nn.Module, given: Any, wanted: Any, outputs: An
 
 def _wanted(p: "Setting", name: str) -> Normalisation | None:
     """None leaves the inputs as the notebook has them."""
-    choice = p.normalisation if p.normalisation != "auto" and name == p.model else "auto"
+    choice = p.input_scale if p.input_scale != "auto" and name == p.model else "auto"
     if choice == "auto":
         if not models.is_own(name) or len(p.loaded.shape) != 3:
             return None
-        is_fresh = name.rpartition(":")[0] in ("", "torchvision") and not (p.weights and name == p.model)
+        is_fresh = name.rpartition(":")[0] in ("", "torchvision") and not (
+            p.weights and name == p.model
+        )
         found = None if is_fresh else _recipe(p, name).normalisation
     elif p.loaded.vocabulary:
-        raise ValueError("Texts have no scale. Set normalisation to auto.")
+        raise ValueError("Texts have no scale. Set input_scale to auto.")
     elif isinstance(choice, str):
         return RAW if choice == "raw" else _standardising(p)[0]
     else:
@@ -95,7 +97,7 @@ def _for_channels(p: "Setting", name: str, found: Normalisation, is_stated: bool
     if is_stated:
         return tuple((sum(values) / len(values),) for values in found)
     raise ValueError(
-        f"normalisation has {len(found[0])} means, and {name} takes {channels} channels. Give a "
+        f"input_scale has {len(found[0])} means, and {name} takes {channels} channels. Give a "
         "mean for each, and then a deviation for each."
     )
 

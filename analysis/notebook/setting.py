@@ -12,21 +12,26 @@ import torch
 from analysis import checks, data, fingerprints, models, probing
 from analysis.data import Data, Split
 from analysis.models import adapting
-from analysis.notebook import estimates, model_files
+from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
 from analysis.resume.reading import Reader, Shared
 from analysis.resume.store import Store
 from analysis.runtime import CPU, derive_seed, require_memory, resolve_device, seeded
 
-_LOADING = ["dataset", "labels", "image_size", "text_length", "tokenizer"]
+_SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
+_LOADING = ["dataset", "labels", "task", "series", "image_size", "text_length", "tokenizer"]
 # What each of its attributes reads, for the controls of an experiment that has not run yet.
-BEHIND = {"data": _LOADING, "build": [*_LOADING, "weights", "device"], "first_seed": ["seed"]}
+BEHIND = {
+    "data": _LOADING,
+    "build": [*_LOADING, "weights", "input_scale", "device"],
+    "first_seed": ["seed"],
+}
 
 
 class Setting(Reader):
     """`watched` says which parameters may name a "file" or a "model".
 
-    `takes` lists which of "streamed images", "texts" and "several labels" the notebook can use.
+    `takes` is as for `begin`.
     """
 
     def __init__(
@@ -77,6 +82,11 @@ class Setting(Reader):
         return _at_layer(self)[1] if self._starts_inside else None
 
     @property
+    def score(self) -> str:
+        """The name of the score that `training.evaluate` gives on the data."""
+        return "r2" if self.data.targets else "accuracy"
+
+    @property
     def is_fixed(self) -> bool:
         """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
         return bool(models.is_own(self.model) or self.weights or self.layer)
@@ -92,20 +102,27 @@ class Setting(Reader):
         outputs: Any = None,
         *,
         fresh: bool = False,
+        untrained: bool = False,
         device: Any = None,
         **design: Any,
     ) -> Any:
         """A new network, by default for the data and on `device`.
 
-        `model` starts from `weights` unless `fresh`. Only zoo models take the `design`.
+        `model` starts from `weights` unless `fresh`. An `untrained` one does not have the weights
+        that its factory loads either. Only zoo models take the `design`.
         """
+        start = "untrained" if untrained else "fresh" if fresh else "given"
         if self.layer and name == self.model:
-            network = _built(self, name, self.loaded, None, outputs, fresh, self._design)
+            network = _built(self, name, self.loaded, None, outputs, start, self._design)
             network = probing.FromLayer(network, self.layer, self._filler)
         else:
-            network = _built(self, name, self.data, shape, outputs, fresh, design)
+            network = _built(self, name, self.data, shape, outputs, start, design)
         target = resolve_device(self.device if device is None else device)
         return network if target == CPU else network.to(target)
+
+    def rescaled(self, network: Any, name: str, outputs: Any) -> Any:
+        """A network built elsewhere for the standardised data, fed as `input_scale` says."""
+        return rescaling.rescaled(self, network, name, self.loaded.shape, outputs)
 
     def check_model(self, name: str, shape: Any = None, outputs: Any = None, **design: Any) -> None:
         """Refuse a model that cannot take the data, and note what is changed so that it can.
@@ -113,7 +130,7 @@ class Setting(Reader):
         The other arguments are as for `build`, where a notebook makes its own task of the data.
         """
         given = self.loaded if name == self.model else self.data
-        shape, outputs = shape or given.shape, outputs or len(given.classes)
+        shape, outputs = shape or given.shape, outputs or given.outputs
         size = len(given.vocabulary or []) or None
         if models.is_own(name):
             recipe = adapting.recipe(
@@ -124,11 +141,13 @@ class Setting(Reader):
         else:
             models.check(name, shape, size)
         if name == self.model and self.is_fixed:
-            network = _built(self, name, given, shape, outputs, False, design or self._design)
+            network = _plain(self, name, given, shape, outputs, "given", design or self._design)
             model_files.note_layers(name, map(type, network.modules()))
             everything = network.state_dict()
             if self.weights and models.load_weights(network, self.weights, resized=everything):
                 self.note(f"The last layer in {self.weights} has another size, so it starts fresh.")
+            elif shape == given.shape:
+                rescaling.check(self, network.to(self.device), outputs)
 
     def work(
         self, name: str, size: int, steps: float, once: str | None = None, **design: Any
@@ -172,20 +191,26 @@ def _watch_model(p: Setting, name: str) -> None:
 
 
 def _built(
-    p: Setting, name: str, source: Data, shape: Any, outputs: Any, fresh: bool, design: Any
+    p: Setting, name: str, source: Data, shape: Any, outputs: Any, start: str, design: Any
+) -> Any:
+    sizes = source.shape if shape is None else shape, outputs or source.outputs
+    return rescaling.rescaled(p, _plain(p, name, source, *sizes, start, design), name, *sizes)
+
+
+def _plain(
+    p: Setting, name: str, source: Data, shape: Any, outputs: Any, start: str, design: Any
 ) -> Any:
     _watch_model(p, name)
     options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
     options |= {} if models.is_own(name) else design
-    weights = p.weights if not fresh and p.weights and name == p.model else None
-    sizes = source.shape if shape is None else shape, outputs or len(source.classes)
-    return models.build(name, *sizes, weights=weights, device=CPU, **options)
+    options["weights"] = p.weights if start == "given" and p.weights and name == p.model else None
+    return models.build(name, shape, outputs, untrained=start == "untrained", device=CPU, **options)
 
 
 def _read(p: Setting, path: str, words: list[str] | None) -> Data:
-    sizes = {"image_size": p.image_size, "text_length": p.text_length}
+    options = p.pick("task", "series", "image_size", "text_length")
     streams = "streamed images" in p._takes
-    found = data.load(path, label=p.labels, tokens=p.tokenizer or words, stream=streams, **sizes)
+    found = data.load(path, label=p.labels, tokens=p.tokenizer or words, stream=streams, **options)
     for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
         p.watch(file)
     return found
@@ -194,7 +219,8 @@ def _read(p: Setting, path: str, words: list[str] | None) -> Data:
 @Shared
 def _loaded(p: Setting, takes: list[str]) -> Data:
     found = _read(p, p.dataset, None)
-    traits = {"texts": found.vocabulary, "several labels": found.train.y.ndim > 1}
+    traits: dict[str, Any] = {"texts": found.vocabulary, "real targets": found.targets}
+    traits["several labels"] = found.train.y.ndim > 1 and not found.targets
     if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
         raise ValueError(
             f"{found.name} has {' with '.join(refused)}, which this notebook cannot use. "
@@ -219,9 +245,9 @@ def _data_hash(p: Setting) -> str | None:
 @Shared
 def _at_layer(p: Setting) -> tuple[Data, str, Any]:
     """The data as one fixed network's outputs at a layer; that layer; a filler for its inputs."""
-    loaded = p.loaded
+    loaded = _without_padding(p, p.loaded) if p.loaded.vocabulary else p.loaded
     with seeded(derive_seed(p.seed, "layer")):
-        network = _built(p, p.model, loaded, None, None, False, p._design)
+        network = _built(p, p.model, loaded, None, None, "given", p._design)
     if (at := p.at or probing.first_embedding(network)) is None:
         raise ValueError(f"{p.model} has no embedding. Set `at` to the layer that reads tokens.")
     filler = probing.from_layer(network, at, loaded.shape).filler
@@ -232,6 +258,21 @@ def _at_layer(p: Setting) -> tuple[Data, str, Any]:
     moved = loaded.transformed(lambda x: probing.layer_output(network, x, at).cpu())
     p.note(
         f"The inputs are the outputs {moved.shape} of layer {at!r} in one fixed network. "
-        "The layers up to there are not trained, and padding counts as input."
+        "The layers up to there are not trained."
     )
     return replace(moved, vocabulary=None), at, filler
+
+
+def _without_padding(p: Setting, texts: Data) -> Data:
+    """All texts of one length, since what stands in for inputs has no mask to go with it."""
+    lengths = [(split.x != texts.padding).sum(1) for split in (texts.train, texts.test)]
+    length = max(1, int(lengths[0].float().quantile(_SHORTEST, interpolation="lower")))
+    train, test = (
+        split[own >= length].transformed(lambda x: x[:, :length])
+        for split, own in zip([texts.train, texts.test], lengths, strict=True)
+    )
+    if short := len(texts.train) + len(texts.test) - len(train) - len(test):
+        p.note(f"Padding is no input, so {short:,} texts of under {length} tokens are left out.")
+    if length < texts.shape[0]:
+        p.note(f"Texts are cut to {length} tokens, which {1 - _SHORTEST:.0%} of them have.")
+    return replace(texts, train=train, test=test)

@@ -106,7 +106,9 @@ def _evenly_padded(
             x, (0, 0) * (x.ndim - 2) + ((missing, 0) if on_left else (0, missing)), value=filler
         )
 
-    def learn(real: Tensor, name: str, x: Tensor) -> None:  # A model may look for its own padding token.
+    def learn(
+        real: Tensor, name: str, x: Tensor
+    ) -> None:  # A model may look for its own padding token.
         if x.shape == real.shape and not real.all():
             fillers.setdefault(name, x[~real][0].item())
 
