@@ -11,6 +11,7 @@ from analysis import models
 @pytest.mark.parametrize("shape", [(1, 16, 17), (3, 9, 20), (2, 1, 1)])
 @pytest.mark.parametrize("name", models.ZOO)
 def test_every_model_adapts_to_the_data(name, shape):
+    shape = shape[::2] if name == "cnn1d" else shape
     with torch.device("meta" if name.startswith("imagenet") else "cpu"):
         x, build = torch.randn(4, *shape), partial(models.build, name, shape, device="cpu")
         assert build(7)(x).shape == (4, 7)
@@ -52,7 +53,9 @@ def test_only_a_shortcut_carries_a_signal_past_a_silenced_block(name, passes):
 def test_the_style_reaches_every_layer(name):
     def kinds(**style):
         with torch.device("meta"):
-            model = models.build(name, (1, 16, 16), 2, device="cpu", **style)
+            model = models.build(
+                name, (1, 16, 16)[: 3 - (name == "cnn1d")], 2, device="cpu", **style
+            )
         return " ".join({type(module).__name__ for module in model.modules()})
 
     plain = kinds(normalised=False, activation="gelu", pooling="max")

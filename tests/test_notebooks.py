@@ -257,6 +257,51 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "changes", "skipped"),
+    [
+        ("compare_architectures", {"rivals": "mlp"}, ""),
+        (
+            "geometry_bias",
+            {"survey": "mlp,cnn1d"},
+            "tracking removal accumulated_delta pruning",
+        ),
+        ("partition_density", {}, "robustness migration loss byol"),
+        (
+            "guidance",
+            {
+                "guide_model": "mlp",
+                "experiments": "guides,auxiliary,rank,probes,overfitting,shift_invariance",
+            },
+            "shift_invariance",
+        ),
+        (
+            "feature_interaction",
+            {},
+            "confidence examples agreement shared_errors mixed thresholds merging repartition "
+            "rare_codes label_noise shift",
+        ),
+        ("gradient_directions", {"architectures": "mlp,cnn1d,lstm"}, ""),
+    ],
+)
+def test_every_notebook_takes_a_regression_on_series(tmp_path, monkeypatch, name, changes, skipped):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(300, 2, 12)).cumsum(2)
+    np.savez("sensors.npz", x=x, y=1000 + 50 * x.mean(2))
+    own = {"dataset": "sensors.npz", "series": True, "model": "cnn1d"}
+    result = run(name, preset="smoke", repeats=1, **own, **changes)
+    assert {*assert_complete(result)} == {*skipped.split()}
+    on_the_data = {
+        "compare_architectures": "fit",
+        "guidance": "guides",
+        "gradient_directions": "bias",
+    }
+    if group := (on_the_data | {"partition_density": "phases"}).get(name):
+        names = " ".join(result[group].data_vars)
+        assert "r2" in names and "accuracy" not in names
+
+
+@pytest.mark.slow
 def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
     """The labels lie along a checkerboard, which a network that pools first cannot see."""
     monkeypatch.chdir(tmp_path)

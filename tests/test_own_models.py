@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from analysis import models
+from analysis import models, training
 
 SOURCE = """
 from __future__ import annotations
@@ -171,3 +171,45 @@ def test_unfit_weights_are_refused_and_nothing_in_them_runs(tmp_path, contents, 
     with pytest.raises(ValueError, match=message):
         build("ten", weights="weights.pt")
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("ending", "classes", "probabilities"),
+    [
+        ("nn.Linear(12, 1)", 2, lambda out: torch.cat([1 - out.sigmoid(), out.sigmoid()], 1)),
+        ("nn.Linear(12, 1), nn.Sigmoid()", 2, lambda out: torch.cat([1 - out, out], 1)),
+        ("nn.Linear(12, 3), nn.Softmax(1)", 3, lambda out: out),
+    ],
+)
+def test_one_logit_or_probabilities_become_logits_and_keep_their_layer(
+    tmp_path, ending, classes, probabilities
+):
+    (tmp_path / "ends.py").write_text(
+        f"from torch import nn\nmake = lambda: nn.Sequential({ending})"
+    )
+    model = models.build("ends.py:make", (12,), classes, device="cpu")
+    own = nn.Sequential(*model)(X.flatten(1))
+    torch.testing.assert_close(model(X.flatten(1)).softmax(1), probabilities(own))
+
+
+def test_the_head_is_the_layer_that_made_the_logits(tmp_path):
+    (tmp_path / "two.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.head, self.extra = nn.Linear(12, 9), nn.Linear(12, 9)\n"
+        "    def forward(self, x):\n"
+        "        return {'logits': self.head(x), 'projection': self.extra(x)}\n"
+    )
+    model = models.build("two.py:Net", (12,), 4, device="cpu")
+    assert (model.head.out_features, model.extra.out_features) == (4, 9)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_model_with_auxiliary_heads_trains():
+    model = models.build("inception_v3", (1, 3, 4), 2, device="cpu")
+    before = model.fc.weight.clone()
+    training.train(model, (X[:2], torch.arange(2)), steps=1)
+    assert not torch.equal(model.fc.weight, before)

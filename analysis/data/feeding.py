@@ -68,11 +68,11 @@ class Batches:
         size = self._size
         if isinstance(data, ImageStream):
             data = data.training_batches(size, self._seed, start)
-        elif probing.is_indexed(data):
+        elif (dataset := probing.indexed(data)) is not None:
             shuffled = (
                 rows for epoch in epochs(len(data), size, self._seed) for rows in epoch.tolist()
             )
-            data = DataLoader(data, batch_sampler=shuffled, generator=generator(0))
+            data = DataLoader(dataset, batch_sampler=shuffled, generator=generator(0))
         if not isinstance(data, probing.Batch):
             while True:
                 own = probing.own_batches(data, size, self._parts)

@@ -37,14 +37,14 @@ class Common(BaseModel):
     experiments: Names
     dataset: kinds.Source
     labels: Columns
-    task: Task
-    series: kinds.Flag
+    task: Task = None
+    series: kinds.Flag = False
     image_size: kinds.ImageSize
     text_length: kinds.Whole
     tokenizer: OptionalSource
     model: kinds.Model
     weights: OptionalSource
-    input_scale: kinds.InputScale
+    input_scale: kinds.InputScale = "auto"
     optimizer: Optimizer
     lr: kinds.Positive
     steps: kinds.Whole

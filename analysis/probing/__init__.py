@@ -2,8 +2,8 @@
 
 from analysis.probing.batches import (
     batches,
+    indexed,
     is_held,
-    is_indexed,
     known_size,
     own_batches,
     rebatched,
@@ -75,9 +75,9 @@ __all__ = [
     "filled",
     "first_embedding",
     "from_layer",
+    "indexed",
     "infer_task",
     "is_held",
-    "is_indexed",
     "joined",
     "kind_of_values",
     "known_size",

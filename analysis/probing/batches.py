@@ -29,8 +29,13 @@ def is_held(data: Any) -> bool:
     return len(data) < 8 and unlike and len({a.shape[:1] for a in arrays}) == 1
 
 
-def is_indexed(data: Any) -> bool:
-    return isinstance(data, Dataset) and not isinstance(data, IterableDataset)
+def indexed(data: Any) -> Any:
+    """A dataset of single examples by number, torch's or Hugging Face's, or else None."""
+    if isinstance(data, IterableDataset):
+        return None
+    if hasattr(data, "with_format") and hasattr(data, "column_names") and isinstance(data, Sized):
+        return data.with_format("torch")
+    return data if isinstance(data, Dataset) else None
 
 
 def known_size(data: Any) -> int:
@@ -86,8 +91,8 @@ def _items(data: Any, size: int) -> Iterable[Any]:
         return data.batches(size)
     if is_held(data):
         return [data]
-    if is_indexed(data):
-        return DataLoader(data, size)
+    if (examples := indexed(data)) is not None:
+        return DataLoader(examples, size)
     if isinstance(data, Iterable) and not isinstance(data, str):
         return data
     raise TypeError(

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
 from analysis import checks
-from analysis.probing.batches import batches, is_held, is_indexed, own_batches
+from analysis.probing.batches import batches, indexed, is_held, own_batches
 from analysis.probing.borrowing import borrowed
 from analysis.probing.calling import run
 from analysis.probing.nested import Batch, count_examples, mapped, rows_of
@@ -55,7 +55,7 @@ def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
         is_chosen = torch.zeros(sum(sizes), dtype=torch.bool, device=CPU)
         is_chosen[_rows(sum(sizes), n, seed)] = True
         return map(rows_of, parts, is_chosen.split(sizes))
-    loader = DataLoader(data, n) if is_indexed(data) else data
+    loader = data if (examples := indexed(data)) is None else DataLoader(examples, n)
     if not isinstance(loader, DataLoader) or (pool := _indices(loader)) is None:
         return None
     chosen = [pool[row] for row in _rows(len(pool), n, seed).tolist()]
@@ -67,7 +67,7 @@ def _indices(loader: DataLoader[Any]) -> Sequence[Any] | None:
     """Those that the loader visits, which may be only a part of its dataset."""
     source: Any = loader.batch_sampler
     sampler = getattr(source, "sampler", source)
-    if not (is_indexed(loader.dataset) and isinstance(sampler, Sized)):
+    if isinstance(loader.dataset, IterableDataset) or not isinstance(sampler, Sized):
         return None
     if type(sampler) in (SequentialSampler, RandomSampler):
         return range(len(sampler.data_source))  # type: ignore[attr-defined]

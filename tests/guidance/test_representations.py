@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from analysis import guidance, runtime
+from analysis import guidance, probing, runtime
 
 
 def with_singular_values(*values):
@@ -38,10 +38,11 @@ def net(width):
 
 
 @pytest.mark.parametrize("batch_size", [7, 256])
-def test_layer_dimensions_take_the_first_examples_however_they_are_cut(batch_size):
+def test_layer_dimensions_take_a_sample_however_it_is_cut(batch_size):
     model, x = net(9), torch.randn(40, 5).double()
     result = guidance.layer_dimensions(model, x, n_examples=30, batch_size=batch_size)
-    outputs = [model[0](x[:30]), model(x[:30])]
+    drawn = probing.sample(x, 30).inputs
+    outputs = [model[0](drawn), model(drawn)]
     assert_allclose(result.effective_rank, [*map(guidance.effective_rank, outputs)], rtol=1e-9)
     assert_allclose(result.intrinsic_dimension, [*map(guidance.intrinsic_dimension, outputs)])
 

@@ -214,3 +214,13 @@ def test_what_cannot_be_counted_is_refused(arguments, message):
         partition.local_complexity(
             **{"model": nn.ReLU(), "x": torch.randn(3, 4), "radius": 1, **arguments}
         )
+
+
+def test_a_switch_away_from_zero_is_named_and_a_mask_is_no_layer():
+    class Own(nn.Linear):
+        def forward(self, x):
+            z = super().forward(x).relu() * (torch.ones_like(x[:, :1]) > 0)
+            return torch.where(z > 0.5, z, 0)
+
+    counted = partition.local_complexity(Own(3, 4), torch.randn(5, 3), radius=1)
+    assert counted.units.values.tolist() == [4] and counted.uncounted == ["gt"]

@@ -4,6 +4,7 @@ import copy
 import random
 import warnings
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 from torch import nn
 from torch.nn import functional
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import features, geometry, gradients, guidance, models, partition, tracking, training
@@ -109,7 +111,39 @@ def with_compiled_part():
     return model
 
 
+def with_checkpoints(reentrant):
+    model = Net()
+    for layer in (model.second, model.act2):
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=reentrant)
+    return model
+
+
+class Complex(nn.Module):
+    """A linear layer whose two halves are the real and imaginary parts of its weights."""
+
+    def __init__(self, linear):
+        super().__init__()
+        self.weight = nn.Parameter(torch.complex(*linear.weight.detach().chunk(2)))
+        self.bias = linear.bias
+
+    def forward(self, x):
+        return functional.linear(x, torch.cat([self.weight.real, self.weight.imag]), self.bias)
+
+
+def with_complex_weights():
+    model = Net()
+    model.first = Complex(model.first)
+    return model
+
+
 TWINS = {
+    "relu by where": lambda: Net(lambda z: torch.where(z > 0, z, 0)),
+    "relu by maximum": lambda: Net(lambda z: torch.maximum(torch.zeros_like(z), z)),
+    "relu by product": lambda: Net(lambda z: z * (z > 0)),
+    "relu by filling": lambda: Net(lambda z: z.masked_fill(z < 0, 0)),
+    "checkpointed": lambda: with_checkpoints(False),
+    "checkpointed, reentrant": lambda: with_checkpoints(True),
+    "complex weights": with_complex_weights,
     "in place and shared": lambda: Net(nn.ReLU(inplace=True)),
     "functional": lambda: Net(functional.relu),
     "method in place": lambda: Net(torch.Tensor.relu_),
@@ -213,7 +247,20 @@ def test_an_awkward_model_equals_its_plain_twin(instrument, twin):
     assert expected.any()
 
 
-@pytest.mark.parametrize("twin", TWINS)
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize("kind", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+@pytest.mark.parametrize("instrument", INSTRUMENTS)
+def test_weight_norm_changes_only_the_gradients_of_weights(instrument, kind):
+    model, expected = Net(), np.asarray(INSTRUMENTS[instrument](Net()))
+    kind(model.second)
+    found = np.asarray(INSTRUMENTS[instrument](model))
+    if instrument in ("geometry_evolution", "gradient_bias", "step_bias", "tracker"):
+        assert np.isfinite(found).all() and found.shape == expected.shape
+    else:
+        assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("twin", [twin for twin in TWINS if "reentrant" not in twin])
 def test_an_awkward_target_is_guided_like_its_plain_twin(twin):
     model = TWINS[twin]().eval()
     penalty = guidance.Guidance(model, OTHER)(X.to(next(model.parameters()).dtype))[1]

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 import analysis
-from analysis import features, geometry, gradients, models, partition
+from analysis import features, geometry, gradients, models, partition, probing
 from analysis.tracking import INSTRUMENTS, Tracker, track_checkpoints
 
 X = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
@@ -77,7 +77,9 @@ def test_readings_equal_the_instruments_and_are_saved_as_they_come(tmp_path):
     assert_allclose(end["geometry"].velocity, 1 - geometry.correlation(g[0].G, g[1].G), rtol=1e-4)
     counted = partition.local_complexity(model, X, radius=0.5).crossings
     assert_allclose(end["partition"].local_complexity, counted.sum() / 40, rtol=1e-4)
-    bias = gradients.gradient_bias(model, cross_entropy, (X[:20], Y[:20]), TEST)
+    bias = gradients.gradient_bias(
+        model, cross_entropy, probing.rows_of(probing.sample((X, Y), 256), slice(20)), TEST
+    )
     assert_allclose(end["gradients"].gap, bias.gap, rtol=1e-4)
     tensor = features.tensor_of_models([copies[3], model], TEST, k=3, corr_threshold=0.5)
     assert_allclose(end["features"].soft_overlap, tensor.soft_overlap[0, 1], rtol=1e-4)
@@ -192,3 +194,19 @@ def test_the_lightning_callback_counts_optimiser_steps_and_disturbs_nothing(tmp_
     assert track_checkpoints(network(), tmp_path, (X, Y))["performance"].train_loss == live
     fitted([callback], 15, ckpt_path=tmp_path / "last.ckpt")
     assert analysis.load(tmp_path / "run.nc").step.values.tolist() == [0, 5, 10, 15]
+
+
+@pytest.mark.parametrize(("steps", "measured"), [(100, [0, 105, 203]), ([10, 12, 200], [14, 203])])
+def test_a_chosen_step_is_measured_when_it_is_passed(steps, measured):
+    tracker = Tracker(network(), (X, Y), "performance", steps=steps)
+    for examples in range(7, 300, 7):
+        tracker.step(examples)
+    assert tracker.result.step.values.tolist() == measured
+
+
+def test_names_with_a_slash_are_stored_with_an_underscore(tmp_path):
+    own = {"my/own": lambda _: xr.Dataset({"val/loss": 0.5})}
+    Tracker(network(), (X, Y), own, path=tmp_path / "run.nc")
+    assert analysis.load(tmp_path / "run.nc")["my_own"].val_loss.item() == 0.5
+    with pytest.raises(ValueError, match="Rename one"):
+        Tracker(network(), (X, Y), {"own": lambda _: {"a/b": 1, "a_b": 2}})
