@@ -142,7 +142,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
 
 PLANTED = {
     "geometry_bias": ("memorisation", '"linear"', '"constant"'),
-    "partition_density": ("phases", "split[:2000]", "split[:20]"),
+    "partition_density": ("phases", "sample(2000, 0)", "sample(20, 0)"),
     "guidance": ("controls", "guide_input=shown", "guide_input=x"),
     "feature_interaction": ("agreement", '"trapezoid"', '"linear"'),
     "gradient_directions": ("leak", "p.width // (1 + tower)", "p.width"),

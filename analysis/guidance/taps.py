@@ -89,6 +89,7 @@ class Taps:
         def see(label: str, output: Tensor) -> None:
             if self._asked and label not in self._asked:
                 return
+            output = _real(output)
             if learning and not torch.is_grad_enabled():
                 warnings.warn(_NO_GRADIENT.format(label), stacklevel=2)
             is_plain = not self._batch_axis and _plainly_batch_first(output, n)
@@ -147,7 +148,7 @@ class Taps:
         outputs = {}
 
         def keep(label: str, output: Tensor) -> None:
-            outputs[label] = output.clone()
+            outputs[label] = _real(output).clone()
 
         with probing.watching_layers(self.model, self._modules, keep):
             probing.call(self.model, probing.placed(inputs, self.model))
@@ -160,6 +161,10 @@ def masks(a: Taps, b: Taps, x_a: Any, x_b: Any) -> tuple[Tensor | None, Tensor |
     if x_a is x_b and (real_a is None or real_b is None):
         real_a = real_b = real_b if real_a is None else real_a
     return real_a, real_b
+
+
+def _real(output: Tensor) -> Tensor:
+    return torch.view_as_real(output.resolve_conj()) if output.is_complex() else output
 
 
 def _plainly_batch_first(output: Tensor, n: int) -> bool:

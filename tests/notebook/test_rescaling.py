@@ -61,6 +61,7 @@ def score(p, **start):
     "given", [{"model": "mine.py:plain", "weights": "raw.pt"}, {"model": "mine.py:loaded"}]
 )
 def test_weights_for_raw_inputs_are_pointed_out_and_then_fed_so(given, dataset):
+    given = given | {"task": "regression" if dataset == "levels.npz" else None}
     p = setting(dataset=dataset, **given)
     assert score(p) < 0.8 and any("set input_scale to raw" in note for note in p.record.notes)
     for scale in ("raw", "0, 1"):

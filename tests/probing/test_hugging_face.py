@@ -13,7 +13,7 @@ MASK = (torch.arange(9) < 3 + torch.arange(12)[:, None] % 7).long()
 
 def gpt():
     config = transformers.GPT2Config(
-        vocab_size=30, n_embd=8, n_layer=1, n_head=2, initializer_range=1
+        vocab_size=30, n_embd=8, n_layer=1, n_head=2, initializer_range=1.0
     )
     return transformers.GPT2LMHeadModel(config).eval()
 

@@ -17,7 +17,17 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-from analysis import features, geometry, gradients, guidance, models, partition, tracking, training
+from analysis import (
+    features,
+    geometry,
+    gradients,
+    guidance,
+    models,
+    partition,
+    probing,
+    tracking,
+    training,
+)
 
 SOURCE = torch.Generator().manual_seed(0)
 X, Y = torch.randn(6, 6, 4, generator=SOURCE), torch.tensor([0, 1, 2, 0, 1, 2])  # As many as steps.
@@ -263,7 +273,7 @@ def test_weight_norm_changes_only_the_gradients_of_weights(instrument, kind):
 @pytest.mark.parametrize("twin", [twin for twin in TWINS if "reentrant" not in twin])
 def test_an_awkward_target_is_guided_like_its_plain_twin(twin):
     model = TWINS[twin]().eval()
-    penalty = guidance.Guidance(model, OTHER)(X.to(next(model.parameters()).dtype))[1]
+    penalty = guidance.Guidance(model, OTHER)(X.to(probing.placement(model)[1]))[1]
     penalty.backward()
     expected = guidance.Guidance(Net().eval(), OTHER)(X)[1].item()
     assert penalty.item() == pytest.approx(expected, rel=0.03 if twin == "bfloat16" else 1e-4)
