@@ -10,6 +10,7 @@ CHOSEN = {
     "training": ["train", "evaluate", "predict", "checkpoints"],
     "probing": ["borrowed", "batches", "run", "from_layer", "layer_output", "watching_layers"],
 }
+CHOSEN["probing"] += ["sample", "Task", "infer_task", "real_positions"]
 
 
 class Named(str):
