@@ -16,7 +16,7 @@ from analysis.geometry.matrices import (
     require_dense_fits,
     spectrum,
 )
-from analysis.geometry.probes import NoSignalError
+from analysis.geometry.silence import NoSignalError
 from analysis.geometry.stacks import BATCH_NORM_MODES
 from analysis.geometry.tasks import (
     LABEL_RULES,

@@ -11,7 +11,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.geometry import matrices
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import Probes, require_signal
+from analysis.geometry.probes import Probes
 from analysis.runtime import resolve_device
 
 GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.
@@ -46,6 +46,7 @@ def average_geometry(
     first, second = matrices.zeros(2, population.dimension, population.device, "G")
     probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
     probes.stream(n_models // 2, lambda g: second.addmm_(g.T, g))
+    probes.require_signal()
     n_gradients = n_models * (probes.count or 1)
     result = summary(first, second, n_gradients)
     if n_gradients < GRADIENTS_PER_INPUT * population.dimension:
@@ -64,7 +65,6 @@ def average_geometry(
 def summary(first: Tensor, second: Tensor, n_gradients: int) -> xr.Dataset:
     """G and its reliability, from two independent sums of g gᵀ."""
     g = (first + second) / n_gradients
-    require_signal(g)
     return xr.Dataset(
         {
             "G": matrices.labelled(g),

@@ -13,6 +13,7 @@ from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import SEVERAL_PROBES, Probes
+from analysis.geometry.silence import warn_of_silence
 from analysis.geometry.stacks import Stack
 from analysis.runtime import resolve_device, to_float64
 
@@ -58,20 +59,24 @@ def geometry_evolution(
     population = Population(make_model, x.shape[1:], batch_norm, seed, device, at)
     probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
     first, second = matrices.zeros(2, population.dimension, device, "Δ")
+    energy = first.new_zeros(())
 
     def measure(total: Tensor, stack: Stack) -> None:
         velocity = _parameter_velocity(stack, probes, data)
         points = probes.draw(stack).requires_grad_()
         f = probes.reader.total(stack.call(points))
         g, *slopes = grad(f, [points, *stack.parameters], create_graph=True, materialize_grads=True)
-        f_dot = torch.stack([(s * v).sum() for s, v in zip(slopes, velocity, strict=True)]).sum()
+        pairs = zip(slopes, velocity, strict=True)
+        f_dot = torch.stack([(s * v.conj()).real.sum() for s, v in pairs]).sum()
         (g_dot,) = grad(f_dot, points, materialize_grads=True)
         g, g_dot = (to_float64(t.detach()).reshape(-1, len(total)) for t in (g, g_dot))
         total.addmm_(g_dot.T, g)
+        energy.add_(g.square().sum() + 0 * to_float64(f.detach()))  # Keeps an output's NaN.
 
     rows = len(data[0][0]) + n_probes
     population.visit(n_models - n_models // 2, rows, partial(measure, first), trainable=True)
     population.visit(n_models // 2, rows, partial(measure, second), trainable=True)
+    warn_of_silence(float(energy) / (n_models * n_probes), population.has_fresh_norm)
     first, second = first + first.T, second + second.T
     delta = (first + second) / (n_models * n_probes)
     if not delta.isfinite().all():

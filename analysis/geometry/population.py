@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from analysis import checks, probing
+from analysis.geometry.silence import has_fresh_norm
 from analysis.geometry.stacks import Shelf, Stack, alone, borrowed
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, derive_seed, gaussian, generator, seeded
@@ -53,7 +54,7 @@ class Population:
         self.dimension = math.prod(self.shape)
         self.make_model, self.seed, self.device = make_model, seed, device
         self._example = gaussian(generator(seed, "example"), 1, 4, *self.shape).to(device)
-        self._drawn = 0
+        self._drawn, self.has_fresh_norm = 0, False
         self._shelf: Shelf | None = None  # Stays None if these models cannot be stacked.
         self._trial: list[Tensor] = []
 
@@ -91,6 +92,7 @@ class Population:
         """Give up stacking if vmap fails, or if more than their tensors sets the models apart."""
         with self._borrowed(model):
             self._trial.append(self._outputs(alone(model))[0])
+        self.has_fresh_norm |= self.batch_norm == "eval" and has_fresh_norm(model)
         if len(self._trial) == 1 and (size := self._stack_size(model, rows)) >= _ON_TRIAL:
             self._shelf = Shelf(model, size)
         if len(self._trial) == 2 and torch.equal(*self._trial) and self._trial[0].any():
@@ -107,7 +109,7 @@ class Population:
             return True
         try:
             with self._borrowed(shelf.template):
-                together = self._outputs(shelf.take(trainable=False))
+                together = self._outputs(shelf.take(trainable=False), backward=True)
         except ValueError:
             return False
         expected = torch.stack(self._trial)
@@ -116,11 +118,14 @@ class Population:
     def _borrowed(self, model: nn.Module) -> AbstractContextManager[nn.Module]:
         return borrowed(model, self.batch_norm, self.device)
 
-    def _outputs(self, stack: Stack) -> Tensor:
+    def _outputs(self, stack: Stack, backward: bool = False) -> Tensor:
         """What each model of the stack makes of a fixed input."""
         inputs = self._example.to(stack.dtype).expand(stack.size, -1, *self.shape)
         try:
-            return stack.call(inputs).detach()
+            outputs = stack.call(inputs.requires_grad_(backward))
+            if backward:  # Some layers fail under vmap only here.
+                torch.autograd.grad(outputs.real.sum(), inputs)
+            return outputs.detach()
         except RuntimeError as error:
             raise ValueError(
                 f"The model does not run on float inputs of shape {self.shape}: {error}. "

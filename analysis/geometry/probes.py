@@ -8,16 +8,13 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.geometry.population import Population
+from analysis.geometry.silence import require_signal
 from analysis.geometry.stacks import BATCH_NORM_MODES, Stack
 from analysis.runtime import gaussian, generator, to_float64
 
 SEVERAL_PROBES = 8
 BATCH_OF_PROBES = 32
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
-
-
-class NoSignalError(ValueError):
-    """The input gradients are all zero, or not finite."""
 
 
 class Reader:
@@ -34,6 +31,8 @@ class Reader:
                 f"output={self.output}, but the model has {outputs.shape[-1]} output(s). "
                 "They are counted from 0."
             )
+        if outputs.is_complex():
+            raise ValueError("The model's output is complex. Return its real part or its modulus.")
         if not outputs.requires_grad:
             raise ValueError(
                 "The model's output has no gradient. Take detach or no_grad out of it."
@@ -57,8 +56,10 @@ class Reader:
     def input_gradient(self, stack: Stack, x: Tensor) -> Tensor:
         """(model, probe, input), flattened, at probes (model, probe, *input)."""
         x = x.detach().requires_grad_()
-        (g,) = torch.autograd.grad(self.total(stack.call(x)), x, materialize_grads=True)
-        return g.reshape(*g.shape[:2], -1)
+        outputs = stack.call(x)
+        (g,) = torch.autograd.grad(self.total(outputs), x, materialize_grads=True)
+        # A NaN bias leaves the gradient finite, so the output has to pass its NaN on.
+        return g.reshape(*g.shape[:2], -1) + 0 * self.select(outputs).detach()[..., None]
 
 
 class Probes:
@@ -74,6 +75,8 @@ class Probes:
             self.count = BATCH_OF_PROBES
         self.sigma = checks.real("sigma", sigma, closed=True)
         self._source = generator(population.seed, "probes")
+        self._energy: Tensor | float = 0.0
+        self._rows = 0
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -97,8 +100,10 @@ class Probes:
         block: list[Tensor] = []
 
         def flush() -> None:
-            consume(to_float64(torch.cat(block)))
+            g = to_float64(torch.cat(block))
             block.clear()
+            self._energy, self._rows = self._energy + g.norm().square(), self._rows + len(g)
+            consume(g)
 
         def measure(stack: Stack) -> None:
             g = self.reader.input_gradient(stack, self.draw(stack))
@@ -113,18 +118,9 @@ class Probes:
         if block:
             flush()
 
-
-def require_signal(total: Tensor) -> None:
-    """Refuse a sum of gradient products that says nothing."""
-    if not total.isfinite().all():
-        raise NoSignalError(
-            "The input gradients hold NaN or infinity. Check the weights and sigma."
-        )
-    if not total.any():
-        raise NoSignalError(
-            "Every input gradient is zero, so no direction is preferred. Check for a layer that "
-            "starts at zero, or raise sigma."
-        )
+    def require_signal(self) -> None:
+        """Of all the gradients streamed so far."""
+        require_signal(float(self._energy) / self._rows, self.population.has_fresh_norm)
 
 
 def _mean_cosine(gradients: Tensor) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.geometry.matrices import signed
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import Probes, require_signal
+from analysis.geometry.probes import Probes
 from analysis.runtime import (
     float64_device,
     gaussian,
@@ -56,7 +56,7 @@ def top_directions(
     test_matrix = gaussian(generator(seed, "sketch"), size, rank).to(device).double()
     sketch = torch.zeros_like(test_matrix)
     probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
-    require_signal(sketch)
+    probes.require_signal()
     n_probes = probes.count or 1
     if (n_fitted := (n_models - n_held_out) * n_probes) < k:
         raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")

@@ -12,6 +12,7 @@ from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.geometry.average import summary
 from analysis.geometry.probes import Reader
+from analysis.geometry.silence import has_fresh_norm, require_signal, warn_of_silence
 from analysis.geometry.stacks import alone, borrowed
 from analysis.progress import progress
 from analysis.runtime import gaussian, generator, to_float64
@@ -42,14 +43,16 @@ def geometry_at(
     members: list[Any] = [*models] if isinstance(models, Iterable) and not is_module else [models]
     if not members:
         raise ValueError("Give at least one model.")
-    reader, halves = Reader(output, batch_norm, seed), None
+    reader, halves, fresh_norm = Reader(output, batch_norm, seed), None, False
     for index, member in enumerate(progress(members, "models")):
         g = _gradients(member, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
+        fresh_norm |= not reader.coupled and has_fresh_norm(member)
         halves = matrices.zeros(2, g.shape[1], g.device, "G") if halves is None else halves
         g = g.to(halves.device)
         for half, rows in enumerate([g[::2], g[1::2]] if len(members) == 1 else [g], index):
             halves[half % 2].addmm_(rows.T, rows)
     assert halves is not None
+    require_signal(float(sum(map(torch.trace, halves))) / (len(members) * len(g)), fresh_norm)
     settings = {"n_models": len(members), "n_probes": len(g), "sigma": input_shape and float(sigma)}
     result = summary(halves[0], halves[1], len(members) * len(g))
     return result.assign_attrs(settings, output=output, batch_norm=batch_norm, seed=seed)
@@ -64,13 +67,16 @@ def input_gradients(
     n_probes: int = 128,
     sigma: float = 1.0,
     output: int = 0,
+    batch_norm: str = "eval",
     seed: int = 0,
     batch_size: int = 256,
     at: str | None = None,
 ) -> Tensor:
     """The rows g behind `geometry_at`, as (probe, input), for inputs too large for a dense Gᵗ."""
-    reader = Reader(output, "eval", seed)
-    return _gradients(model, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
+    reader = Reader(output, batch_norm, seed)
+    g = _gradients(model, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
+    warn_of_silence(float(g.norm()) ** 2 / len(g), not reader.coupled and has_fresh_norm(model))
+    return g
 
 
 def gradient_correlation(a: Tensor, b: Tensor) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from analysis import checks, probing
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import SEVERAL_PROBES, Probes
+from analysis.geometry.probes import BATCH_OF_PROBES, SEVERAL_PROBES, Probes
 from analysis.geometry.top import top_directions
 from analysis.runtime import CPU, derive_seed, generator, resolve_device, seeded, to_float64
 
@@ -26,6 +26,7 @@ def class_visibility(
     k: int,
     n_models: int,
     sigma: float = 1e-3,
+    batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
     at: str | None = None,
@@ -53,10 +54,11 @@ def class_visibility(
     by_chance = torch.stack([_class_means(rows, y[order]).prod(0).sum() for order in orders])
     scale = total if total > 3 * by_chance.square().mean().sqrt() else math.nan
 
-    options: dict[str, Any] = {"n_probes": SEVERAL_PROBES, "sigma": sigma, "at": at}
+    n_probes = BATCH_OF_PROBES if batch_norm == "train" else SEVERAL_PROBES
+    options: dict[str, Any] = {"n_probes": n_probes, "sigma": sigma, "batch_norm": batch_norm}
     k = min(checks.whole("k", k), size)
     top = top_directions(
-        make_model, shape, k, n_models=n_models, seed=seed, device=device, **options
+        make_model, shape, k, n_models=n_models, seed=seed, device=device, at=at, **options
     )
     basis = probing.as_tensor(top.eigenvector).to(rows).T
     sums = rows.new_zeros(2)
@@ -65,8 +67,8 @@ def class_visibility(
         g = g.to(rows)
         sums.add_(torch.stack([(g @ first.T * (g @ second.T)).sum(), g.square().sum()]))
 
-    population = Population(make_model, shape, "eval", seed, resolve_device(device), at)
-    Probes(population, SEVERAL_PROBES, sigma, 0).stream(max(1, n_models // 2), add)
+    population = Population(make_model, shape, batch_norm, seed, resolve_device(device), at)
+    Probes(population, n_probes, sigma, 0).stream(max(1, n_models // 2), add)
     values = {
         "top_share": ((first @ basis) * (second @ basis)).sum() / scale,
         "chance": k / size,
