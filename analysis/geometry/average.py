@@ -12,7 +12,7 @@ from analysis import checks
 from analysis.geometry import matrices
 from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import Probes
-from analysis.runtime import resolve_device
+from analysis.runtime import resolve_device, to_numpy
 
 GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.
 
@@ -25,7 +25,7 @@ def average_geometry(
     n_models: int,
     n_probes: int | None = None,
     sigma: float = 1e-3,
-    output: int = 0,
+    output: int | Sequence[int] = 0,
     batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -35,6 +35,9 @@ def average_geometry(
 
     Gives G(row, col), falling eigenvalue(direction), eigenvector(direction, input),
     participation_ratio, and split_half: Corr between the estimates from two halves of the models.
+    top_overlap(direction) is the share of the span of directions 0 to j on which the halves agree.
+    With several outputs, as in output=(0, 1), G is the mean of theirs. Where they are initialised
+    alike, as logits are, that is the same G from fewer models.
     With n_probes=None, each model gets one probe if the first model's gradient barely varies
     between probes, and otherwise 8. With batch_norm="train", batch norm uses the statistics of each
     model's probes. Eigenvalues often repeat: compare subspaces, not vectors.
@@ -43,11 +46,11 @@ def average_geometry(
     n_models = checks.whole("n_models", n_models)
     population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device), at)
     probes = Probes(population, n_probes, sigma, output)
-    first, second = matrices.zeros(2, population.dimension, population.device, "G")
+    first, second = matrices.zeros(2, population.dimension, population.device, "G", copies=7)
     probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
     probes.stream(n_models // 2, lambda g: second.addmm_(g.T, g))
     probes.require_signal()
-    n_gradients = n_models * (probes.count or 1)
+    n_gradients = n_models * probes.rows_per_model
     result = summary(first, second, n_gradients)
     if n_gradients < GRADIENTS_PER_INPUT * population.dimension:
         warnings.warn(
@@ -55,10 +58,12 @@ def average_geometry(
             "of the spectrum is an artefact. Raise n_models, or use top_directions.",
             stacklevel=3,
         )
+    overlap = to_numpy(matrices.top_overlap(first, second))
     spectrum = matrices.spectrum(result.G)
     return result.assign(
         eigenvalue=spectrum.eigenvalue.clip(min=0),
         eigenvector=spectrum.eigenvector,
+        top_overlap=("direction", overlap),
     ).assign_attrs(n_models=n_models, **probes.settings)
 
 

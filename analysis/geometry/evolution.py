@@ -57,14 +57,15 @@ def geometry_evolution(
         )
     ]
     population = Population(make_model, x.shape[1:], batch_norm, seed, device, at)
+    output = checks.whole("output", output, least=0)
     probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
-    first, second = matrices.zeros(2, population.dimension, device, "Δ")
+    first, second = matrices.zeros(2, population.dimension, device, "Δ", copies=6)
     energy = first.new_zeros(())
 
     def measure(total: Tensor, stack: Stack) -> None:
         velocity = _parameter_velocity(stack, probes, data)
         points = probes.draw(stack).requires_grad_()
-        f = probes.reader.total(stack.call(points))
+        f = probes.readers[0].total(stack.call(points))
         g, *slopes = grad(f, [points, *stack.parameters], create_graph=True, materialize_grads=True)
         pairs = zip(slopes, velocity, strict=True)
         f_dot = torch.stack([(s * v.conj()).real.sum() for s, v in pairs]).sum()
@@ -106,7 +107,7 @@ def _parameter_velocity(
         x = x.to(stack.dtype) if x.is_floating_point() or probes.population.at is None else x
         outputs = stack.call(x.expand(stack.size, *x.shape))
         if y.shape[1] == 1:
-            outputs = probes.reader.select(outputs)[..., None]
+            outputs = probes.readers[0].select(outputs)[..., None]
         elif y.shape[1] != outputs.shape[2]:
             raise ValueError(f"y has {y.shape[1]} columns. Give 1, or one for each output.")
         loss = (outputs - y.to(stack.dtype)).square().sum() / 2

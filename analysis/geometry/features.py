@@ -18,7 +18,9 @@ def data_matrix(data: Any) -> xr.DataArray:
     """S(row, col), the mean of x xᵀ."""
     total, n = None, 0
     for x in _rows(data):
-        total = matrices.zeros(1, x.shape[1], x.device, "S")[0] if total is None else total
+        total = (
+            matrices.zeros(1, x.shape[1], x.device, "S", copies=4.1)[0] if total is None else total
+        )
         total.addmm_(x.T, x)
         n += len(x)
     assert total is not None  # Empty data has raised.

@@ -11,6 +11,8 @@ from torch import Tensor
 from analysis.probing import as_tensor
 from analysis.runtime import float64_device, require_memory, to_float64, to_numpy
 
+_STACK_BYTES = 2**26  # For a stack of models, or a batch.
+
 
 def correlation(a: Any, b: Any) -> float:
     """Corr(A, B) = ⟨A, B⟩ / (‖A‖ ‖B‖), uncentred. NaN if either matrix is zero."""
@@ -43,6 +45,16 @@ def spectrum(matrix: Any) -> xr.Dataset:
     )
 
 
+def top_overlap(a: Tensor, b: Tensor) -> Tensor:
+    """For each k, the mean squared cosine between the two matrices' top k directions."""
+    if not (a.any() and b.any()):
+        return a.new_full([len(a)], math.nan)
+    # float32 takes half the time, and resolves all but eigenvalues below a millionth of the top.
+    u, v = (torch.linalg.eigh((m / m.trace()).float()).eigenvectors for m in (a, b))
+    shared = (u.T @ v).square_().flip(0, 1).cumsum_(0).cumsum_(1).diagonal()
+    return shared.double() / torch.arange(1, len(a) + 1, device=a.device)
+
+
 def flip(g: Any) -> xr.DataArray:
     """The same eigenvectors, with the eigenvalues in the opposite order."""
     values, vectors = torch.linalg.eigh(square(g))
@@ -67,17 +79,21 @@ def signed(vectors: Tensor) -> Tensor:
     return vectors * vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()
 
 
-def require_dense_fits(input_shape: Sequence[int], device: torch.device, name: str = "G") -> None:
-    """Refuse inputs whose D × D matrices, with the work on them, cannot fit in memory."""
+def require_dense_fits(
+    input_shape: Sequence[int], device: torch.device, name: str = "G", copies: float = 7
+) -> None:
+    """Refuse inputs too large for the `copies` of a D × D matrix that the work holds at once."""
     size = math.prod(input_shape)
     request = (
         f"A dense {name} over {size:,} inputs is {4 * size**2 / 1e9:,.0f} GB even in float32; "
         "computing it in float64"
     )
     alternative = "Use smaller inputs, or top_directions, which forms no D x D matrix."
-    require_memory(7 * 8 * size**2, float64_device(device), request, alternative)
+    require_memory(
+        int(copies * 8 * size**2) + _STACK_BYTES, float64_device(device), request, alternative
+    )
 
 
-def zeros(count: int, size: int, device: torch.device, name: str) -> Tensor:
-    require_dense_fits([size], device, name)
+def zeros(count: int, size: int, device: torch.device, name: str, copies: float) -> Tensor:
+    require_dense_fits([size], device, name, copies)
     return torch.zeros(count, size, size, dtype=torch.float64, device=float64_device(device))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from analysis import checks, probing
+from analysis.geometry.replay import Recorder, Replay
 from analysis.geometry.silence import has_fresh_norm
 from analysis.geometry.stacks import Shelf, Stack, alone, borrowed
 from analysis.progress import progress
@@ -30,7 +31,11 @@ def _from_layer(
 
 
 class Population:
-    """The models of a factory. It is called once for each, so its own initialisation counts."""
+    """The models of a factory, with its own initialisation.
+
+    Building costs more than measuring. So where the models stack, and a replay of one model's
+    draws gave all later ones on trial, only the first of every stack is built, as a further check.
+    """
 
     def __init__(
         self,
@@ -57,6 +62,8 @@ class Population:
         self._drawn, self.has_fresh_norm = 0, False
         self._shelf: Shelf | None = None  # Stays None if these models cannot be stacked.
         self._trial: list[Tensor] = []
+        self._replay: Replay | None = None  # Becomes None if it ever differs from the factory.
+        self.n_replayed = 0
 
     def visit(
         self, n_models: int, rows: int, measure: Callable[[Stack], None], *, trainable: bool = False
@@ -76,17 +83,45 @@ class Population:
             warnings.filterwarnings("ignore", "There is a performance drop")  # From vmap.
             self._drawn += n_models
             for _ in progress(range(n_models), "models"):
-                model = probing.unwrap(self.make_model())
-                if len(self._trial) < _ON_TRIAL:
-                    self._try(model, rows)
-                elif self._shelf and self._shelf.add(model):
-                    if self._shelf.count == self._shelf.capacity:
+                shelf = self._shelf if len(self._trial) == _ON_TRIAL else None
+                if shelf and shelf.count and self._replay:
+                    self._replay.draw_into(shelf.next_slots())
+                    self.n_replayed += 1
+                else:
+                    model = self._build()
+                    if len(self._trial) < _ON_TRIAL:
+                        self._try(model, rows)
+                    if not (shelf and shelf.add(model)):
                         empty_shelf()
-                    continue
-                empty_shelf()
-                with self._borrowed(model):
-                    measure(alone(model))
+                        with self._borrowed(model):
+                            measure(alone(model))
+                if shelf and shelf.count == shelf.capacity:
+                    empty_shelf()
             empty_shelf()
+
+    def _build(self) -> nn.Module:
+        def make() -> nn.Module:
+            return probing.unwrap(self.make_model())
+
+        if self._shelf and len(self._trial) == 1:  # Not the first, in which factories fill caches.
+            with Recorder() as recorder:
+                model = make()
+            if recorder.drawn and recorder.plain:
+                self._replay = Replay(model, recorder)
+            return model
+        if not (self._shelf and self._replay):
+            return make()
+        model, is_same = self._replay.checked(make)
+        if not is_same:
+            self._replay = None
+        if not is_same and self.n_replayed:
+            warnings.warn(
+                f"make_model changed its way of building after {self.n_replayed} models were drawn "
+                "in its first way, which so counts for too much. Make its choices with the global "
+                "generator of torch, NumPy or Python, and every model is built.",
+                stacklevel=2,
+            )
+        return model
 
     def _try(self, model: nn.Module, rows: int) -> None:
         """Give up stacking if vmap fails, or if more than their tensors sets the models apart."""

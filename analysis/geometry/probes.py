@@ -1,10 +1,11 @@
 """Input gradients g = ∇ₓf at Gaussian probes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import grad
 
 from analysis import checks
 from analysis.geometry.population import Population
@@ -15,6 +16,7 @@ from analysis.runtime import gaussian, generator, to_float64
 SEVERAL_PROBES = 8
 BATCH_OF_PROBES = 32
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
+BLOCK_BYTES = (4 + 4 + 8) * _BLOCK_ELEMENTS  # As parts, joined, and in float64.
 
 
 class Reader:
@@ -53,25 +55,34 @@ class Reader:
         signs = torch.stack([gaussian(self._source, len(row)).sign() for row in f])
         return (f * signs.to(f)).sum()
 
-    def input_gradient(self, stack: Stack, x: Tensor) -> Tensor:
-        """(model, probe, input), flattened, at probes (model, probe, *input)."""
-        x = x.detach().requires_grad_()
-        outputs = stack.call(x)
-        (g,) = torch.autograd.grad(self.total(outputs), x, materialize_grads=True)
+
+def input_gradient(readers: Sequence[Reader], stack: Stack, x: Tensor) -> Tensor:
+    """(model, probe, reader, input), flattened, at probes (model, probe, *input)."""
+    x = x.detach().requires_grad_()
+    outputs, parts = stack.call(x), []
+    for reader in readers:
+        is_needed_again = reader is not readers[-1]
+        (g,) = grad(reader.total(outputs), x, retain_graph=is_needed_again, materialize_grads=True)
         # A NaN bias leaves the gradient finite, so the output has to pass its NaN on.
-        return g.reshape(*g.shape[:2], -1) + 0 * self.select(outputs).detach()[..., None]
+        parts.append(g.reshape(*g.shape[:2], -1) + 0 * reader.select(outputs).detach()[..., None])
+    return torch.stack(parts, dim=2)
 
 
 class Probes:
     """Draws x ~ N(0, σ²I) for a population's models."""
 
     def __init__(
-        self, population: Population, n_probes: int | None, sigma: float, output: int
+        self,
+        population: Population,
+        n_probes: int | None,
+        sigma: float,
+        output: int | Sequence[int],
     ) -> None:
         self.population = population
-        self.reader = Reader(output, population.batch_norm, population.seed)
+        outputs = [*output] if isinstance(output, Sequence) and output else [output]
+        self.readers = [Reader(o, population.batch_norm, population.seed) for o in outputs]
         self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
-        if self.count is None and self.reader.coupled:
+        if self.count is None and self.readers[0].coupled:
             self.count = BATCH_OF_PROBES
         self.sigma = checks.real("sigma", sigma, closed=True)
         self._source = generator(population.seed, "probes")
@@ -79,12 +90,17 @@ class Probes:
         self._rows = 0
 
     @property
+    def rows_per_model(self) -> int:
+        return (self.count or SEVERAL_PROBES) * len(self.readers)
+
+    @property
     def settings(self) -> dict[str, Any]:
+        outputs = [reader.output for reader in self.readers]
         return {
             "input_shape": list(self.population.shape),
             "n_probes": self.count,
             "sigma": self.sigma,
-            "output": self.reader.output,
+            "output": outputs if outputs[1:] else outputs[0],
             "batch_norm": self.population.batch_norm,
             "seed": self.population.seed,
         } | ({} if self.population.at is None else {"at": self.population.at})
@@ -106,10 +122,10 @@ class Probes:
             consume(g)
 
         def measure(stack: Stack) -> None:
-            g = self.reader.input_gradient(stack, self.draw(stack))
+            g = input_gradient(self.readers, stack, self.draw(stack))
             if self.count is None:
-                self.count = 1 if _mean_cosine(g[0]) > 0.95 else SEVERAL_PROBES
-            block.append(g[:, : self.count].flatten(0, 1))
+                self.count = 1 if _mean_cosine(g[0, :, 0]) > 0.95 else SEVERAL_PROBES
+            block.append(g[:, : self.count].flatten(0, 2))
             rows = sum(map(len, block))
             if rows >= _BLOCK_ROWS or rows * g.shape[-1] >= _BLOCK_ELEMENTS:
                 flush()

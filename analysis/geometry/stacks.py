@@ -62,27 +62,31 @@ class Shelf:
 
     def __init__(self, template: nn.Module, capacity: int) -> None:
         self.template, self.capacity, self.count = template, capacity, 0
-        self._layout, tensors = _contents(template)
+        self._layout, tensors = contents(template)
         self._stacked = {name: t.new_empty(capacity, *t.shape) for name, t in tensors.items()}
         self._slots = [[t[i] for t in self._stacked.values()] for i in range(capacity)]
 
     def add(self, model: nn.Module) -> bool:
         """False, and nothing is added, if the model is built differently from the template."""
-        layout, tensors = _contents(model)
+        layout, tensors = contents(model)
         if layout != self._layout:
             return False
         with torch.no_grad():
-            for slot, tensor in zip(self._slots[self.count], tensors.values(), strict=True):
+            for slot, tensor in zip(self.next_slots(), tensors.values(), strict=True):
                 slot.copy_(tensor)
-        self.count += 1
         return True
+
+    def next_slots(self) -> list[Tensor]:
+        """The tensors of one more model, to be filled."""
+        self.count += 1
+        return self._slots[self.count - 1]
 
     def take(self, trainable: bool) -> Stack:
         """Empty the shelf into a stack. It lasts until the next `add`; borrow the template."""
         count, self.count = self.count, 0
         tensors = {
             name: self._stacked[name][:count].to(like.device, like.dtype).detach()
-            for name, like in _contents(self.template)[1].items()
+            for name, like in contents(self.template)[1].items()
         }
         names = [n for n, p in self.template.named_parameters() if p.requires_grad and trainable]
 
@@ -98,7 +102,7 @@ def _as_rows(output: Any, n_examples: int) -> Tensor:
     return probing.main_tensor(output).reshape(n_examples, -1)
 
 
-def _contents(model: nn.Module) -> tuple[list[Any], dict[str, Tensor]]:
+def contents(model: nn.Module) -> tuple[list[Any], dict[str, Tensor]]:
     """What must be equal for models to share one forward pass, and what may differ."""
     layout: list[Any] = []
     tensors: dict[int, tuple[str, Tensor]] = {}  # By identity, so that a tied one counts once.

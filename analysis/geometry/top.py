@@ -10,7 +10,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.geometry.matrices import signed
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import Probes
+from analysis.geometry.probes import BLOCK_BYTES, Probes
 from analysis.runtime import (
     float64_device,
     gaussian,
@@ -30,7 +30,7 @@ def top_directions(
     n_models: int,
     n_probes: int | None = None,
     sigma: float = 1e-3,
-    output: int = 0,
+    output: int | Sequence[int] = 0,
     batch_norm: str = "eval",
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -50,23 +50,24 @@ def top_directions(
     if checks.whole("k", k) > size:
         raise ValueError(f"k={k} is more than the {size} input dimensions. Lower k.")
     rank = min(size, 4 * k + 32)
-    require_memory(4 * 8 * size * rank, device, f"A sketch for {k} directions", "Lower k.")
+    n_bytes = 8 * rank * (4 * size + 5 * rank) + BLOCK_BYTES
+    require_memory(n_bytes, device, f"A sketch for {k} directions", "Lower k.")
     n_held_out = max(1, n_models // 4)
 
     test_matrix = gaussian(generator(seed, "sketch"), size, rank).to(device).double()
     sketch = torch.zeros_like(test_matrix)
     probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
     probes.require_signal()
-    n_probes = probes.count or 1
-    if (n_fitted := (n_models - n_held_out) * n_probes) < k:
+    rows = probes.rows_per_model
+    if (n_fitted := (n_models - n_held_out) * rows) < k:
         raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
     fitted, vectors = _nystrom(sketch, test_matrix, k)
 
     by_model, trace = [], sketch.new_zeros(())
 
     def hold_out(g: Tensor) -> None:
-        by_model.append((g @ vectors).square().reshape(-1, n_probes, k).mean(1))
-        trace.add_(g.square().sum() / n_probes)
+        by_model.append((g @ vectors).square().reshape(-1, rows, k).mean(1))
+        trace.add_(g.square().sum() / rows)
 
     probes.stream(n_held_out, hold_out)
     energy = torch.cat(by_model)

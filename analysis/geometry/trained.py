@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.geometry.average import summary
-from analysis.geometry.probes import Reader
+from analysis.geometry.probes import Reader, input_gradient
 from analysis.geometry.silence import has_fresh_norm, require_signal, warn_of_silence
 from analysis.geometry.stacks import alone, borrowed
 from analysis.progress import progress
@@ -47,7 +47,9 @@ def geometry_at(
     for index, member in enumerate(progress(members, "models")):
         g = _gradients(member, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
         fresh_norm |= not reader.coupled and has_fresh_norm(member)
-        halves = matrices.zeros(2, g.shape[1], g.device, "G") if halves is None else halves
+        halves = (
+            matrices.zeros(2, g.shape[1], g.device, "G", copies=5.5) if halves is None else halves
+        )
         g = g.to(halves.device)
         for half, rows in enumerate([g[::2], g[1::2]] if len(members) == 1 else [g], index):
             halves[half % 2].addmm_(rows.T, rows)
@@ -117,10 +119,9 @@ def _gradients(
         for batch in probing.batches(moved, size):
             x = probing.placed(batch.inputs, model)
             stack = alone(model) if at is None else alone(model, x["inputs"])
-            parts.append(
-                reader.input_gradient(stack, (x if at is None else x[probing.MOVED])[None])
-            )
-    return to_float64(torch.cat(parts, dim=1)[0])
+            points = x if at is None else x[probing.MOVED]
+            parts.append(input_gradient([reader], stack, points[None])[0, :, 0])
+    return to_float64(torch.cat(parts))
 
 
 def velocity(g: xr.DataArray) -> xr.DataArray:

@@ -1,4 +1,4 @@
-"""The floor of G includes building the models, since each must come from the user's factory."""
+"""The floor of G includes building the models, as any method must that cannot replay them."""
 
 from functools import partial
 from itertools import chain, count, pairwise
@@ -9,7 +9,7 @@ from torch.func import functional_call, grad, jacrev
 
 from analysis import geometry, models
 from tests.benchmarks.timing import SHAPE, Case, build
-from tests.geometry.closed_forms import lenet, relative_error
+from tests.geometry.closed_forms import lenet, lenet_geometry, relative_error
 
 
 def numbered(make_model):
@@ -35,8 +35,8 @@ def five_stage_cnn():
     return nn.Sequential(*chain(*stages), nn.Flatten(), nn.Linear(32 * 7 * 7, 2))
 
 
-def one_by_one(make_model, shape, n_models, n_probes, device, together):
-    """Each model's gradients, their products `together` or model by model, and the spectrum."""
+def summed(make_model, shape, n_models, n_probes, device, together):
+    """Each model's gradients, and their products `together` or model by model."""
     total, rows = 0, []
     for _ in range(n_models):
         probes = (1e-3 * torch.randn(n_probes, *shape, device=device)).requires_grad_()
@@ -46,7 +46,11 @@ def one_by_one(make_model, shape, n_models, n_probes, device, together):
             total = rows[0].T @ rows.pop() + total
     if together:
         total = (g := torch.cat(rows)).T @ g
-    torch.linalg.eigh(total.to("cpu" if device.type == "mps" else device).double())
+    return total.to("cpu" if device.type == "mps" else device).double()
+
+
+def one_by_one(*arguments, **options):
+    torch.linalg.eigh(summed(*arguments, **options))
 
 
 def dense_g(name, make_model, shape, n_models, n_probes, device):
@@ -55,10 +59,31 @@ def dense_g(name, make_model, shape, n_models, n_probes, device):
     return Case(
         f"G, {name}, {n_models:,} models",
         partial(geometry.average_geometry, make_model, shape, **options),
-        partial(loop, n_probes or 1, together=True),
+        partial(loop, n_probes, together=True),
         "The authors' recipe",
         [partial(loop, 128, together=False)],
     )
+
+
+def at_equal_error(n_models, output, device):
+    """LeNet's G to about 10% of its closed form, against the authors' time to the same error.
+
+    That would take minutes. A squared error falls as 1 / time, so a shorter run of theirs gives it.
+    """
+    shape, exact, found = (1, 32, 32), lenet_geometry(), {}
+
+    def ours():
+        options = {"n_models": n_models, "output": output, "device": device}
+        found["ours"] = geometry.average_geometry(lenet, shape, **options).G
+
+    def theirs():
+        found["theirs"] = summed(lenet, shape, 500, 128, device, together=False).cpu() / (500 * 128)
+
+    def scale():
+        return (relative_error(found["theirs"], exact) / relative_error(found["ours"], exact)) ** 2
+
+    label = f"G at equal error, LeNet at 1×32×32, {n_models:,} models, `output={output}`"
+    return Case(label, ours, None, "The authors' recipe", [theirs], scale)
 
 
 def evolution(n_models, device):
@@ -94,7 +119,8 @@ def cases(device):
     for name, usual in [("mlp", 200), ("cnn", 200), ("resnet18", 2)]:
         for n_models in (usual, 10 * usual):
             yield dense_g(name, partial(build, name), SHAPE, n_models, 8, device)
-    yield dense_g("LeNet at 1×32×32, one probe", lenet, (1, 32, 32), 2048, None, device)
+    yield at_equal_error(12_000, 0, device)
+    yield at_equal_error(6000, (0, 1), device)
     assert relative_error(*(function() for function in evolution(9, device))) < 1e-3
     ours, explicit = evolution(128, device)
     yield Case("Δ, cnn at 1×16×16, 128 models", ours, None, "Explicit mixed Hessian", [explicit])

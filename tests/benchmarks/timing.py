@@ -27,6 +27,7 @@ class Case:
     floor: Callable | None = None
     baseline: str = ""
     baselines: list[Callable] = field(default_factory=list)
+    scale: Callable = lambda: 1  # Of the baseline's time, where it runs only part of the work.
 
 
 def build(name, device="cpu"):
@@ -50,7 +51,8 @@ def measure(case, device):
         for i in unsettled:
             times[i].append(_timed(functions[i], device))
     ours, *others = map(min, times)
-    return ours, others.pop(0) if case.floor else None, min(others, default=None), peak
+    floor = others.pop(0) if case.floor else None
+    return ours, floor, min(others) * case.scale() if others else None, peak
 
 
 def _timed(function, device):

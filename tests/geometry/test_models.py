@@ -99,7 +99,7 @@ def test_a_complex_output_is_refused(reading):
         def forward(self, x):
             return torch.fft.fft(super().forward(x))
 
-    with pytest.raises(ValueError, match="complex. Return its real part"):
+    with pytest.raises(ValueError, match="Return its real part"):
         READINGS[reading](lambda: Fourier(4, 3))
 
 

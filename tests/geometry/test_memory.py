@@ -1,0 +1,33 @@
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+from analysis import geometry
+from analysis.geometry import matrices, top
+from analysis.runtime import CPU
+from tests.benchmarks.timing import _with_peak
+
+SIZE, LARGE = 2304, 3 * 224 * 224
+SMALL_MODEL, LARGE_MODEL = partial(nn.Linear, SIZE, 2), partial(nn.Linear, LARGE, 2)
+X = torch.eye(64, SIZE)
+REQUESTS = {
+    "G": lambda: geometry.average_geometry(SMALL_MODEL, (SIZE,), n_models=600, device="cpu"),
+    "Δ": lambda: geometry.geometry_evolution(SMALL_MODEL, X, n_models=20, device="cpu"),
+    "Gᵗ": lambda: geometry.geometry_at(SMALL_MODEL(), (SIZE,)),
+    "S": lambda: geometry.data_matrix(X),
+    "top": lambda: geometry.top_directions(LARGE_MODEL, (LARGE,), 2, n_models=130, device="cpu"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*too few", "ignore:Δ is mostly noise")
+@pytest.mark.parametrize("name", REQUESTS)
+def test_the_estimate_lies_just_above_the_peak(name, monkeypatch):
+    estimates = []
+    for module in (matrices, top):
+        monkeypatch.setattr(module, "require_memory", lambda n, *_: estimates.append(n))
+    peak, _ = _with_peak(REQUESTS[name], CPU)
+    if not peak:
+        pytest.skip("The peak is known only on Linux.")
+    assert peak <= estimates[0] <= 1.5 * peak
