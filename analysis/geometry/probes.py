@@ -79,7 +79,7 @@ class Probes:
         output: int | Sequence[int],
     ) -> None:
         self.population = population
-        outputs = [*output] if isinstance(output, Sequence) and output else [output]
+        outputs: list[Any] = [*output] if isinstance(output, Sequence) and output else [output]
         self.readers = [Reader(o, population.batch_norm, population.seed) for o in outputs]
         self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
         if self.count is None and self.readers[0].coupled:

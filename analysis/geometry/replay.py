@@ -25,7 +25,7 @@ class Recorder(TorchDispatchMode):
     """Notes the draws made within it. They are `plain` if nothing is computed from any of them."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.draws: list[tuple[Callable[..., Tensor], Sequence[float], Tensor]] = []
         self.drawn: set[int] = set()  # The addresses that still hold a draw.
         self.plain = True
