@@ -28,6 +28,7 @@ class _Panel(ipywidgets.VBox):
         self.draw, self.size = draw, size
         self.controls = {name: _control(name, spec) for name, spec in controls.items()}
         self.message = ipywidgets.HTML()
+        self._canvas = FigureCanvasAgg()  # Kept, since its renderer remembers each text's layout.
         # Without a width of its own, a box stretches and blurs the picture.
         width = f"{size[0] * _DOTS_PER_INCH:.0f}px"
         self.image = ipywidgets.Image(
@@ -44,11 +45,12 @@ class _Panel(ipywidgets.VBox):
 
     def _picture(self, values: tuple[Any, ...]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
+        self._canvas.figure = figure
+        figure.set_canvas(self._canvas)
         self.draw(figure, **dict(zip(self.controls, values, strict=True)))
         legends.move_out(figure)
         self._lay_out(figure)
-        canvas, picture = FigureCanvasAgg(figure), io.BytesIO()
-        canvas.print_png(picture, pil_kwargs={"compress_level": 1})
+        self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
         return picture.getvalue()
 
     def _lay_out(self, figure: Figure) -> None:

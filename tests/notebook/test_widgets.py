@@ -21,6 +21,13 @@ def test_an_explorer_redraws_and_shows_errors_as_text():
     assert (explorer.message.value, explorer.image.layout.display) == ("", None)
 
 
+def test_a_redrawn_picture_keeps_nothing_of_the_last():
+    moved, fresh = (widgets.Explorer(draw, (2, 2), height=h) for h in ([7, 1], [1]))
+    moved._layouts = fresh._layouts
+    moved.controls["height"].value = 1
+    assert bytes(moved.image.value) == bytes(fresh.image.value)
+
+
 def test_an_explorer_that_cannot_draw_fails_at_once():
     with pytest.raises(ValueError, match="negative"):
         widgets.Explorer(draw, height=[-1])
