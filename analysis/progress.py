@@ -26,6 +26,12 @@ def followed_by(follower: Follower) -> Iterator[None]:
         _follower.reset(token)
 
 
+def report(description: str, done: int, total: int) -> None:
+    """Tell the follower, if there is one, of work that is going on elsewhere."""
+    if follower := _follower.get():
+        follower(description, done, total)
+
+
 def progress(items: Iterable[T], description: str) -> Iterator[T]:
     """Yield the items, with a bar in a notebook or terminal. ANALYSIS_PROGRESS=0 turns it off."""
     follower = _follower.get()

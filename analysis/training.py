@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss, one_hot
+from torch.nn.functional import cross_entropy, mse_loss
 
-from analysis import checks, probing
+from analysis import checks, hastening, probing
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
 from analysis.probing import UNSCORED as UNSCORED
@@ -20,7 +20,7 @@ from analysis.probing import Task
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.resume import checkpoints as journals
-from analysis.runtime import derive_seed, random_state_kept, seeded
+from analysis.runtime import derive_seed, keep_heap, random_state_kept, seeded
 
 _SWAMPING = 5  # A first penalty of this many times the loss.
 _BLOWN_UP = 100  # Times the first loss.
@@ -43,7 +43,7 @@ def squared_error(output: Tensor, y: Tensor) -> Tensor:
     """The mean squared error against real targets, or else against one-hot ones."""
     if y.is_floating_point():
         return mse_loss(output, y.reshape(output.shape))
-    return mse_loss(output, one_hot(y, output.shape[1]).to(output.dtype))
+    return mse_loss(output, torch.zeros_like(output).scatter_(1, y.long()[:, None], 1))
 
 
 LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "squared_error": squared_error}
@@ -80,9 +80,10 @@ def train(
         raise ValueError(f"at asks for step {max(moments)} of {steps}. Raise steps or lower at.")
     rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
     device, _ = probing.placement(model)
-    fused = not any(parameter.is_complex() for parameter in model.parameters())
+    weights, is_last = hastening.Weights(model), hastening.wants_channels_last(model)
+    fused = not any(tensor.is_complex() for tensor in weights.tensors)
     update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
-        model.parameters(), lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused
+        weights.tensors, lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused
     )
     stream = Batches(data, model, checks.whole("batch_size", batch_size), seed)
     scoring = probing.Scoring(model, loss, task)
@@ -90,21 +91,22 @@ def train(
 
     def record(step: int) -> None:
         if measure is not None and step in moments:
-            with random_state_kept(device):
+            with random_state_kept(device), weights.apart():
                 records[step] = measure(model)
 
     def advance(step: int) -> Tensor:
         x, y = next(stream)
-        output, penalty = guided(x) if guided else (probing.call(model, x), None)
+        fed = hastening.channels_last(x) if is_last else x
+        output, penalty = guided(x) if guided else (probing.call(model, fed), None)
         value = scoring.loss(x, output, y)
         if step == 1:
             scoring.require_same_kind(stream.labels)
             _warn_if_swamped(value, penalty)
         value = value if penalty is None else value + penalty
-        update.zero_grad()
+        weights.forget_gradients()
         value.backward()
         if clip is not None:
-            nn.utils.clip_grad_norm_(model.parameters(), clip)
+            nn.utils.clip_grad_norm_(weights.tensors, clip)
         update.param_groups[0]["lr"] = lr * rate((step - 0.5) / steps)
         update.step()
         record(step)
@@ -114,7 +116,8 @@ def train(
     settings: dict[str, Any] = {"steps": steps, "at": measure and sorted(moments)}
     settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed, str(task)
     model.train()
-    with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
+    keep_heap()
+    with seeded(derive_seed(seed, "training"), device), torch.enable_grad(), weights.joined():
         record(0)
         if steps:
             journal, first = journals.start(parts, settings, stream, partial(advance, 1))

@@ -15,7 +15,7 @@ LEVELS = [
     {"notebook"},
     {"tracking"},
     INSTRUMENTS,
-    {"data", "models", "training", "plotting", "legends"},
+    {"data", "models", "training", "hastening", "plotting", "legends"},
     {"resume", "catalogue"},
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]

@@ -84,5 +84,10 @@ class Batches:
             lambda t: t.to(device, dtype if t.is_floating_point() else None), data
         )
         order = (rows for epoch in epochs(n, size, self._seed) for rows in epoch.to(device))
+        x, y = examples
+        are_plain = isinstance(x, Tensor) and isinstance(y, Tensor)
         for rows in islice(order, start, None):
-            yield probing.mapped(itemgetter(rows), examples)
+            if are_plain:  # Several times as fast, which a small network notices.
+                yield x.index_select(0, rows), y.index_select(0, rows)
+            else:
+                yield probing.mapped(itemgetter(rows), examples)

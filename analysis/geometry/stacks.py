@@ -1,16 +1,14 @@
 """Run several models of one architecture in a single forward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
-from torch.utils import checkpoint
 
 from analysis import probing
 
@@ -27,22 +25,10 @@ class Stack:
     call: Callable[[Tensor], Tensor]  # (model, example, *input) -> (model, example, output)
 
 
-@contextmanager
 def borrowed(
     model: nn.Module, batch_norm: str, device: torch.device | None = None
-) -> Iterator[nn.Module]:
-    """The model, with its activation checkpointing off.
-
-    That would run layers again in the backward pass, without a stack's weights or the stand-in
-    for a layer `at`, and its reentrant kind has no second derivative. torch has no switch for it.
-    """
-    coupled = batch_norm == "train"
-    with (
-        patch.object(checkpoint.CheckpointFunction, "apply", lambda run, _, *args: run(*args)),
-        patch.object(checkpoint, "_checkpoint_hook", lambda *_, **__: nullcontext()),
-        probing.borrowed(model, grad=True, device=device, batch_statistics=coupled) as inner,
-    ):
-        yield inner
+) -> AbstractContextManager[nn.Module]:
+    return probing.borrowed(model, grad=True, device=device, batch_statistics=batch_norm == "train")
 
 
 def alone(model: nn.Module, *others: Any) -> Stack:

@@ -38,12 +38,9 @@ def compare_layers(
     fewest = 4 if debiased else 2
     checks.whole("batch_size", batch_size, least=fewest)
     taps_a, taps_b = Taps(a, layers_a), Taps(b, layers_b)
-    sums: list[Any] = [0, 0, 0]
+    sums: Any = 0
     names: list[list[str]] = []
     total = 0
-
-    def gather(grams: dict[str, Tensor]) -> Tensor:
-        return doubly_centred(to_float64(torch.stack(list(grams.values()))), debiased).flatten(1)
 
     with probing.borrowed(a), probing.borrowed(b):
         stream = _side_by_side(taps_a.model, taps_b.model, data, data_b, batch_size, fewest)
@@ -59,19 +56,27 @@ def compare_layers(
             if names and names != [list(side) for side in grams]:
                 raise ValueError("A model calls other layers for other batches. Name the layers.")
             names = [list(side) for side in grams]
-            k, m = map(gather, grams)
-            m = m.to(k.device)
-            products = [k @ m.T, k.square().sum(1), m.square().sum(1)]
-            sums = [before + now for before, now in zip(sums, products, strict=True)]
+            sums = sums + _products([*grams[0].values(), *grams[1].values()], debiased)
             total += n
 
-    cross, own_a, own_b = map(to_numpy, sums)
+    n_a, sums = len(names[0]), to_numpy(sums)
+    cross, (own_a, own_b) = sums[:n_a, n_a:], np.split(sums.diagonal(), [n_a])
     norm_a, norm_b = _norms(own_a, names[0], "a"), _norms(own_b, names[1], "b")
     return xr.Dataset(
         {"similarity": (("layer_a", "layer_b"), cross / np.outer(norm_a, norm_b))},
         {"layer_a": names[0], "layer_b": names[1]},
         {"debiased": debiased, "batch_size": batch_size, "n_examples": total},
     )
+
+
+def _products(grams: list[Tensor], debiased: bool) -> Tensor:
+    """⟨K, L⟩ of every two once centred, in float64. Each is scaled to 1 for the float32 part."""
+    stack = torch.stack([matrix.to(grams[0].device) for matrix in grams])
+    scales = stack.diagonal(0, 1, 2).amax(1)
+    scales = scales.where(scales > 0, 1)
+    centred = doubly_centred(stack.div_(scales[:, None, None]), debiased).flatten(1)
+    scales = to_float64(scales)
+    return to_float64(centred @ centred.T) * scales * scales[:, None]
 
 
 def _side_by_side(

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +16,7 @@ from analysis.notebook.claims import Claim
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import BEHIND, Setting
 from analysis.notebook.sweeps import sweep
+from analysis.resume import workers
 from analysis.resume.code import Reach
 from analysis.resume.reading import Shared, computed, kept, warnings_noted
 from analysis.resume.store import Record
@@ -189,6 +192,10 @@ class Experiment:
         try:
             seeds = p.seeds if self.is_repeated else []
             grid = {name: v(p) if callable(v) else v for name, v in self._dimensions.items()}
+            if len(seeds) > 1 and p.is_light and workers.available() > 1:
+                places = [dict(zip(grid, v, strict=True)) for v in product(*grid.values())]
+                chains = [[partial(point, i, **at) for at in places] for i in range(len(seeds))]
+                workers.ahead(p.store, chains, self.name)
             result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
             result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
             with seeded(0, p.peek("device")):

@@ -11,6 +11,7 @@ import torch
 
 from analysis import checks, data, fingerprints, models, probing
 from analysis.data import Data, Split
+from analysis.data.loading import EMBEDDED
 from analysis.models import adapting
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
@@ -90,6 +91,12 @@ class Setting(Reader):
     def is_fixed(self) -> bool:
         """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
         return bool(models.is_own(self.model) or self.weights or self.layer)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether a core is better spent on a repeat of its own than on a share of one."""
+        is_small = self.peek("dataset") == EMBEDDED and not models.is_own(self.peek("model"))
+        return self.peek("device") == "cpu" and (is_small or "ANALYSIS_WORKERS" in os.environ)
 
     def load_alike(self, path: str) -> Data:
         """Another dataset, read as `dataset` was and with its vocabulary."""

@@ -31,6 +31,8 @@ def as_tensor(values: Any, name: str = "data") -> Tensor:
 
 def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply a function to the tensors of one nested structure, or of several alike."""
+    if isinstance(first, Tensor):
+        return function(first, *others)
     if isinstance(first, ARRAYS):
         return function(as_tensor(first), *others)
     if isinstance(first, Mapping):

@@ -168,6 +168,8 @@ def computed(
         if name.endswith(".py") and fingerprints.of_path(name.removeprefix(FILE)) != digest:
             raise ValueError(f"{name.removeprefix(FILE)} changed during the run. Run it again.")
     p.store.hold(code, arguments, entry)
+    if p.store.news is not None:
+        p.store.news.append((code, arguments, entry))
     if isinstance(entry[1], xr.Dataset) and own.record.seconds >= cheap:
         try:
             p.store.write(code, arguments, entry)

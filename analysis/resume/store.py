@@ -46,6 +46,7 @@ class Store:
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
         self._written: set[Path] = set()
+        self.news: list[tuple[str, str, Entry]] | None = None  # What a worker has to hand back.
         self._room = free_memory(CPU) // 4
 
     def find(self, code: str, arguments: str, value_of: Callable[[str], Any]) -> Entry | None:

@@ -12,7 +12,7 @@ import warnings
 import torch
 
 from analysis.runtime import resolve_device, seeded
-from tests.benchmarks import features, geometry, gradients, guidance, partition
+from tests.benchmarks import features, geometry, gradients, guidance, partition, training
 from tests.benchmarks.timing import measure
 
 
@@ -20,7 +20,7 @@ def table(device, only=""):
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} thread(s)\n")
     print("| Task | Ours, s | Times its floor | Baseline | Times as fast | Peak memory, MB |")
     print("| --- " * 6 + "|")
-    for module in (geometry, partition, guidance, features, gradients):
+    for module in (training, geometry, partition, guidance, features, gradients):
         with seeded(0, device), warnings.catch_warnings(action="ignore"):
             for case in module.cases(device):
                 if only in case.label:

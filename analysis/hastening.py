@@ -1,0 +1,82 @@
+"""Two ways to a quicker training step on a CPU, for networks made of known layers only."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+# Their layers use every weight at every step, and take any memory layout.
+_KNOWN = ("torch.nn.modules.", "analysis.")
+_MOST_WEIGHTS = 2**22  # Beyond this the arithmetic is all that counts.
+
+
+def is_known(model: nn.Module) -> bool:
+    return all(
+        type(module).__module__.startswith(_KNOWN)
+        and not isinstance(module, LazyModuleMixin)
+        and "forward" not in vars(module)
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        for module in model.modules()
+    )
+
+
+class Weights:
+    """What the optimiser updates. In a small network its time goes on the number of tensors, so
+    there the weights become views of one tensor, and their gradients of another."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.tensors = own = [*model.parameters()]
+        self._views: list[tuple[nn.Parameter, Tensor, Tensor]] = []
+        if not is_known(model):
+            return
+        sizes, kinds = [w.numel() for w in own], {(w.dtype, w.device.type) for w in own}
+        is_small = kinds in [{(t, "cpu")} for t in (torch.float32, torch.float64)]
+        is_small = is_small and sum(sizes) <= _MOST_WEIGHTS
+        are_plain = all(w.requires_grad and w.is_contiguous() for w in own)
+        if is_small and are_plain:
+            whole = nn.Parameter(torch.cat([w.detach().flatten() for w in own]))
+            whole.grad, self.tensors = torch.zeros_like(whole), [whole]
+            parts = zip(own, whole.detach().split(sizes), whole.grad.split(sizes), strict=True)
+            self._views = [(w, value.view_as(w), slope.view_as(w)) for w, value, slope in parts]
+
+    def forget_gradients(self) -> None:
+        for tensor in self.tensors:
+            tensor.grad = tensor.grad.zero_() if self._views and tensor.grad is not None else None
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        self._join()
+        try:
+            yield
+        finally:
+            self._part()
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For code that may copy, save or change the model."""
+        self._part()
+        try:
+            yield
+        finally:
+            self._join()
+
+    def _join(self) -> None:
+        for weight, value, slope in self._views:
+            weight.data, weight.grad = value.copy_(weight.detach()), slope
+
+    def _part(self) -> None:
+        for weight, value, slope in self._views:
+            weight.data, weight.grad = value.clone(), slope.clone()
+
+
+def wants_channels_last(model: nn.Module) -> bool:
+    convolves = any(isinstance(module, nn.Conv2d) for module in model.modules())
+    return convolves and is_known(model) and all(w.is_cpu for w in model.parameters())
+
+
+def channels_last(x: Any) -> Any:
+    is_image = isinstance(x, Tensor) and x.ndim == 4
+    return x.clone(memory_format=torch.channels_last) if is_image else x

@@ -1,0 +1,61 @@
+"""Repeats side by side in forked workers."""
+
+import os
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from analysis.progress import followed_by
+from tests.notebook.conftest import Kernel
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has workers.")
+
+
+@pytest.fixture
+def kernel(small, monkeypatch):
+    monkeypatch.setenv("ANALYSIS_WORKERS", "2")
+    monkeypatch.setenv("ANALYSIS_FRESH", "1")  # So that nothing comes back by way of the disk.
+    (kernel := Kernel()).run("parameters", "experiments = ['size']", "check", "definitions")
+    return kernel
+
+
+def trainers():
+    return [line.split()[0] for line in Path("steps-small.log").read_text().splitlines()]
+
+
+def test_workers_give_the_same_bits_and_hand_shared_steps_back(kernel, monkeypatch):
+    kernel.run("experiment:size", "experiment:fit")
+    together = kernel.size.run(), kernel.fit.run()
+    assert len(trainers()) == 3 * 4 and len({*trainers()} - {str(os.getpid())}) == 3
+    monkeypatch.setenv("ANALYSIS_WORKERS", "1")
+    kernel.restart()
+    kernel.run()
+    assert together[0].identical(kernel.size.run()) and together[1].identical(kernel.fit.run())
+
+
+def test_an_error_in_a_worker_is_raised_here(kernel):
+    kernel.run("@study.experiment\ndef broken(p, seed):\n    return {'x': 1 / 0}")
+    with pytest.raises(ZeroDivisionError):
+        kernel.broken.run()
+
+
+def test_the_work_of_a_killed_worker_is_done_here(kernel):
+    kernel.run(
+        "@study.experiment\ndef fatal(p, seed):\n"
+        f"    os.getpid() == {os.getpid()} or os.kill(os.getpid(), 9)\n    return {{'x': 2}}"
+    )
+    assert kernel.fatal.run().x.values.tolist() == [2, 2, 2]
+
+
+def test_stopping_ends_the_workers(kernel):
+    def stop(description, done, total):
+        if Path("steps-small.log").exists():
+            raise KeyboardInterrupt
+
+    kernel.run("experiment:fit")
+    before = {*psutil.Process().children()}
+    with pytest.raises(KeyboardInterrupt), followed_by(stop):
+        kernel.fit.run(pause=1000.0)
+    assert {*psutil.Process().children()} == before
