@@ -17,7 +17,7 @@ dependencies:
   - numpy>=2.0
   - pandas>=2.2
   - papermill>=2.6
-  - pillow>=10.0
+  - pillow>=10.1
   - psutil>=5.9
   - pydantic>=2.8
   - pytorch>=2.9
@@ -29,10 +29,14 @@ dependencies:
   - xarray>=2025.10
   # For sweeps on several workers
   - distributed>=2025.1
+  # For Parquet, Feather and Excel files
+  - pyarrow>=16
+  - python-calamine>=0.2
   # For installing and testing
   - hatchling>=1.27
   - mypy
   - nbval>=0.11
+  - openpyxl>=3.1
   - pip
   - pytest>=8
   - pytest-xdist

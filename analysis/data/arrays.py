@@ -1,67 +1,26 @@
 """Bring raw input and label arrays into the one form that the notebooks use."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
-from analysis.data.splits import Data, Split
+from analysis.data import labels
+from analysis.data.labels import Labels
+from analysis.data.request import Request, reserve
+from analysis.data.splits import Data
 
-TEST_SHARE = 0.2
+Range = tuple[float, float]
+
+_AT_ONCE = 2**18  # Numbers converted in one step.
 
 
 def from_arrays(
-    name: str,
+    request: Request,
     inputs: Sequence[np.ndarray],
-    labels: Sequence[Sequence[np.ndarray]],
+    label_arrays: Sequence[Sequence[np.ndarray]],
     class_names: Sequence[str] | None = None,
-    *,
-    tokens: bool = False,
-    targets: list[str] | None = None,
-    series: bool = False,
 ) -> Data:
-    """`inputs`, and each entry of `labels`, is [train, test], or one array that is to be split."""
-    try:
-        _check_shapes(inputs, labels)
-        x = np.concatenate(inputs) if tokens else _inputs(np.concatenate(inputs), series)
-        if targets:
-            return _regression(name, x, len(inputs[0]), labels, targets)
-        columns = [_labels(np.concatenate(parts), class_names) for parts in labels]
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    y = np.stack([codes for codes, _ in columns], axis=1)
-    classes = [names for _, names in columns]
-    everything = Split(torch.from_numpy(x), torch.from_numpy(y).squeeze(1))
-    if len(inputs) == 2:
-        train, test = everything[: len(inputs[0])], everything[len(inputs[0]) :]
-    else:
-        is_test = torch.from_numpy(held_out(y[:, 0]))
-        train, test = everything[~is_test], everything[is_test]
-    if not len(test):
-        raise ValueError(
-            f"{name}: no class has two examples, so none is left to test on. Add more."
-        )
-    return Data(name, classes if len(classes) > 1 else classes[0], train, test)
-
-
-def are_quantities(y: np.ndarray) -> bool:
-    return y.dtype.kind == "f" and bool((y % 1 > 0).any()) and len(np.unique(y)) > 20
-
-
-def _regression(
-    name: str, x: np.ndarray, n_train: int, labels: Sequence[Sequence[np.ndarray]], names: list[str]
-) -> Data:
-    y = np.column_stack([np.concatenate(parts) for parts in labels]).astype(np.float32)
-    if not np.isfinite(y).all():
-        raise ValueError("a target is NaN or infinite. Drop its example.")
-    names = names if len(names) == y.shape[1] else [f"y {i}" for i in range(y.shape[1])]
-    is_test = np.arange(len(x)) >= n_train if n_train < len(x) else held_out(np.zeros(len(x)))
-    everything = Split(torch.from_numpy(x), torch.from_numpy(y).squeeze(1))
-    return Data(name, [], everything[~is_test], everything[is_test], targets=names)
-
-
-def _check_shapes(inputs: Sequence[np.ndarray], labels: Sequence[Sequence[np.ndarray]]) -> None:
+    """`inputs`, and each of `label_arrays`, is [train, test], or one array that is to be split."""
     shapes = [x.shape for x in inputs]
     if any(not 2 <= x.ndim <= 4 or not x.size for x in inputs):
         raise ValueError(
@@ -69,25 +28,112 @@ def _check_shapes(inputs: Sequence[np.ndarray], labels: Sequence[Sequence[np.nda
         )
     if len({shape[1:] for shape in shapes}) > 1:
         raise ValueError(f"training and test inputs have the shapes {shapes}. Make them alike.")
-    if len({x.dtype.kind == "f" for x in inputs}) > 1 and inputs[0].ndim > 2:
-        raise ValueError("one split holds integer pixels and the other floats. Save both alike.")
-    for parts in labels:
+    for parts in label_arrays:
         for x, y in zip(inputs, parts, strict=True):
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"{len(x)} inputs have labels of shape {y.shape}. Give one each.")
+    n_train = len(inputs[0]) if len(inputs) == 2 else None
+    joined = [np.concatenate(parts) for parts in label_arrays]
+    return labelled(request, inputs, labels.of_arrays(request, joined, n_train, class_names))
 
 
-def _inputs(x: np.ndarray, series: bool) -> np.ndarray:
-    if x.dtype.kind not in "biuf":
-        raise ValueError(f"the inputs are of type {x.dtype}. Save them as numbers.")
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
-        row = np.argwhere(~np.isfinite(x))[0, 0]
-        raise ValueError(f"input {row} (training rows first) has NaN or infinity. Fill or drop it.")
-    if series:
-        if x.ndim > 3:
-            raise ValueError(f"the inputs have shape {x.shape}. Give series as (N, C, T).")
-        return x.astype(np.float32).reshape(len(x), -1, x.shape[-1])
-    return x.astype(np.float32) if x.ndim == 2 else _unit_range(_channels_first(x))
+def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> Data:
+    if others := [x.dtype for x in inputs if x.dtype.kind not in "biuf"]:
+        raise ValueError(f"the inputs are of type {others[0]}. Save them as numbers.")
+    reserve(4 * sum(x.size for x in inputs), "Holding the inputs")
+    spans = [(float(np.nanmin(x)), float(np.nanmax(x))) for x in inputs]
+    if request.series or inputs[0].ndim == 2:
+        ranges = [(0.0, 1.0)] * len(inputs)
+        inputs = [_as_series(request, x) for x in inputs] if request.series else inputs
+    else:
+        ranges = _pixel_ranges(request, inputs, spans)
+        inputs = [_channels_first(x) for x in inputs]
+    widths = [(b - a) / ((hi - lo) or 1) for (a, b), (lo, hi) in zip(spans, ranges, strict=True)]
+    if max(widths) > 20 * min(widths):
+        request.warn(
+            "The training inputs span {:g} to {:g}, and the test inputs {:g} to {:g}. Check that "
+            "they are on one scale.".format(*spans[0], *spans[1])
+        )
+    x = np.empty((len(found.order), *inputs[0].shape[1:]), np.float32)
+    step, done, gaps = 1 + _AT_ONCE // x[0].size, 0, 0
+    for part, (low, high) in zip(inputs, ranges, strict=True):
+        for start in range(0, len(part), step):
+            slots = slice(done + start, done + min(start + step, len(part)))
+            rows, block = found.order[slots], x[slots]
+            block[:] = part[rows - done]
+            if not (finite := np.isfinite(block)).all():
+                if request.missing == "refuse" or np.isinf(block).any():
+                    raise ValueError(
+                        f"input {np.isfinite(part).reshape(len(part), -1).all(1).argmin() + done} "
+                        "(training rows first) has NaN or infinity. Correct it, or to fill NaN "
+                        "pass missing='impute'."
+                    )
+                gaps += int((~finite).sum())
+            block -= low
+            block /= (high - low) or 1
+        done += len(part)
+    if gaps:
+        request.warn(
+            f"{gaps:,} NaNs are filled with the training median of their column or channel."
+        )
+        for column in x.swapaxes(0, 1):
+            fill(column, found.n_train, "a column or channel")
+    return found.with_inputs(request.name, x)
+
+
+def fill(values: np.ndarray, n_train: int, name: str) -> float:
+    """Put the median of the training examples, which come first, in place of each NaN."""
+    gaps = np.isnan(values)
+    if gaps[:n_train].all():
+        raise ValueError(f"{name} has no value in the training split. Leave it out.")
+    values[gaps] = median = np.median(values[:n_train][~gaps[:n_train]])
+    return float(median)
+
+
+def pixel_range(request: Request, low: float, high: float, dtype: np.dtype) -> Range:
+    """The values that become 0 and 1."""
+    if usual := _usual_range(low, high, dtype):
+        return usual
+    request.warn(f"Pixels from {low:g} to {high:g} were mapped onto [0, 1].")
+    return low, high
+
+
+def _usual_range(low: float, high: float, dtype: np.dtype) -> Range | None:
+    if dtype == np.uint8 or (low >= 0 and 2 < high <= 255):
+        return 0, 255
+    if low >= 0 and high <= 1:
+        return 0, 1
+    return (0, 65535) if dtype == np.uint16 else None
+
+
+def _pixel_ranges(
+    request: Request, inputs: Sequence[np.ndarray], spans: list[Range]
+) -> list[Range]:
+    own = [_usual_range(*span, x.dtype) for span, x in zip(spans, inputs, strict=True)]
+    sides = inputs[0].shape[1:]
+    if len(sides) == 2 and (None in own or max(sides) >= 4 * min(sides)):
+        request.warn(
+            f"Inputs of shape {sides} are read as grey images. For series, pass series=True."
+        )
+    if len(own) == 2 and own[0] and own[1] and own[0] != own[1] and (0, 1) in own:
+        request.warn(
+            f"The splits are on different scales: training pixels were divided by {own[0][1]}, "
+            f"and test pixels by {own[1][1]}."
+        )
+        return [own[0], own[1]]
+    low, high = min(low for low, _ in spans), max(high for _, high in spans)
+    return [pixel_range(request, low, high, np.result_type(*inputs))] * len(inputs)
+
+
+def _as_series(request: Request, x: np.ndarray) -> np.ndarray:
+    if x.ndim > 3:
+        raise ValueError(f"the inputs have shape {x.shape}. Give series as (N, C, T).")
+    if x.ndim == 3 and x.shape[1] > x.shape[2]:
+        request.warn(
+            f"The series are read as {x.shape[1]} channels of {x.shape[2]} steps. If they are "
+            "(N, T, C), swap the last two axes."
+        )
+    return x if x.ndim == 3 else x[:, None]
 
 
 def _channels_first(images: np.ndarray) -> np.ndarray:
@@ -97,49 +143,3 @@ def _channels_first(images: np.ndarray) -> np.ndarray:
     # Channels are the odd axis out of a square image, and otherwise the shorter end.
     is_last = first == middle != last or (middle != last and last < first)
     return images.transpose(0, 3, 1, 2) if is_last else images
-
-
-def _unit_range(images: np.ndarray) -> np.ndarray:
-    low, high = float(images.min()), float(images.max())
-    if images.dtype == np.uint8 or (low >= 0 and 2 < high <= 255):
-        low, high = 0, 255
-    elif low >= 0 and high <= 1:
-        low, high = 0, 1
-    elif images.dtype == np.uint16:
-        low, high = 0, 65535
-    else:
-        warnings.warn(f"Pixels from {low:g} to {high:g} were mapped onto [0, 1].", stacklevel=2)
-    scaled = images.astype(np.float32, order="C")
-    scaled -= low
-    scaled /= (high - low) or 1
-    return scaled
-
-
-def _labels(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
-    if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)  # One-hot.
-    if y.size != len(y):
-        raise ValueError(f"the labels have shape {y.shape}. Give one class for each example.")
-    y = y.ravel()
-    if y.dtype.kind == "f":
-        if (broken := np.flatnonzero(~np.isfinite(y) | (y != y.round()))).size:
-            raise ValueError(f"label {broken[0]} is {y[broken[0]]}. Give whole numbers or names.")
-        y = y.astype(np.int64)
-    values, codes = np.unique(y, return_inverse=True)
-    if len(values) < 2:
-        raise ValueError(f"every label is {values[0]}. Give at least two classes.")
-    if names is None or y.dtype.kind not in "iu":
-        return codes, values.astype(str).tolist()
-    if values[0] < 0 or values[-1] >= len(names):
-        raise ValueError(f"{len(names)} class names cannot serve labels {values[0]}..{values[-1]}.")
-    return codes, [str(names[value]) for value in values]
-
-
-def held_out(y: np.ndarray) -> np.ndarray:
-    """A fixed fifth of each class. NumPy promises that RandomState's stream never changes."""
-    chosen = np.zeros(len(y), bool)
-    order = np.random.RandomState(0).permutation(len(y))
-    for value in np.unique(y):
-        rows = order[y[order] == value]
-        chosen[rows[: min(max(round(TEST_SHARE * len(rows)), 1), len(rows) - 1)]] = True
-    return chosen

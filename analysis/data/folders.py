@@ -1,93 +1,122 @@
 """A folder for each class, of images or of text files, with or without train and test folders."""
 
-import warnings
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from analysis import checks
-from analysis.data import images, words
-from analysis.data.arrays import from_arrays, held_out
+from analysis.data import images, labels, words
+from analysis.data.labels import Labels
+from analysis.data.request import Request, listed
 from analysis.data.splits import Data
 from analysis.data.streams import ImageStream
 from analysis.files import read_text
 from analysis.runtime import CPU, free_memory
 
 TRAIN = ("train", "training")
-TEST = ("val", "valid", "validation", "test", "testing")  # ImageNet's `test` has no labels.
+TEST = ("val", "valid", "validation", "test", "testing", "dev", "eval")  # ImageNet's test is bare.
 
+_AFTER_SPLIT = r"[-_ ]?(set|data|dataset|images|imgs|split|\d+)?"
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _CHECKED_AT_ONCE = 2000  # Images. A larger stream finds a broken one only when it gets there.
 
 Listing = dict[Path, str]  # The class of each file.
 
 
-def read(folder: Path, image_size: Any, stream: bool, reading: words.Reading) -> Data:
-    roots = _split_folders(folder)
+def read(request: Request, folder: Path) -> Data:
+    roots = _split_folders(request, folder)
     splits = [_listing(root) for root in roots]
     has_images = any(images.is_image(path) for path in splits[0])
-    splits = [_usable(root, split, has_images) for root, split in zip(roots, splits, strict=True)]
+    splits = [_usable(request, *pair, has_images) for pair in zip(roots, splits, strict=True)]
     classes = sorted({*splits[0].values()})
     if len(classes) < 2:
         raise ValueError(f"{roots[0]} has the one class {classes[0]!r}. Give at least two.")
     if strangers := sorted({*splits[-1].values()} - {*classes}):
         raise ValueError(f"{folder}: class {strangers[0]!r} has no training examples. Add them.")
     paths = [path for split in splits for path in split]
-    labels = [np.array([*split.values()]) for split in splits]
+    names = np.array([name for split in splits for name in split.values()])
+    found = labels.of_arrays(request, [names], len(splits[0]) if len(roots) > 1 else None)
     if not has_images:
-        texts = [[*map(read_text, split)] for split in splits]
-        return words.from_texts(str(folder), texts, [labels], reading)
-    if stream and image_size != images.AUTO:
-        size = checks.whole("image_size", image_size)
-        if len(roots) > 1 or images.bytes_for(len(paths), (size, size)) > free_memory(CPU):
-            return _streamed(folder, classes, paths, labels, size)
-    parts = np.split(images.as_array(paths, image_size), [len(labels[0])])
-    return from_arrays(str(folder), parts[: len(labels)], [labels])
+        data = words.labelled(request, [*map(read_text, paths)], found)
+    elif _streams(request, len(paths), len(roots)):
+        data = _streamed(request, paths, found)
+    else:
+        data = images.labelled(request, paths, found)
+    real = {parent.resolve() for parent in {path.parent for path in paths}}
+    linked = sorted(str(parent) for parent in real if not parent.is_relative_to(folder.resolve()))
+    return replace(data, also_read=tuple(linked))
 
 
-def _streamed(
-    folder: Path, classes: list[str], paths: list[Path], labels: list[np.ndarray], size: int
-) -> Data:
+def split_names(names: list[str]) -> list[str]:
+    """That of the training split and, if there is one, of the test split; or neither."""
+
+    def first(words: tuple[str, ...], before: str) -> list[str]:
+        forms = [before + word + after for after in ("", _AFTER_SPLIT) for word in words]
+        return [name for form in forms for name in names if re.fullmatch(form, name.lower())][:1]
+
+    if train := first(TRAIN, ""):
+        return train + first(TEST, "")
+    for name in names:  # As in seg_train and seg_test, but not in freight_train and blood_test.
+        before = re.escape(name.lower().partition("train")[0])
+        if len(both := first(TRAIN, before) + first(TEST, before)) == 2:
+            return both
+    return []
+
+
+def _streams(request: Request, count: int, n_splits: int) -> bool:
+    if not request.stream or request.image_size == images.AUTO:
+        return False
+    size = checks.whole("image_size", request.image_size)
+    return n_splits > 1 or 2.5 * images.bytes_for(count, (size, size)) > free_memory(CPU)
+
+
+def _streamed(request: Request, paths: list[Path], found: Labels) -> Data:
     for path in paths if len(paths) <= _CHECKED_AT_ONCE else []:
         images.opened(path, draft=True)
-    y = np.searchsorted(classes, np.concatenate(labels))
-    everything = ImageStream(np.array([*map(str, paths)]), torch.from_numpy(y), size)
-    is_test = np.arange(len(y)) >= len(labels[0]) if len(labels) > 1 else held_out(y)
-    return Data(str(folder), classes, everything[~is_test], everything[is_test])
+    deep, _ = images.survey(request, paths[:: 1 + (len(paths) - 1) // _CHECKED_AT_ONCE])
+    files, y = np.array([*map(str, paths)])[found.order], torch.from_numpy(found.y)
+    both = ImageStream(files, y, request.image_size, deep=deep)
+    return Data(request.name, found.classes, both[: found.n_train], both[found.n_train :])
 
 
-def _split_folders(folder: Path) -> list[Path]:
+def _split_folders(request: Request, folder: Path) -> list[Path]:
     """The training and the test folder, or one folder that is to be split."""
-    inside = {path.name.lower(): path for path in images.folders_in(folder)}
-    train, test = (
-        [inside[name] for name in names if name in inside][:1] for names in (TRAIN, TEST)
-    )
-    if not train or images.files_in(train[0]) or not images.folders_in(train[0]):
+    inside = images.folders_in(folder)
+    roots = [folder / name for name in split_names([path.name for path in inside])]
+    if not roots or images.files_in(roots[0]) or not images.folders_in(roots[0]):
         # Then it may be the class of trains.
-        if train and test:
-            raise ValueError(_unsorted(train[0]))
+        if len(roots) > 1:
+            raise ValueError(_unsorted(roots[0]))
         return [folder]
-    if unused := [path.name for path in inside.values() if path not in train + test]:
-        warnings.warn(f"{folder}: the folders {unused} are not read.", stacklevel=4)
-    return train + test
+    if unused := [path.name for path in inside if path not in roots]:
+        request.warn(f"The folders {unused} are not read.")
+    if len(roots) > 1:
+        request.note(f"The folder {roots[1].name!r} is the test split.")
+    # Unpacking an archive often doubles its folder.
+    return [r / r.name if images.folders_in(r) == [r / r.name] else r for r in roots]
 
 
 def _listing(root: Path) -> Listing:
     classes = images.folders_in(root)
     if not classes or images.files_in(root):
         raise ValueError(_unsorted(root))
-    return {
-        path: kind.name
-        for kind in classes
-        for path in sorted(kind.rglob("[!.]*"))
-        if not any(map(_is_hidden, path.parts[len(kind.parts) :]))
-        and (images.is_image(path) or not path.is_dir())
-    }
+    return {path: kind.name for kind in classes for path in _files(kind, {root.resolve()})}
 
 
-def _usable(root: Path, listing: Listing, has_images: bool) -> Listing:
+def _files(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """At any depth and through links, except those that lead back up."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in sorted(folder.iterdir()):
+        if not (path.name.startswith(".") or path.name.lower() in _SYSTEM_FILES):
+            yield from _files(path, above | {real}) if path.is_dir() else [path]
+
+
+def _usable(request: Request, root: Path, listing: Listing, has_images: bool) -> Listing:
     suffixes, what = (
         (images.SUFFIXES, "images") if has_images else ({".txt"}, "images or .txt files")
     )
@@ -96,13 +125,9 @@ def _usable(root: Path, listing: Listing, has_images: bool) -> Listing:
     if empty := [kind for kind in images.folders_in(root) if kind.name not in filled]:
         raise ValueError(f"{empty[0]} holds no {what}. Fill or remove it.")
     if others := [path for path in listing if path not in usable]:
-        message = f"{len(others)} file(s) are not read, as they are no {what}: {others[0]}"
-        warnings.warn(message + ", ..." * (len(others) > 1), stacklevel=4)
+        some = listed(others, 1, str)
+        request.warn(f"{len(others)} file(s) are not read, as they are no {what}: {some}.")
     return usable
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
 def _unsorted(folder: Path) -> str:

@@ -4,14 +4,15 @@ import gzip
 import re
 import shutil
 import tempfile
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from analysis.data.arrays import from_arrays
+from analysis.data.request import Request, reserve
 from analysis.data.splits import Data
-from analysis.runtime import CPU, require_memory
 
 _NAME = re.compile(r"[-._]idx\d?([-._]ubyte)?(\.gz)?$|[-._]ubyte(\.gz)?$", re.IGNORECASE)
 _TEST = re.compile("t10k|test|val", re.IGNORECASE)
@@ -26,7 +27,7 @@ def files(path: Path) -> list[Path]:
     ]
 
 
-def read(path: Path) -> Data:
+def read(request: Request, path: Path) -> Data:
     found = files(path)
 
     def array(is_test: bool, is_labels: bool) -> np.ndarray:
@@ -46,7 +47,7 @@ def read(path: Path) -> Data:
 
     splits = sorted({bool(_TEST.search(file.name)) for file in found})
     inputs, labels = ([array(split, kind) for split in splits] for kind in (False, True))
-    return replace(from_arrays(str(path), inputs, [labels]), also_read=tuple(map(str, found)))
+    return replace(from_arrays(request, inputs, [labels]), also_read=tuple(map(str, found)))
 
 
 def _array(path: Path) -> np.ndarray:
@@ -54,16 +55,17 @@ def _array(path: Path) -> np.ndarray:
 
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
-    n_bytes = (35 if is_packed else 7) * path.stat().st_size
-    require_memory(n_bytes, CPU, f"Loading {path}", "Keep fewer examples.")
+    broken = ValueError(f"{path} is not a whole idx file. Copy or download it again.")
     with tempfile.TemporaryDirectory() as scratch:
         plain = Path(scratch, "plain") if is_packed else path
         try:
             if is_packed:
                 with gzip.open(path) as packed, plain.open("wb") as target:
                     shutil.copyfileobj(packed, target)
+        except (OSError, EOFError, zlib.error):
+            raise broken from None
+        reserve(2 * plain.stat().st_size, f"Reading {path}")
+        try:
             return read_sn3_pascalvincent_tensor(str(plain)).numpy()
         except Exception:  # The reader only asserts, and fails in many ways.
-            raise ValueError(
-                f"{path} is not a whole idx file. Copy or download it again."
-            ) from None
+            raise broken from None

@@ -1,7 +1,7 @@
 """Read image files into one array."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -10,13 +10,17 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from analysis import checks
+from analysis.data.arrays import Range, pixel_range
+from analysis.data.labels import Labels
+from analysis.data.request import Request, reserve
+from analysis.data.splits import Data
 from analysis.progress import progress
-from analysis.runtime import CPU, require_memory
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 AUTO = "auto"
 
 _LARGEST_KEPT, _USUAL_SIDE = 64, 32  # Pixels. A dense G grows with the fourth power of the side.
+_BACKGROUND = "grey"  # So that neither black nor white strokes vanish.
 
 
 def is_image(path: Path) -> bool:
@@ -31,54 +35,101 @@ def folders_in(folder: Path) -> list[Path]:
     return sorted(p for p in folder.glob("[!.]*") if p.is_dir() and p.name != "__MACOSX")
 
 
-def opened(path: str | Path, *, draft: bool = False) -> Image.Image:
-    """As RGB, and upright. A `draft` may be smaller, and is quicker to decode."""
-    with _opening(path) as file:
+def opened(source: Any, deep: Range = (0, 65535), *, draft: bool = False) -> Image.Image:
+    """Upright and from 0 to 255: as RGB, or beyond 8 bits as floats, which span the `deep` range.
+
+    A `draft` may be smaller, and is quicker to decode.
+    """
+    with _opening(source) as file:
         if draft:
             file.draft(None, (1, 1))
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # Sixteen bits, which convert would clip.
-            image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
-        return image.convert("RGBA" if image.mode == "P" else "RGB").convert("RGB")
+        if _is_deep(image):
+            values = (np.asarray(image, float) - deep[0]) * 255 / ((deep[1] - deep[0]) or 1)
+            return Image.fromarray(values.astype(np.float32))
+        if image.has_transparency_data:
+            behind = Image.new("RGBA", image.size, _BACKGROUND)
+            image = Image.alpha_composite(behind, image.convert("RGBA"))
+        return image.convert("RGB")
 
 
-def bytes_for(count: int, size: tuple[int, int]) -> int:
-    return 30 * size[0] * size[1] * count
+def survey(request: Request, sources: Sequence[Any]) -> tuple[Range | None, bool]:
+    """One range for any images of over 8 bits, and whether some image may have colour."""
+    spans, are_floats, has_colour = [], False, False
+    for source in sources:
+        with _opening(source) as file:
+            has_colour |= Image.getmodebase(file.mode) != "L"
+            if _is_deep(file):
+                if not np.isfinite(values := np.asarray(file)).all():
+                    raise ValueError(f"{source} has pixels that are NaN or infinite. Fill them.")
+                spans += [float(values.min()), float(values.max())]
+                are_floats |= file.mode == "F"
+            if file.has_transparency_data:
+                request.note(f"Whatever is transparent in an image is {_BACKGROUND}.")
+            if getattr(file, "is_animated", False):
+                request.note("Of an image with several frames, only the first is read.")
+    if not spans:
+        return None, has_colour
+    are_16_bits = not are_floats and min(spans) >= 0 and max(spans) <= 65535
+    low, high = pixel_range(
+        request, min(spans), max(spans), np.dtype("u2" if are_16_bits else "f4")
+    )
+    request.note(f"In all images of over 8 bits, {low:g} becomes 0 and {high:g} becomes 1.")
+    return (low, high), has_colour
 
 
-def as_array(paths: Sequence[Path], image_size: Any) -> np.ndarray:
-    """(image, channel, height, width) in uint8, each scaled to cover the size and cropped to it.
+def bytes_for(count: int, size: tuple[int, int], channels: int = 3) -> int:
+    return 4 * channels * size[0] * size[1] * count
+
+
+def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
+    """Each is scaled to cover the size and cropped to it.
 
     With "auto", small images of one size stay as they are, and grey ones get one channel.
     """
-    is_auto = image_size == AUTO
-    size = _own_size(paths) if is_auto else (checks.whole("image_size", image_size),) * 2
-    require_memory(
-        bytes_for(len(paths), size), CPU, f"Loading {len(paths):,} images", "Lower image_size."
-    )
-    pixels = np.stack(
-        [np.asarray(ImageOps.fit(opened(p), size)) for p in progress(paths, "images")]
-    )
-    is_grey = is_auto and bool((pixels == pixels[..., :1]).all())
-    return pixels[..., : 1 if is_grey else 3].transpose(0, 3, 1, 2)
+    is_auto = request.image_size == AUTO
+    size = _own_size(sources) if is_auto else (checks.whole("image_size", request.image_size),) * 2
+    deep, has_colour = survey(request, sources)
+    channels = 3 if has_colour or not is_auto else 1
+    what = f"Loading {len(sources):,} images"
+    reserve(bytes_for(len(sources), size, channels), what, "Lower image_size.")
+    x, is_grey, blank = np.empty((len(sources), channels, *size[::-1]), np.float32), is_auto, 0
+    for slot, row in zip(x, progress(found.order, "images"), strict=True):
+        image = opened(sources[row], deep or (0, 255))
+        if image.size != size:
+            request.note("Images are scaled and cropped to {} × {} pixels.".format(*size))
+        pixels = np.atleast_3d(ImageOps.fit(image, size)).transpose(2, 0, 1)
+        slot[:] = pixels[:channels].clip(0, 255)
+        is_grey = is_grey and bool((pixels == pixels[:1]).all())
+        blank += bool(slot.min() == slot.max())
+    if blank:
+        request.warn(f"{blank:,} of the {len(x):,} images are blank.")
+    x /= 255
+    return found.with_inputs(request.name, np.ascontiguousarray(x[:, :1]) if is_grey else x)
 
 
-def _own_size(paths: Sequence[Path]) -> tuple[int, int]:
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _own_size(sources: Sequence[Any]) -> tuple[int, int]:
     sizes = []
-    for path in paths[:: 1 + len(paths) // 500]:
-        with _opening(path) as file:
-            sizes.append(file.size)
+    for source in sources[:: 1 + len(sources) // 500]:
+        with _opening(source) as file:
+            is_small = max(file.size) <= _LARGEST_KEPT
+            sizes.append(ImageOps.exif_transpose(file).size if is_small else file.size)
     if len({*sizes}) == 1 and max(sizes[0]) <= _LARGEST_KEPT:
         return sizes[0]
     return (min(median_low(map(min, sizes)), _USUAL_SIDE),) * 2
 
 
 @contextmanager
-def _opening(path: str | Path) -> Iterator[Image.Image]:
+def _opening(source: Any) -> Iterator[Image.Image]:
+    """Of a path, the bytes of a file, or an image."""
     try:
-        with Image.open(path) as file:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as file:
             yield file
     except Image.DecompressionBombError:
-        raise ValueError(f"{path} has over 178 million pixels. Scale it down.") from None
+        raise ValueError(f"{source} has over 178 million pixels. Scale it down.") from None
     except (OSError, SyntaxError):
-        raise ValueError(f"{path} is missing or is not a whole image. Replace it.") from None
+        raise ValueError(f"{source} is missing or is not a whole image. Replace it.") from None

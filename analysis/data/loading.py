@@ -1,84 +1,132 @@
-"""Turn a name or a path into data."""
+"""Turn a name, a path or a Python object into data."""
 
 import os
-from collections.abc import Sequence
+import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from analysis import checks
-from analysis.data import folders, idx, npz, standard, tables, text, tiny_imagenet, two_labels
+from analysis.data import (
+    folders,
+    idx,
+    npz,
+    objects,
+    sheets,
+    standard,
+    tables,
+    text,
+    tiny_imagenet,
+    two_labels,
+)
+from analysis.data.request import Request
 from analysis.data.splits import Data
-from analysis.data.words import Reading
 from analysis.files import SHIPPED
 
 EMBEDDED = "fashion-mnist-14"
 
-_FILES = "a .npz, CSV, TSV, idx or .txt file, or a folder with a folder for each class"
+_FILES = "a table, a .npz, idx or .txt file, or a folder with a folder for each class"
 
 
 def load(
-    name_or_path: str | os.PathLike[str],
+    source: Any = None,
     *,
-    label: str | Sequence[str] | None = None,
+    label: str | list[str] | tuple[str, ...] | None = None,
+    missing: str = "refuse",
+    drop: str | list[str] | tuple[str, ...] = (),
     task: str | None = None,
     series: bool = False,
     image_size: int | str = 224,
     text_length: int = 100,
     tokens: str | os.PathLike[str] | list[str] | None = None,
     stream: bool = True,
+    name_or_path: Any = None,
 ) -> Data:
-    """Load a dataset by name, from a file or from a folder; see docs/your-data.md.
+    """Load a dataset by name, from a file or folder, or from Python; see docs/your-data.md.
 
-    `label` names the file's label array or column, or a list of them. Image files are scaled and
-    cropped to `image_size`; "auto" keeps small ones as they are. Without `stream` they are always
-    held in memory. Texts are cut to `text_length` words, or to that many of the `tokens` of a
-    tokenizer.json. Images come back as float32 (N, C, H, W) in [0, 1].
+    `label` names the label array or column, or a list of them, and `drop` columns to leave out.
+    `missing` is "refuse" or "impute". `task` is "classes" or "regression"; None infers it. With
+    `series`, inputs are (N, C, T). Image files are scaled and cropped to `image_size`; "auto" keeps
+    small ones as they are. Without `stream` they are always held in memory. Texts are cut to
+    `text_length` words, or to that many of the `tokens` of a tokenizer.json. Images come back as
+    float32 (N, C, H, W) in [0, 1]. `name_or_path` is another name for `source`.
     """
-    if not isinstance(name_or_path, str | os.PathLike):
-        raise TypeError(f"A dataset is a name or a path, not a {type(name_or_path).__name__}.")
-    if task is not None:
-        checks.one_of("task", task, ["classes", "regression"])
-    name, path = _known_name(name_or_path), Path(name_or_path).expanduser()
-    reading, suffix = (
-        Reading(text_length, tokens),
-        "" if name or path.is_dir() else path.suffix.lower(),
+    source = name_or_path if source is None else source
+    is_named = isinstance(source, str | os.PathLike)
+    known = _known_name(source)
+    request = Request(
+        known or str(Path(source).expanduser() if is_named else f"your {type(source).__name__}"),
+        _names(label),
+        checks.one_of("missing", missing, ["refuse", "impute"]),
+        _names(drop),
+        task and checks.one_of("task", task, ["classes", "regression"]),
+        series,
+        image_size,
+        text_length,
+        tokens,
+        stream,
     )
+    try:
+        data = _read(request, source, known) if is_named else objects.read(request, source)
+    except ValueError as error:
+        if request.name not in str(error):
+            raise ValueError(f"{request.name}: {error}") from error.__cause__
+        raise
+    if request.drop and not any("in `drop`" in note for note in request.notes):
+        raise ValueError(f"{request.name} is no table, so it has no columns. Leave out `drop`.")
+    if series and len(data.shape) != 2:
+        raise ValueError(f"{request.name} holds images or texts. Leave out `series`.")
+    if task == "regression" and not data.targets:
+        raise ValueError(f"{request.name} has classes. Leave out `task`.")
+    for note in filter(request.notes.get, request.notes):
+        warnings.warn(f"{request.name}: {note}", stacklevel=2)
+    return replace(data, notes=tuple(request.notes))
+
+
+def _read(request: Request, source: Any, known: str | None) -> Data:
+    path = Path(request.name)
+    suffix = "" if known or path.is_dir() else path.suffix.lower()
     if suffix == ".npz":
-        return npz.read(path, label, task, series)
-    if not name and not path.exists():
+        return npz.read(request, path)
+    if not known and not path.exists():
         missing = f"There is no file or folder at {path.absolute()}."
-        if path.suffix or path.name != name_or_path:
+        if path.suffix or path.name != source:
             raise ValueError(f"{missing} Check the path.")
-        message = checks.unknown("dataset name", name_or_path, [EMBEDDED, *standard.SOURCES])
+        message = checks.unknown("dataset name", source, [EMBEDDED, *standard.SOURCES])
         raise ValueError(f"{missing} {message} Or give the path of {_FILES}.")
-    if suffix in tables.SUFFIXES or (suffix == ".txt" and label is not None):
-        return tables.read(path, label, image_size, reading, task, series)
-    if label is not None:
-        raise ValueError(f"{name or path} has its own labels. Leave out `label`.")
-    if name == EMBEDDED:
-        return replace(npz.read(SHIPPED / "data" / "fashion_mnist_14.npz"), name=name)
-    if name:
-        return standard.read(name)
+    if suffix in sheets.SUFFIXES or (suffix in (".txt", ".data") and request.labels):
+        return tables.read(request, sheets.read(request, path), path.parent)
+    if not known and path.is_dir() and two_labels.has_contexts(request, path):
+        return two_labels.read_contexts(request, path)
+    if request.labels:
+        raise ValueError(f"{request.name} has its own labels. Leave out `label`.")
+    if known == EMBEDDED:
+        return npz.read(request, SHIPPED / "data" / "fashion_mnist_14.npz")
+    if known:
+        return standard.read(request)
     if suffix == ".txt":
-        return text.next_tokens(path, text_length, tokens)
+        return text.next_tokens(path, request.text_length, request.tokens)
     if idx.files(path):
-        return idx.read(path)
+        return idx.read(request, path)
     if not path.is_dir():
         raise ValueError(f"{path} is not {_FILES}. {npz.LAYOUT}")
     if tiny_imagenet.is_folder(path):
-        return tiny_imagenet.read(path)
-    if two_labels.is_nico(path):
-        return two_labels.read_nico(path, image_size)
+        return tiny_imagenet.read(request, path)
     if two_labels.review_files(path):
-        return two_labels.read_reviews(path, reading)
-    return folders.read(path, image_size, stream, reading)
+        return two_labels.read_reviews(request, path)
+    return folders.read(request, path)
 
 
-def _known_name(name_or_path: object) -> str | None:
+def _names(given: Any) -> list[str]:
+    several = [given] if isinstance(given, str | int) else [] if given is None else given
+    return [*map(str, several)]
+
+
+def _known_name(source: object) -> str | None:
     """CIFAR-10, cifar_10 and cifar10 are one name."""
 
     def folded(name: str) -> str:
         return name.lower().translate(str.maketrans("", "", "-_ "))
 
     names = {folded(name): name for name in (EMBEDDED, *standard.SOURCES)}
-    return names.get(folded(name_or_path)) if isinstance(name_or_path, str) else None
+    return names.get(folded(source)) if isinstance(source, str) else None

@@ -1,66 +1,71 @@
-"""Read a NumPy archive, without ever unpickling."""
+"""Read named arrays, from a NumPy archive without ever unpickling, or from a dict."""
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from analysis.data.arrays import are_quantities, from_arrays
+from analysis.data.arrays import from_arrays
+from analysis.data.request import Request, listed, reserve
 from analysis.data.splits import Data
-from analysis.runtime import CPU, require_memory
 
 LAYOUT = (
     "Save it with numpy.savez(path, x_train=..., y_train=..., x_test=..., y_test=...), "
     "or with x and y alone to have it split."
 )
 _SYNONYMS = {"images": "x", "inputs": "x", "labels": "y", "targets": "y"}
+_SYNONYMS |= {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
 
 
-def read(
-    path: Path,
-    label: str | Sequence[str] | None = None,
-    task: str | None = None,
-    series: bool = False,
-) -> Data:
+def read(request: Request, path: Path) -> Data:
     if not path.is_file():
         raise ValueError(f"There is no dataset file at {path.absolute()}. Check the path.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not a whole .npz archive. {LAYOUT}")
     with zipfile.ZipFile(path) as packed:
-        n_bytes = 6 * sum(member.file_size for member in packed.infolist())
-    require_memory(n_bytes, CPU, f"Loading {path}", "Keep fewer examples.")
-    label_names = [label] if isinstance(label, str) else list(label or ["y"])
+        reserve(sum(member.file_size for member in packed.infolist()), f"Unpacking {path}")
     with np.load(path, allow_pickle=False) as archive:
-        keys = {key: _normal(key) for key in archive.files}
-        suffixes = ["_train", "_test"] if "x_train" in keys.values() else [""]
+        return from_named(request, archive)
 
-        def array(name: str) -> np.ndarray:
-            found = [name] if name in keys else [k for k in keys if keys[k] == _normal(name)]
-            if len(found) != 1:
-                problem = "more than one" if found else "no"
-                raise ValueError(
-                    f"{path} has {problem} array {name!r} among {list(keys)}. {LAYOUT}"
-                )
-            try:
-                return archive[found[0]]
-            except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-                raise ValueError(
-                    f"{path}: array {found[0]!r} is damaged or holds Python objects, which are "
-                    "never unpickled. Save it as plain numbers or text, as with .astype(str)."
-                ) from error
 
-        inputs = [array(f"x{suffix}") for suffix in suffixes]
-        labels = [[array(f"{name}{suffix}") for suffix in suffixes] for name in label_names]
-        named = label is None and "classes" in keys.values()
-        names = array("classes").tolist() if named else None
-        is_real = task == "regression" or (not task and are_quantities(labels[0][0]))
-        targets = label_names if is_real else None
-        return from_arrays(str(path), inputs, labels, names, targets=targets, series=series)
+def from_named(request: Request, archive: Mapping[str, Any]) -> Data:
+    keys = {key: _normal(key) for key in archive}
+    unused = [*keys]
+
+    def array(name: str) -> np.ndarray:
+        found = [name] if name in keys else [k for k in keys if keys[k] == _normal(name)]
+        if len(found) != 1:
+            problem = "more than one" if found else "no"
+            raise ValueError(f"there is {problem} array {name!r} among {list(keys)}. {LAYOUT}")
+        unused[:] = [key for key in unused if key != found[0]]
+        try:
+            values = np.asarray(archive[found[0]])
+            return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(
+                f"array {found[0]!r} is damaged or holds Python objects, which are never "
+                "unpickled. Save it as plain numbers or text, as with .astype(str)."
+            ) from error
+
+    names, present = request.labels or ["y"], {*keys.values()}
+    tests = [s for s in ("_test", "_val") if {f"x{s}", _normal(names[0] + s)} <= present]
+    suffixes = ["_train" * ("x_train" in present), *tests[:1]]
+    inputs = [array(f"x{suffix}") for suffix in suffixes]
+    labels = [[array(f"{name}{suffix}") for suffix in suffixes] for name in names]
+    named = not request.labels and "classes" in present
+    data = from_arrays(request, inputs, labels, array("classes").tolist() if named else None)
+    if tests == ["_val"]:
+        request.note("The validation arrays are the test split.")
+    if unused:
+        is_input = any(keys[key].startswith("x") for key in unused)
+        (request.warn if is_input else request.note)(f"The arrays {listed(unused)} are not used.")
+    return data
 
 
 def _normal(key: str) -> str:
     """X_train, train_x and train_images all mean x_train."""
     words = [_SYNONYMS.get(word, word) for word in key.lower().split("_")]
-    return "_".join(sorted(words, key=lambda word: word in ("train", "test")))
+    return "_".join(sorted(words, key=lambda word: word in ("train", "test", "val")))

@@ -1,106 +1,254 @@
-"""Find the table in a CSV or TSV file, however a spreadsheet saved it."""
+"""Find the table in a file. pandas reads it; only the search for its header is ours."""
 
 import csv
 import io
-import unicodedata
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import IO, Any
 
 import pandas as pd
 
 from analysis import checks
+from analysis.data import cells
+from analysis.data.cells import folded
+from analysis.data.request import Request, listed, reserve
 from analysis.files import read_text
-from analysis.runtime import CPU, require_memory
+
+_WORKBOOKS, _COLUMNAR = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".feather"}
+SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR}
 
 _LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
+_SAMPLE = 1000  # Rows from which the decimal mark and the memory needed are told.
+_FEWER = "Keep fewer rows or columns."
+
+Rows = list[list[str]]
 
 
-def read(path: Path, labels: Sequence[str] | None) -> tuple[pd.DataFrame, list[str]]:
-    """The rows, numbered as a spreadsheet numbers them, and the names of the label columns.
+@dataclass(frozen=True)
+class Sheet:
+    """Rows are numbered as a spreadsheet numbers them, or in Python from 0."""
 
-    Empty cells are NaN. A column is text, or numbers if it can only have a decimal point.
-    """
-    require_memory(
-        16 * path.stat().st_size, CPU, f"Reading {path}", "Keep fewer rows, or use .npz."
-    )
-    text = read_text(path)
-    wanted = [[*map(folded, labels)]] if labels else [[name] for name in _LABEL_NAMES]
-    tops = {delimiter: _top_rows(text, delimiter) for delimiter in ",;\t|"}
-    found = [
-        (names, delimiter, above, header)
-        for names in wanted
-        for delimiter, rows in tops.items()
-        for above, header in enumerate(rows)
-        if {*names} <= {*header} and _heads(rows, above, is_guess=names != wanted[0])
-    ]
-    if not found:
-        columns = max((row for rows in tops.values() for row in rows[:5]), key=len, default=[])
-        missing = next((name for name in wanted[0] if name not in columns), wanted[0][0])
-        unknown = checks.unknown("label column", missing, columns)
-        raise ValueError(f"{path}: {unknown} Pass it as `label`, or to a notebook as `labels`.")
-    names, delimiter, above, header = found[0]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise ValueError(f"{path} has more than one column {repeated[0]!r}. Rename one.")
-    return _below(path, text, delimiter, above, header, names), names
+    table: pd.DataFrame
+    labels: list[str]
+    decimal: str = ""  # The mark that the first rows settle, if they do.
 
 
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()
+def read(request: Request, path: Path) -> Sheet:
+    suffix = path.suffix.lower()
+    if suffix in _COLUMNAR:
+        return of_frame(request, _columnar(path))
+    return _workbook(request, path) if suffix in _WORKBOOKS else _delimited(request, path)
 
 
-def _top_rows(text: str, delimiter: str) -> list[list[str]]:
-    rows = []
+def of_frame(request: Request, frame: pd.DataFrame) -> Sheet:
+    if any(frame.index.names):
+        request.note(f"The index {listed(frame.index.names)} is not used as an input.")
+    header = [*map(str, frame.columns)]
+    _, _, names, labels = _header(request, {"": [header]}, may_lack_one=False)
+    return Sheet(frame.set_axis(names, axis=1).reset_index(drop=True), labels)
+
+
+def _columnar(path: Path) -> pd.DataFrame:
+    with _library_errors(path, "pyarrow"):
+        from pyarrow import dataset
+
+        source = dataset.dataset(path, format=path.suffix.lower()[1:])
+        first = next(source.to_batches(batch_size=_SAMPLE, batch_readahead=0, use_threads=False))
+        n_bytes = first.nbytes / len(first) * source.count_rows()
+    reserve(2.5 * n_bytes, f"Reading {path}", _FEWER)
+    with _library_errors(path, "pyarrow"):
+        return (pd.read_parquet if path.suffix.lower() == ".parquet" else pd.read_feather)(path)
+
+
+def _workbook(request: Request, path: Path) -> Sheet:
+    reserve(16 * path.stat().st_size, f"Reading {path}", _FEWER)
+    with _library_errors(path, "python-calamine"):
+        book = pd.read_excel(
+            path, None, header=None, dtype=object, keep_default_na=False, engine="calamine"
+        )
+    tops = {
+        title: sheet[: _TITLE_ROWS + 9].map(str).values.tolist() for title, sheet in book.items()
+    }
+    title, above, names, labels = _header(request, tops)
+    if others := [other for other in book if other != title and tops[other]]:
+        request.warn(f"The sheet {title!r} is read, and not {listed(others)}.")
+    table = book[title][above:].set_axis(names, axis=1)
+    table.index += 1
+    return Sheet(table.mask(table == "").infer_objects(), labels)
+
+
+@contextmanager
+def _library_errors(path: Path, package: str) -> Iterator[None]:
     try:
-        for row in csv.reader(io.StringIO(text), delimiter=delimiter):
-            rows.append([*map(folded, row)])
-            if len(rows) > _TITLE_ROWS:
-                break
-    except csv.Error:  # The wrong delimiter, or a very long text.
-        pass
-    return rows
+        yield
+    except ImportError:
+        raise ValueError(f"{path} needs one more package: pip install {package}") from None
+    except Exception as error:  # Each format's reader has its own kinds.
+        raise ValueError(
+            f"{path} is empty or no whole {path.suffix} file ({error}). Save it again."
+        ) from None
 
 
-def _heads(rows: list[list[str]], above: int, is_guess: bool) -> bool:
+def _delimited(request: Request, path: Path) -> Sheet:
+    opened = _opener(path)
+
+    def top(delimiter: str, count: int) -> Rows:
+        rows: Rows = []
+        # The wrong delimiter, or a very long text, ends it early.
+        with io.TextIOWrapper(opened(), "utf-8") as file, suppress(csv.Error):
+            rows.extend(islice(csv.reader(file, delimiter=delimiter), count))
+        return rows
+
+    delimiter, above, names, labels = _header(
+        request, {d: top(d, _TITLE_ROWS + 9) for d in ",;\t|"}
+    )
+    rows = top(delimiter, above + min(_SAMPLE, 20 + 20 * _SAMPLE // len(names)))[above:]
+    decimal = cells.decimal_mark(pd.Series([*{cell for row in rows for cell in row}], dtype=str))
+    gaps = ["", *cells.GAP_SPELLINGS * (request.missing == "impute")]
+
+    def parsed(**options: Any) -> pd.DataFrame:
+        with opened() as file, warnings.catch_warnings(action="ignore"):
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            return pd.read_csv(
+                file,
+                sep=delimiter,
+                skiprows=above,
+                names=names,
+                index_col=False,
+                # Until it is settled, 1.250 may be over a thousand, so no fraction is read.
+                decimal=decimal or ("." if delimiter == "," else "\x7f"),
+                keep_default_na=False,
+                na_values={name: [""] if name in labels else gaps for name in names},
+                skip_blank_lines=False,
+                **options,
+            )
+
+    try:
+        first = parsed(nrows=len(rows) or 1)
+        share = sum(len(cell) + 1 for row in rows for cell in row) / path.stat().st_size
+        reserve(_bytes_to_read(first) / (share or 1), f"Reading {path}", _FEWER)
+        # The spelling of a class counts: 1.10 is not 1.1.
+        spelt = [n for n in labels if first[n].dtype.kind != "f" or first[n].nunique() < 100]
+        table = parsed(dtype=dict.fromkeys(spelt, str))
+        # pandas settles a column's type block by block.
+        if mixed := [n for n in table if "mixed" in pd.api.types.infer_dtype(table[n])]:
+            table[mixed] = parsed(usecols=mixed, dtype=str)
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        problem = str(error).strip() if "error" in str(error) else f"row {above + 1} is too long"
+        raise ValueError(
+            f"{problem}. Check the quotes in that row; a cell with a comma needs them."
+        ) from None
+    table.index += above + 1
+    _check_quotes(request, table, labels[0], delimiter)
+    return Sheet(table, labels, decimal)
+
+
+def _bytes_to_read(rows: pd.DataFrame) -> float:
+    return 2 * rows.memory_usage(index=False, deep=True).sum()
+
+
+def _opener(path: Path) -> Callable[[], IO[bytes]]:
+    """The file in UTF-8. Plain ASCII is that already, and so need not be held in memory."""
+    with path.open("rb") as file:
+        if all(b.isascii() and b"\0" not in b for b in iter(partial(file.read, 2**20), b"")):
+            return lambda: path.open("rb")
+    reserve(3 * path.stat().st_size, f"Decoding {path}", _FEWER)
+    return partial(io.BytesIO, read_text(path).encode())
+
+
+def _header(
+    request: Request, tops: dict[str, Rows], may_lack_one: bool = True
+) -> tuple[str, int, list[str], list[str]]:
+    """The row that names the labels, in one of several readings of a file's first rows.
+
+    Returns that reading, the number of rows above the data, all column names, and the labels'.
+    """
+    tops = {key: [[*map(folded, row)] for row in rows] for key, rows in tops.items()}
+    wanted = [[*map(folded, request.labels)]] if request.labels else [[n] for n in _LABEL_NAMES]
+    found = (
+        (key, above, header, labels)
+        for labels in wanted
+        for key, rows in tops.items()
+        for above, header in enumerate(rows[: _TITLE_ROWS + 1])
+        if {*labels} <= {*header} and _heads(rows[: above + 1], is_guess=labels != wanted[0])
+    )
+    key, above, header, labels = next(found, ("", 0, [], wanted[0]))
+    if not header:
+        key = max(tops, key=lambda key: sum(map(_filled, tops[key])))
+        header = max(tops[key][:5], key=_filled, default=[])
+        numbered = [f"column {i + 1}" for i in range(len(header))]
+        if may_lack_one and {*labels} <= {*numbered}:
+            numeric = [cells.is_number(pd.Series(r, dtype=str)).any() for r in tops[key][:2]]
+            if numeric != [False, True]:
+                return key, 0, numbered, labels
+            named = [header[numbered.index(name)] for name in labels]
+            return _header(replace(request, labels=named), tops, may_lack_one=False)
+        if not any(header):
+            raise ValueError("it is empty. Give a table with a header and rows.")
+        lost = next((name for name in labels if name not in header), labels[0])
+        raise ValueError(
+            f"{checks.unknown('label column', lost, header)} Pass it as `label`, or to a notebook "
+            "as `labels`." + f" By its place, the last is {numbered[-1]!r}." * may_lack_one
+        )
+    if may_lack_one and _is_data(header, tops[key][above + 1 :], labels):
+        numbered = [f"column {i + 1}" for i in range(len(header))]
+        labels = [numbered[header.index(name)] for name in labels]
+        request.warn(f"The table has no header. The labels are read from {listed(labels)}.")
+        return key, 0, numbered, labels
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise ValueError(f"there is more than one column {repeated[0]!r}. Rename one.")
+    if above:
+        request.note(f"The header is row {above + 1}. What stands above it is not read.")
+    if not request.labels and (rivals := [n for n in _LABEL_NAMES if n in header][1:]):
+        request.warn(
+            f"{labels[0]!r} is taken for the label, and {listed(rivals)} for an input, which may "
+            "give the label away. Pass `label`, and `drop` if it does."
+        )
+    return key, above + 1, [name or f"unnamed {i + 1}" for i, name in enumerate(header)], labels
+
+
+def _filled(row: Iterable[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _heads(rows: Rows, is_guess: bool) -> bool:
     """A guessed name, such as y, may be a value. So no row above may be as full."""
-    *titles, filled = (len([*filter(None, row)]) for row in rows[: above + 1])
+    *titles, filled = map(_filled, rows)
     return filled > 1 and not (is_guess and filled <= max(titles, default=0))
 
 
-def _below(
-    path: Path, text: str, delimiter: str, above: int, header: list[str], labels: list[str]
-) -> pd.DataFrame:
-    names = [name or f"unnamed {i + 1}" for i, name in enumerate(header)]
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            table = pd.read_csv(
-                io.StringIO(text),
-                sep=delimiter,
-                skiprows=above + 1,
-                names=names,
-                index_col=False,
-                dtype=dict.fromkeys(labels, str),
-                # Beside semicolons 1.250 may be over a thousand, so no fraction is read yet.
-                decimal="\x7f" if delimiter == ";" else ".",
-                keep_default_na=False,
-                na_values=[""],
-                skip_blank_lines=False,
-                low_memory=False,
+def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
+    """Numbers may be names, such as wavelengths. Then the label's name is not one of its values."""
+    at = header.index(labels[0])
+    has_numbers = cells.is_number(pd.Series(header[:at] + header[at + 1 :], dtype=str)).any()
+    counts = header == [*map(str, range(len(header)))]
+    return has_numbers and not counts and any(row[at : at + 1] == labels[:1] for row in below)
+
+
+def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: str) -> None:
+    """A stray quote swallows the rows up to the next one, into a cell whose lines hold labels."""
+    for name in table:
+        if pd.api.types.infer_dtype(table[name]) != "string":
+            continue
+        long = table[name][table[name].str.contains("\n", regex=False, na=False)]
+        known = {*table[label].dropna().astype(str)} if len(long) else set()
+        are_numbers = cells.is_number(pd.Series([*known], dtype=str)).all()
+        for row, cell in long.items():
+            lines = [line.split(delimiter) for line in cell.splitlines()]
+            with_label = sum(
+                any(f in known or (are_numbers and re.fullmatch(r"-?[\d.,]+", f)) for f in fields)
+                for fields in lines
+                if len(fields) > 1
             )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        problem = str(error).strip() if "line" in str(error) else f"row {above + 2} is too long"
-        raise ValueError(
-            f"{path}: {problem}. Check the quotes in that row; a cell with a comma needs them."
-        ) from None
-    table.index += above + 2
-    for name in table.select_dtypes(exclude="number"):
-        cells = table[name].astype("string").str.strip()
-        table[name] = cells.mask(cells == "")
-    table = table.dropna(how="all")
-    if table.empty:
-        raise ValueError(f"{path} has no rows below its header.")
-    blank = [
-        n for n, given in zip(names, header, strict=True) if not given and table[n].isna().all()
-    ]
-    return table.drop(columns=blank)
+            if with_label >= max(len(lines) - 1, 1):
+                problem = f"row {row}: a quote in {name!r} seems to swallow {len(lines) - 1} row(s)"
+                if len(lines) > 2:
+                    raise ValueError(f'{problem}. Put the cell in quotes, and write its own as "".')
+                request.warn(f"In {problem}.")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from analysis import checks
+from analysis.data import summary
 from analysis.runtime import CPU, generator
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
@@ -84,6 +85,16 @@ class Data:
     def outputs(self) -> int:
         """How many a model needs: one for each class, or for each target."""
         return len(self.targets or self.classes)
+
+    def summary(self) -> str:
+        """The task, the splits, the classes, the columns, the `notes` and a few examples."""
+        return summary.text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.summary())
 
     def transformed(self, function: Callable[[Tensor], Tensor]) -> "Data":
         """The same examples with a function applied to the inputs of both splits."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from analysis.data.arrays import from_arrays
+from analysis.data.request import Request
 from analysis.data.splits import Data
 
 SOURCES = {
@@ -19,9 +20,10 @@ SOURCES = {
 }
 
 
-def read(name: str) -> Data:
+def read(request: Request) -> Data:
     from torchvision import datasets  # Slow to import, and only these datasets need it.
 
+    name = request.name
     source = getattr(datasets, SOURCES[name])
     root = Path(os.environ.get("ANALYSIS_DATA", "~/.cache/inductive-bias-lab")).expanduser()
     timeout = socket.getdefaulttimeout()
@@ -39,7 +41,7 @@ def read(name: str) -> Data:
     labels = [np.asarray(split.targets) for split in splits]
     kept_in = root / getattr(source, "base_folder", source.__name__)
     return replace(
-        from_arrays(name, inputs, [labels], splits[0].classes), also_read=(str(kept_in),)
+        from_arrays(request, inputs, [labels], splits[0].classes), also_read=(str(kept_in),)
     )
 
 

@@ -13,10 +13,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from analysis import checks
 from analysis.data import images
+from analysis.data.arrays import Range
+from analysis.data.request import reserve
 from analysis.data.splits import Split, sampled_rows
-from analysis.runtime import CPU, derive_seed, generator, require_memory, seeded
+from analysis.runtime import CPU, derive_seed, generator, seeded
 
 _FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
+_BATCH = 32
 
 Request = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
 
@@ -29,6 +32,7 @@ class ImageStream:
     y: Tensor
     size: int
     functions: tuple[Callable[[Tensor], Tensor], ...] = ()
+    deep: Range | None = None  # The values that become 0 and 1, if there are images of over 8 bits.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -46,9 +50,13 @@ class ImageStream:
     @cached_property
     def x(self) -> Tensor:
         n_bytes = images.bytes_for(len(self), (self.size, self.size))
+        batch = images.bytes_for(min(len(self), _BATCH), (self.size, self.size))
         fix = "Lower image_size, or use batches()."
-        require_memory(n_bytes, CPU, f"Holding {len(self):,} images", fix)
-        return torch.cat([x for x, _ in self.batches(256)])
+        reserve(n_bytes + 4 * batch, f"Holding {len(self):,} images", fix)
+        x = torch.empty(len(self), *self.shape, dtype=torch.float32, device=CPU)
+        for slots, (some, _) in zip(x.split(_BATCH), self.batches(_BATCH), strict=True):
+            slots.copy_(some)
+        return x
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Central crops, in order; the last batch may be short."""
@@ -81,7 +89,7 @@ class ImageStream:
     def _read(self, requests: Iterable[Request], size: int) -> Iterator[tuple[Tensor, Tensor]]:
         workers = torch.get_num_threads() - 1 if len(self) >= _FEWEST_FOR_WORKERS else 0
         loader = DataLoader(
-            _Files(self.paths, self.size),
+            _Files(self.paths, self.size, self.deep),
             size,
             sampler=requests,
             num_workers=workers,
@@ -95,10 +103,10 @@ class ImageStream:
 
 
 class _Files(Dataset[tuple[Tensor, int]]):
-    def __init__(self, paths: np.ndarray, size: int) -> None:
+    def __init__(self, paths: np.ndarray, size: int, deep: Range | None) -> None:
         from torchvision import transforms as t  # Slow to import.
 
-        self.paths = paths
+        self.paths, self.deep = paths, deep
         self.central = t.Compose([t.Resize(size * 8 // 7), t.CenterCrop(size), t.PILToTensor()])
         self.random = t.Compose(
             [t.RandomResizedCrop(size), t.RandomHorizontalFlip(), t.PILToTensor()]
@@ -106,8 +114,10 @@ class _Files(Dataset[tuple[Tensor, int]]):
 
     def __getitem__(self, request: Request) -> tuple[Tensor, int]:
         row, seed = request
-        image = images.opened(self.paths[row])
+        image = images.opened(self.paths[row], self.deep or (0, 65535))
         if seed is None:
-            return self.central(image), row
-        with seeded(seed):  # Its own seed, so that the number of workers does not matter.
-            return self.random(image), row
+            pixels = self.central(image)
+        else:
+            with seeded(seed):  # Its own seed, so that the number of workers does not matter.
+                pixels = self.random(image)
+        return (pixels.float().clamp(0, 255) if self.deep else pixels).expand(3, -1, -1), row

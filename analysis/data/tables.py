@@ -1,85 +1,187 @@
-"""A CSV or TSV file of numbers, of texts or of image paths, with columns of labels."""
+"""A table of numbers, of texts or of images, with columns of labels."""
 
-import warnings
-from collections.abc import Sequence
+import io
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from analysis.data import cells, images, sheets, words
-from analysis.data.arrays import are_quantities, from_arrays
+from analysis import checks
+from analysis.data import arrays, cells, columns, images, labels, words
+from analysis.data.labels import FEW, Labels
+from analysis.data.request import Request, listed
+from analysis.data.sheets import Sheet
 from analysis.data.splits import Data
 
-SUFFIXES = {".csv", ".tsv"}
-
 _INPUT_NAMES = ["text", "review", "sentence", "image", "file", "filename", "path"]
-_ROW_NAMES = ["id", "index", "unnamed 1", "unnamed: 0"]
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")
 
 
-def read(
-    path: Path,
-    label: str | Sequence[str] | None,
-    image_size: Any,
-    reading: words.Reading,
-    task: str | None,
-    series: bool,
-) -> Data:
-    table, names = sheets.read(path, [label] if isinstance(label, str) else label)
-    others = [column for column in table if column not in names]
-    used = [
-        name for name in others if name not in _ROW_NAMES or not table[name].is_unique
-    ] or others
-    source = _column_of_texts(table[used])
-    used = [source] if source else used
-    if unused := [name for name in others if name not in used]:
-        warnings.warn(f"{path}: the columns {unused} are not used as inputs.", stacklevel=3)
-    cells.require_filled(path, table[used + names])
-    real = []
-    if task != "classes" and source is None and all(cells.is_numeric(table[n]) for n in names):
-        real = [cells.inputs(path, table[[name]]).to_numpy(float) for name in names]
-    if task == "regression" and not real:
-        raise ValueError(f"{path}: a regression needs numbers in {names}, and columns of inputs.")
-    targets = names if real and (task or are_quantities(real[0])) else None
-    labels = [[y] for y in real] if targets else [[_labels(path, table[n])] for n in names]
+def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = None) -> Data:
+    """Image paths start from `folder`. The rows numbered from `first_test` are the test split."""
+    table = _tidied(request, sheet)
+    others = [name for name in table if name not in sheet.labels]
+    if not others:
+        raise ValueError("it has only labels. Add columns of inputs.")
+    used = columns.without_identifiers(request, table, others)
+    source = _column_of_examples(table[used])
+    if source and (unused := [name for name in used if name != source]):
+        request.warn(f"The columns {unused} are not used as inputs: {source!r} is.")
+    mark = sheet.decimal or _decimal_mark(table[used] if not source else table[sheet.labels])
+    table, found = _labelled(request, table, sheet.labels, source, mark, first_test)
     if source is None:
-        if not used:
-            raise ValueError(f"{path} has only labels. Add columns of inputs.")
-        x = cells.inputs(path, table[used])
-        rows = [x.to_numpy(np.float32)]
-        data = from_arrays(str(path), rows, labels, targets=targets, series=series)
-        return data if series else replace(data, columns=[*x])
+        return columns.labelled(request, table[used], mark, found)
     entries = table[source].tolist()
-    if not images.is_image(Path(entries[0])):
-        return words.from_texts(str(path), [entries], labels, reading)
-    files = [path.parent / name.replace("\\", "/") for name in entries]
-    if lost := [row for row, file in zip(table.index, files, strict=True) if not file.is_file()]:
-        raise ValueError(
-            f"{path}, row {lost[0]}: {source!r} is {table[source][lost[0]]!r}, and there is no "
-            "such file. Give paths relative to the table."
-        )
-    data = from_arrays(str(path), [images.as_array(files, image_size)], labels)
-    return replace(data, also_read=tuple({str(file.parent) for file in files}))
+    if isinstance(entries[0], np.ndarray | list):
+        return arrays.labelled(request, [_stacked(table[source])], found)
+    if isinstance(entries[0], str) and not images.is_image(Path(entries[0])):
+        return words.labelled(request, [*map(str, entries)], found)
+    files = [_image(entry, folder) for entry in entries]
+    if any(lost := [isinstance(file, Path) and not file.is_file() for file in files]):
+        why = "and there is no such file. Give paths relative to the table"
+        cells.refuse(table[source], lost, why)
+    folders = {str(file.parent) for file in files if isinstance(file, Path)}
+    return replace(images.labelled(request, files, found), also_read=tuple(folders))
 
 
-def _column_of_texts(inputs: pd.DataFrame) -> str | None:
-    """The column of texts or image paths, if the table has one."""
+def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
+    """Without dropped and empty columns, empty rows, spaces around cells, and totals."""
+    dropped = [*map(cells.folded, request.drop)]
+    for name in dropped:
+        checks.one_of("column to drop", name, (n for n in sheet.table if n not in sheet.labels))
+    if dropped:
+        request.note(f"The columns {dropped} are not used: they are in `drop`.")
+    table = sheet.table.copy(deep=False)
+    for name in table:
+        if pd.api.types.infer_dtype(table[name]) == "string":
+            stripped = table[name].str.strip()
+            table[name] = stripped.mask(stripped == "")
+    if table[sheet.labels[0]].hasnans:
+        table = table.dropna(how="all")
+    while len(table) > 2 and _ends_in_totals(table):
+        request.warn(f"Row {table.index[-1]} is left out as a row of totals.")
+        table = table.iloc[:-1]
+    if table.empty:
+        raise ValueError("there are no rows below its header.")
+    blank = [n for n in table if n not in sheet.labels and table[n].first_valid_index() is None]
+    if named := [n for n in blank if not n.startswith("unnamed") and n not in dropped]:
+        request.warn(f"The columns {named} are not used: they are empty.")
+    return table.drop(columns=[*dropped, *blank])
+
+
+def _ends_in_totals(table: pd.DataFrame) -> bool:
+    last = table.iloc[-1].dropna()
+    words = [name for name, cell in last.items() if isinstance(cell, str)]
+    numbers = [name for name in last.index if table[name].dtype.kind in "iuf"]
+    are_sums = bool(numbers) and all(
+        last[name] and np.isclose(table[name].sum(), 2 * last[name], 1e-4, 0) for name in numbers
+    )
+    is_named = any(
+        _TOTAL.fullmatch(cells.folded(last[name])) and (table[name] == last[name]).sum() == 1
+        for name in words
+    )
+    return is_named or (are_sums and len(numbers) > 1 and len(table) > 10)
+
+
+def _column_of_examples(inputs: pd.DataFrame) -> str | None:
+    """The column of texts, images or arrays, if the table has one."""
+    for name, column in inputs.items():
+        if isinstance(column[column.first_valid_index()], np.ndarray | list | dict | Image.Image):
+            return name
     candidates = [*inputs] if inputs.shape[1] == 1 else [n for n in _INPUT_NAMES if n in inputs]
-    return next((name for name in candidates if not cells.is_numeric(inputs[name])), None)
+    for name in candidates:
+        column = inputs[name]
+        is_text = isinstance(column[column.first_valid_index()], str)
+        if is_text and not cells.is_numeric(column) and cells.dates(column) is None:
+            return name
+    return None
 
 
-def _labels(path: Path, column: pd.Series) -> np.ndarray:
-    labels = cells.classes(path, column)
-    count = len(np.unique(labels))
-    if count == 1:
-        raise ValueError(
-            f"{path}: every label in {column.name!r} is {str(labels[0])!r}. Give two classes."
-        )
-    if count > max(20, len(labels) / 2):
-        raise ValueError(
-            f"{path}: {column.name!r} has {count:,} different values in {len(labels):,} rows, "
-            "so it holds no classes. Bin it, or name another column."
-        )
-    return labels
+def _decimal_mark(table: pd.DataFrame) -> str:
+    numeric = [name for name in table if cells.is_numeric(table[name])]
+    if all(table[name].dtype.kind in "iuf" for name in numeric):
+        return ""  # Nothing is left to parse.
+    marks = {cells.decimal_mark(table[name]) for name in numeric} - {""}
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def _labelled(
+    request: Request,
+    table: pd.DataFrame,
+    names: list[str],
+    source: str | None,
+    mark: str,
+    first_test: int | None,
+) -> tuple[pd.DataFrame, Labels]:
+    """The rows that have their labels, and those. A label or a text is never imputed."""
+    read: list[Any]
+    if is_regression := all(_is_target(request, table[name], mark) for name in names):
+        read = [cells.numbers(request, table[name], mark) for name in names]
+        gaps = [*map(np.isnan, read)]
+    else:
+        read = [cells.classes(request, table[name], request.task == "classes") for name in names]
+        gaps = [codes < 0 for codes, _ in read]
+    needed = dict(zip(names, gaps, strict=True)) | (
+        {source: table[source].isna()} if source else {}
+    )
+    for name, lacking in needed.items():
+        if lacking.any():
+            if request.missing == "refuse" or lacking.all():
+                why = "a missing value. Correct it, or pass missing='impute' to leave such rows out"
+                cells.refuse(table[name], lacking, why)
+            rows = listed(table.index[lacking], spell=str)
+            request.warn(f"Rows without {name!r} are left out: {rows}.")
+            return _labelled(request, table[~lacking], names, source, mark, first_test)
+    n_train = None if first_test is None else int(table.index.searchsorted(first_test))
+    if n_train in (0, len(table)):
+        raise ValueError("one split has no labelled rows. Give the other alone.")
+    if is_regression:
+        return table, labels.of_targets(request, np.column_stack(read), names, n_train)
+    for name, (_, classes) in zip(names, read, strict=True):
+        if len(classes) == 1:
+            raise ValueError(f"every label in {name!r} is {classes[0]!r}. Give two classes.")
+        if not request.task and len(classes) > max(FEW, len(table) / 2):
+            raise ValueError(
+                f"{name!r} has {len(classes):,} different values in {len(table):,} rows, so it "
+                "holds no classes. Name another column, or pass task='regression' or 'classes'."
+            )
+        if name in map(cells.folded, classes) and len(name) > 1:
+            request.warn(
+                f"{name!r} is also a class. Check that the table has a header, and one only."
+            )
+    return table, labels.of_classes(request, read, n_train)
+
+
+def _is_target(request: Request, column: pd.Series, mark: str) -> bool:
+    if request.task == "classes" or not cells.is_numeric(column):
+        return False
+    if not request.task and column[:1000].nunique() <= FEW and column.nunique() <= FEW:
+        return False
+    values = cells.numbers(request, column, mark)
+    if labels.are_quantities(request, column.name, values[~np.isnan(values)]):
+        return True
+    if found := column.nunique() > max(FEW, len(column) / 2):
+        request.note(f"Most numbers in {column.name!r} differ, so the task is a regression.")
+    return found
+
+
+def _stacked(column: pd.Series) -> np.ndarray:
+    def plain(cell: Any) -> Any:  # Arrow gives nested lists as arrays of arrays.
+        return [*map(plain, cell)] if getattr(cell, "dtype", None) == np.dtype(object) else cell
+
+    try:
+        return np.array([*map(plain, column)])
+    except ValueError:
+        raise ValueError(f"the arrays in {column.name!r} differ in shape. Pad them.") from None
+
+
+def _image(entry: Any, folder: Path) -> Any:
+    if isinstance(entry, dict):  # As Hugging Face keeps an image.
+        if not (entry.get("bytes") or entry.get("path")):
+            raise ValueError(f"a column holds records of {listed(entry)}. Flatten or `drop` it.")
+        entry = io.BytesIO(entry["bytes"]) if entry.get("bytes") else entry["path"]
+    return folder / entry.replace("\\", "/") if isinstance(entry, str) else entry

@@ -1,14 +1,13 @@
 """Tiny ImageNet, from its unpacked folder. Its test images have no labels, so `val` is used."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from analysis.data import images
-from analysis.data.arrays import from_arrays
+from analysis.data import images, labels
+from analysis.data.request import Request
 from analysis.data.splits import Data
-from analysis.progress import progress
-from analysis.runtime import CPU, require_memory
 
 _ANNOTATIONS = "val/val_annotations.txt"
 
@@ -17,7 +16,7 @@ def is_folder(path: Path) -> bool:
     return (path / "train").is_dir() and (path / _ANNOTATIONS).is_file()
 
 
-def read(folder: Path) -> Data:
+def read(request: Request, folder: Path) -> Data:
     found = sorted(folder.glob("train/*/images/[!.]*.[Jj][Pp]*[Gg]"))
     train = {path: path.parts[-3] for path in found}
     test = {}
@@ -28,18 +27,6 @@ def read(folder: Path) -> Data:
             test[folder / "val" / "images" / fields[0]] = fields[1]
     if not train or not test:
         raise ValueError(f"{folder} lacks training or validation images. Unpack the whole archive.")
-    first = _image(found[0])
-    n_bytes = 6 * first.size * (len(train) + len(test))
-    require_memory(n_bytes, CPU, f"Loading {folder}", "Keep fewer classes in the folder.")
-    inputs = [
-        np.stack([_image(path, first.shape) for path in progress(split, "images")])
-        for split in (train, test)
-    ]
-    return from_arrays(str(folder), inputs, [[np.array([*s.values()]) for s in (train, test)]])
-
-
-def _image(path: Path, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    image = np.asarray(images.opened(path))
-    if shape not in (None, image.shape):
-        raise ValueError(f"{path} has another size than the other images. Resize it.")
-    return image
+    classes = labels.of_arrays(request, [np.array([*train.values(), *test.values()])], len(train))
+    own_size = replace(request, image_size=images.opened(found[0]).width)
+    return images.labelled(own_size, [*train, *test], classes)

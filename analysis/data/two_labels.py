@@ -1,33 +1,52 @@
-"""Two public datasets whose examples have two labels, read from their own layouts."""
+"""Two layouts whose examples have two labels: folders of contexts, and Amazon's reviews."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from analysis.data import folders, images, words
-from analysis.data.arrays import from_arrays
+from analysis.data import folders, images, labels, words
+from analysis.data.request import Request, listed
 from analysis.data.splits import Data
 
 MOST_REVIEWS = 100_000  # From each file. That of the books has nine million.
 
+_LEVELS = {"class": -2, "context": -3}  # In context/class/image.
+_NICO = {"autumn", "dim", "grass", "outdoor", "rock", "water"}
 
-def is_nico(path: Path) -> bool:
-    """NICO++ has context/class/image. Folders named train and test are splits, not contexts."""
-    contexts = images.folders_in(path)
-    if any(
-        c.name.lower() in (*folders.TRAIN, *folders.TEST) or images.files_in(c) for c in contexts
-    ):
+
+def has_contexts(request: Request, path: Path) -> bool:
+    """Whether it holds context/class/image, and is asked for so or has the contexts of NICO++."""
+    outer = images.folders_in(path)
+    names = [folder.name for folder in outer]
+    if folders.split_names(names) or any(map(images.files_in, outer)):
         return False
-    return any(images.files_in(kind) for context in contexts for kind in images.folders_in(context))
+    inner = [{k.name for k in images.folders_in(c) if images.files_in(k)} for c in outer]
+    if not any(inner):
+        return False
+    if request.labels:
+        if {*request.labels} <= {*_LEVELS}:
+            return True
+        raise ValueError(f"{path} can have the labels {listed(_LEVELS)}. Give those, or none.")
+    shared = sorted(set.intersection(*inner))
+    if {*names} <= _NICO and shared:
+        return True
+    if len(shared) > 1:
+        request.warn(
+            f"The classes are {listed(names)}, each with its subfolders {listed(shared)}. If those "
+            "are the classes, pass label='class', or for both levels label=['class', 'context']."
+        )
+    return False
 
 
-def read_nico(folder: Path, image_size: int | str) -> Data:
-    """Labelled (class, context)."""
+def read_contexts(request: Request, folder: Path) -> Data:
     kinds = [kind for context in images.folders_in(folder) for kind in images.folders_in(context)]
     files = [file for kind in kinds for file in images.files_in(kind)]
-    labels = [[np.array([file.parts[level] for file in files])] for level in (-2, -3)]
-    return from_arrays(str(folder), [images.as_array(files, image_size)], labels)
+    if deeper := [inner for kind in kinds for inner in images.folders_in(kind)]:
+        request.warn(f"Folders inside a class are not read: {listed(deeper, 1, str)}.")
+    levels = [_LEVELS[name] for name in request.labels or _LEVELS]
+    found = labels.of_arrays(request, [np.array([f.parts[at] for f in files]) for at in levels])
+    return images.labelled(request, files, found)
 
 
 def review_files(path: Path) -> list[Path]:
@@ -35,12 +54,12 @@ def review_files(path: Path) -> list[Path]:
     return [] if len(images.folders_in(path)) > 1 else found  # Then they describe class folders.
 
 
-def read_reviews(folder: Path, reading: words.Reading) -> Data:
+def read_reviews(request: Request, folder: Path) -> Data:
     """Amazon's reviews, a file for each category, labelled (category, rating).
 
     Those without text, or with more than `text_length` words, are left out.
     """
-    rows, text_length = [], reading.length
+    rows, text_length = [], request.text_length
     for file in review_files(folder):
         category = file.name.partition(".json")[0].removeprefix("reviews_").removesuffix("_5")
         try:
@@ -58,5 +77,8 @@ def read_reviews(folder: Path, reading: words.Reading) -> Data:
         ]
     if not rows:
         raise ValueError(f"{folder} has no review of at most {text_length} words.")
-    texts, *labels = zip(*rows, strict=True)
-    return words.from_texts(str(folder), [texts], [[np.array(y)] for y in labels], reading)
+    request.note(
+        f"Of each file's first {MOST_REVIEWS:,}, reviews of 1 to {text_length} words are kept."
+    )
+    texts, *columns = zip(*rows, strict=True)
+    return words.labelled(request, texts, labels.of_arrays(request, [*map(np.array, columns)]))

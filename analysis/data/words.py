@@ -4,65 +4,77 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from analysis import checks
 from analysis.data import text
-from analysis.data.arrays import from_arrays
+from analysis.data.labels import Labels
+from analysis.data.request import Request, reserve
 from analysis.data.splits import Data
 
 PADDING, UNKNOWN = 0, 1
 
 _MOST_WORDS = 30_000
 _STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
+_WORD = r"\w+|[^\w\s]"
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 
 
-@dataclass(frozen=True)
-class Reading:
-    """`tokens` is None for words, a vocabulary of words to reuse, or a tokenizer.json."""
-
-    length: int
-    tokens: Any = None
+def words_of(text: str, word: str = _WORD) -> list[str]:
+    return re.findall(word, unicodedata.normalize("NFKC", text).translate(_STRAIGHT).lower())
 
 
-def words_of(text: str) -> list[str]:
-    plain = unicodedata.normalize("NFKC", text).translate(_STRAIGHT).lower()
-    return re.findall(r"\w+|[^\w\s]", plain)
+def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
+    """The first tokens of each."""
+    length, tokens = checks.whole("text_length", request.text_length), request.tokens
+    texts = [texts[row] for row in found.order]
 
-
-def from_texts(
-    name: str,
-    texts: Sequence[Sequence[str]],
-    labels: Sequence[Sequence[np.ndarray]],
-    reading: Reading,
-) -> Data:
-    """The first tokens of each. As in `from_arrays`, `texts` is [train, test] or [all]."""
-    length, everything = checks.whole("text_length", reading.length), [*chain(*texts)]
-
-    def labelled(rows: Sequence[Sequence[int]], vocabulary: list[str], padding: int) -> Data:
-        x = np.full((len(rows), max(map(len, rows))), padding, np.int64)
+    def padded(rows: Sequence[Sequence[int]], vocabulary: list[str], padding: int) -> Data:
+        x = np.full((len(rows), longest := max(map(len, rows))), padding, np.int64)
         for slots, row in zip(x, rows, strict=True):
             slots[: len(row)] = row
-        parts = np.split(x, [len(texts[0])])[: len(texts)]
-        data = from_arrays(name, parts, labels, tokens=True)
-        return replace(data, vocabulary=vocabulary, padding=padding)
+        if longest == length:
+            full = sum(len(row) == length for row in rows)
+            request.note(f"Texts are cut to {length} tokens, which {full:,} of them reach.")
+        return found.with_inputs(request.name, x, vocabulary=vocabulary, padding=padding)
 
-    if reading.tokens is not None and not isinstance(reading.tokens, list):
-        return labelled(*text.encoded_texts(everything, reading.tokens, length))
-    cut = [words_of(entry)[:length] for entry in everything]
-    spelling = reading.tokens or ["<padding>", "<unknown>", *dict.fromkeys(chain(*cut))]
-    numbers = {word: i for i, word in enumerate(spelling)}
-    data = labelled([[numbers.get(w, UNKNOWN) for w in words] for words in cut], spelling, PADDING)
-    return data if reading.tokens else _with_common_words(data, spelling)
+    if tokens is not None and not isinstance(tokens, list):
+        return padded(*text.encoded_texts(texts, tokens, length))
+    word = _word(request, sample := texts[:: 1 + len(texts) // 1000])
+    sizes = [min(len(words_of(entry, word)), length) for entry in sample]
+    n_bytes = len(texts) * (16 * max(sizes) + 9 * fmean(sizes) + 100)
+    reserve(n_bytes, f"Encoding {len(texts):,} texts", "Keep fewer, or lower text_length.")
+    numbers = {w: i for i, w in enumerate(tokens or ["<padding>", "<unknown>"])}
+    rows = [
+        [numbers.get(w, UNKNOWN) if tokens else numbers.setdefault(w, len(numbers)) for w in words]
+        for words in (words_of(entry, word)[:length] for entry in texts)
+    ]
+    data = padded(rows, tokens or [*numbers], PADDING)
+    data = data if tokens else _with_common_words(data, [*numbers])
+    if (share := (data.test.x == UNKNOWN).sum() / (data.test.x != PADDING).sum()) > 0.5:
+        request.warn(f"{share:.0%} of the test tokens are unknown. Give a tokenizer as `tokens`.")
+    return data
+
+
+def _word(request: Request, texts: Sequence[str]) -> str:
+    """The pattern of a token. Where no spaces part the words, it is a character."""
+    runs = re.findall(f"[{_UNSPACED}]+", everything := "\n".join(texts))
+    if sum(len(run) for run in runs if len(run) > 4) > sum(map(len, runs)) / 2:
+        request.note("Scripts without spaces, such as Chinese, are read character by character.")
+        return rf"[^\W{_UNSPACED}]+|\S"
+    are_codes = not re.search(r"[^\w\n]", everything) and len({*texts}) > max(20, len(texts) / 2)
+    if are_codes:
+        request.note("The texts have no spaces, so they are read character by character.")
+    return r"\S" if are_codes else _WORD
 
 
 def _with_common_words(data: Data, spelling: list[str]) -> Data:
     """Only the words that the training texts use twice, commonest first."""
-    counts = Counter(data.train.x[data.train.x > UNKNOWN].tolist())
+    counts = Counter(n for row in data.train.x.numpy() for n in row[row > UNKNOWN].tolist())
     kept = [PADDING, UNKNOWN, *(n for n, count in counts.most_common(_MOST_WORDS) if count > 1)]
     renumbered = data.train.x.new_full((len(spelling),), UNKNOWN)
     renumbered[kept] = renumbered.new_tensor(range(len(kept)))

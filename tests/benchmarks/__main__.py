@@ -12,7 +12,7 @@ import warnings
 import torch
 
 from analysis.runtime import resolve_device, seeded
-from tests.benchmarks import features, geometry, gradients, guidance, partition, training
+from tests.benchmarks import data, features, geometry, gradients, guidance, partition, training
 from tests.benchmarks.timing import measure
 
 

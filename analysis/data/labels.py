@@ -1,0 +1,141 @@
+"""Decide between classes and a regression, and which examples are held out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from analysis.data.request import Request, listed
+from analysis.data.splits import Data, Split
+
+TEST_SHARE = 0.2
+FEW = 20  # Up to this many different values may always be classes or categories.
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`y` lists the training examples first, and `order` is their rows in the source."""
+
+    y: np.ndarray
+    classes: list[Any]
+    targets: list[str] | None
+    order: np.ndarray
+    n_train: int
+
+    def with_inputs(self, name: str, x: np.ndarray, **fields: Any) -> Data:
+        """`x` is in `order`. The splits are views of it, so that it is held once."""
+        both = Split(torch.from_numpy(x), torch.from_numpy(self.y))
+        train, test = both[: self.n_train], both[self.n_train :]
+        return Data(name, self.classes, train, test, targets=self.targets, **fields)
+
+
+def are_quantities(request: Request, name: str, y: np.ndarray) -> bool:
+    """Whether numbers are a regression's target. Without `task`, many different fractions are."""
+    if request.task:
+        return request.task == "regression"
+    if y.dtype.kind != "f" or not (y != y.round()).any():
+        return False
+    if found := any(len(np.unique(some)) > FEW for some in (y[:1000], y)):
+        request.note(f"{name!r} holds many different fractions, so the task is a regression.")
+    return found
+
+
+def of_targets(request: Request, y: np.ndarray, names: list[str], n_train: int | None) -> Labels:
+    """`y` is (example, target). Without `n_train`, the examples are split here."""
+    if not (finite := np.abs(y) <= np.finfo(np.float32).max).all():
+        raise ValueError(f"target {np.argwhere(~finite)[0, 0]} is not finite. Drop that example.")
+    if (flat := y.min(0) == y.max(0)).any():
+        raise ValueError(f"the target {names[flat.argmax()]!r} never varies. Name another.")
+    order, n_train = _split(request, np.zeros(len(y), np.int8), n_train)
+    y = y.astype(np.float32)[order]
+    return Labels(y[:, 0] if len(names) == 1 else y, [], names, order, n_train)
+
+
+def of_classes(
+    request: Request, columns: Sequence[tuple[np.ndarray, list[str]]], n_train: int | None
+) -> Labels:
+    """Each column is its class numbers, and the names of its classes."""
+    if request.task == "regression":
+        raise ValueError("the labels are names, and a regression needs numbers. Leave out `task`.")
+    for _, names in columns:
+        if len(names) < 2:
+            raise ValueError(f"every label is {names[0]!r}. Give at least two classes.")
+    order, n_train = _split(request, columns[0][0], n_train)
+    y = np.stack([codes[order] for codes, _ in columns], axis=1, dtype=np.int64)
+    for codes, (_, names) in zip(y.T, columns, strict=True):
+        in_train, in_test = (
+            np.bincount(c, minlength=len(names)) for c in np.split(codes, [n_train])
+        )
+        if unlearnt := [names[i] for i in np.flatnonzero(in_train == 0)]:
+            request.warn(f"Only the test split has the classes {listed(unlearnt)}.")
+        if untested := [names[i] for i in np.flatnonzero(in_test == 0)]:
+            request.note(f"The test split lacks the classes {listed(untested)}.")
+        are_rare = len(names) > FEW and (in_train + in_test).min() < 3
+        if are_rare and not request.task and all(n.lstrip("-").isdigit() for n in names):
+            request.warn(
+                f"The labels are read as {len(names):,} classes, some with one or two examples. "
+                "If they are quantities, pass task='regression'."
+            )
+    classes = [names for _, names in columns]
+    if len(classes) == 1:
+        return Labels(y[:, 0], classes[0], None, order, n_train)
+    return Labels(y, classes, None, order, n_train)
+
+
+def of_arrays(
+    request: Request,
+    arrays: Sequence[np.ndarray],
+    n_train: int | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Labels:
+    """One array for each label, with the training examples first."""
+    names = request.labels if len(request.labels) == len(arrays) else ["y"] * len(arrays)
+    named = list(zip(names, arrays, strict=True))
+    if all(y.dtype.kind in "biuf" and are_quantities(request, name, y) for name, y in named):
+        y = np.column_stack([y.reshape(len(y), -1) for y in arrays])
+        if len(names) < y.shape[1]:
+            names = [f"{names[0]} {i}" for i in range(y.shape[1])]
+        return of_targets(request, y, names, n_train)
+    return of_classes(request, [_numbered(y, class_names) for y in arrays], n_train)
+
+
+def _numbered(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
+    if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        y = y.argmax(1)  # One-hot.
+    regress = "or pass task='regression'."
+    if y.size != len(y):
+        raise ValueError(f"the labels have shape {y.shape}. Give one class each, {regress}")
+    y = y.ravel()
+    if y.dtype.kind == "f":
+        if (broken := np.flatnonzero(~np.isfinite(y) | (y != y.round()))).size:
+            raise ValueError(
+                f"label {broken[0]} is {y[broken[0]]}. Give whole numbers or names, {regress}"
+            )
+        y = y.astype(np.int64)
+    values, codes = np.unique(y, return_inverse=True)
+    if names is None or y.dtype.kind not in "iu":
+        return codes, values.astype(str).tolist()
+    if values[0] < 0 or values[-1] >= len(names):
+        raise ValueError(f"{len(names)} class names cannot serve labels {values[0]}..{values[-1]}.")
+    return codes, [str(names[value]) for value in values]
+
+
+def _split(request: Request, y: np.ndarray, n_train: int | None) -> tuple[np.ndarray, int]:
+    if n_train is not None:
+        return np.arange(len(y)), n_train
+    if not (is_test := held_out(y)).any():
+        raise ValueError("no class has two examples, so none is left to test on. Add more.")
+    request.note("The source has no test split, so a fixed fifth of it is held out.")
+    return np.argsort(is_test, kind="stable"), len(y) - int(is_test.sum())
+
+
+def held_out(y: np.ndarray) -> np.ndarray:
+    """A fixed fifth of each class. NumPy promises that RandomState's stream never changes."""
+    chosen = np.zeros(len(y), bool)
+    order = np.random.RandomState(0).permutation(len(y))
+    by_class = order[np.argsort(y.astype(np.min_scalar_type(y.max()))[order], kind="stable")]
+    for rows in np.split(by_class, np.bincount(y).cumsum()[:-1]):
+        chosen[rows[: min(max(round(TEST_SHARE * len(rows)), 1), len(rows) - 1)]] = True
+    return chosen
