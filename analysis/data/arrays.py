@@ -77,17 +77,10 @@ def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> D
             f"{gaps:,} NaNs are filled with the training median of their column or channel."
         )
         for column in x.swapaxes(0, 1):
-            fill(column, found.n_train, "a column or channel")
+            if np.isnan(train := column[: found.n_train]).all():
+                raise ValueError("a column or channel has no value in training. Remove it.")
+            column[np.isnan(column)] = np.nanmedian(train)
     return found.with_inputs(request.name, x)
-
-
-def fill(values: np.ndarray, n_train: int, name: str) -> float:
-    """Put the median of the training examples, which come first, in place of each NaN."""
-    gaps = np.isnan(values)
-    if gaps[:n_train].all():
-        raise ValueError(f"{name} has no value in the training split. Leave it out.")
-    values[gaps] = median = np.median(values[:n_train][~gaps[:n_train]])
-    return float(median)
 
 
 def pixel_range(request: Request, low: float, high: float, dtype: np.dtype) -> Range:

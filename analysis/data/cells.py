@@ -3,8 +3,12 @@
 Text is parsed once for each different value, which keeps long tables quick.
 """
 
+import re
 import unicodedata
 import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,35 +22,41 @@ _MAYBE_GAPS = ["na", "none", "-", "--", ".", "–", "—"]  # Among words, they 
 GAP_SPELLINGS = [*_GAPS, *map(str.upper, _GAPS), "NaN", "NA"]
 
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[+-]?\d+)?"
-_WITH_MARK = {".": _NUMBER.format(".", ","), ",": _NUMBER.format(",", ".")}
-_UNIT = r"\s*(%|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy)\s*"
+_WITH_MARK = {a: re.compile(_NUMBER.format(a, b)) for a, b in (".,", ",.")}
+_UNIT = re.compile(r" ?(%|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy) ?")
 _SHORT_DATES = ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"]  # pandas guesses none of these.
 _SAMPLE = 1000
+_LARGEST = np.finfo(np.float32).max
 
 
 def folded(name: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()
 
 
-def is_number(cells: pd.Series) -> pd.Series:
-    return _bare(cells).str.fullmatch("|".join(_WITH_MARK.values()))
+def is_number(cell: Any) -> bool:
+    return bool(_marks(cell))
 
 
 def is_numeric(column: pd.Series) -> bool:
     """Whether it is meant to hold numbers, though some cells may not."""
     if column.dtype.kind in "iuf":
         return True
-    cells = column.dropna()[:_SAMPLE]
-    return bool(is_number(cells[~_plain(cells).isin(_GAPS + _MAYBE_GAPS)]).mean() > 0.5)
+    counts = Counter(first(column, _SAMPLE))
+    given = {cell: n for cell, n in counts.items() if not _is_gap(cell)}
+    return sum(n for cell, n in given.items() if is_number(cell)) > sum(given.values()) / 2
 
 
-def decimal_mark(column: pd.Series) -> str:
+def some_text(column: pd.Series, pattern: str) -> bool:
+    """Whether the column holds text in which the pattern occurs."""
+    values = column.cat.categories if column.dtype == "category" else column
+    is_text = pd.api.types.infer_dtype(values) == "string"
+    return is_text and bool(values.str.contains(pattern, na=False).any())
+
+
+def decimal_mark(cells: Iterable[Any]) -> str:
     """The one that some cell needs while none needs the other, or "" if there is none such."""
-    if column.dtype.kind in "iuf":
-        return "." * bool((column % 1 > 0).any())
-    point, comma = map(_bare(column.dropna().drop_duplicates()).str.fullmatch, _WITH_MARK.values())
-    needed = "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
-    return needed if len(needed) == 1 else ""
+    needed = {*map(_marks, {*cells})} & {".", ","}
+    return needed.pop() if len(needed) == 1 else ""
 
 
 def numbers(request: Request, column: pd.Series, table_mark: str) -> np.ndarray:
@@ -55,43 +65,43 @@ def numbers(request: Request, column: pd.Series, table_mark: str) -> np.ndarray:
         values = column.to_numpy(None if isinstance(column.dtype, np.dtype) else float)
     else:
         codes, cells = _distinct(column)
-        is_text = cells.map(type).eq(str) if cells.dtype == object else cells.notna()
-        parsed = pd.to_numeric(cells[~is_text], errors="coerce").reindex(cells.index)
-        texts = cells[parsed.isna() & ~_plain(cells).isin(_GAPS + _MAYBE_GAPS)]
-        parsed = parsed.astype(float).fillna(_parsed(request, texts, table_mark))
+        given = cells[[not _is_gap(cell) for cell in cells.tolist()]]
+        is_text = np.array([not isinstance(cell, Number) for cell in given.tolist()], bool)
+        parsed = pd.Series(np.nan, cells.index)
+        parsed[given.index[~is_text]] = given[~is_text].astype(float)
+        parsed[given.index[is_text]] = _parsed(request, given[is_text].astype(str), table_mark)
         values = np.append(parsed, np.nan)[codes]
-    if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-        refuse(column, huge, "which is not finite in float32. Correct it")
+    if max(np.fmax.reduce(values), -float(np.fmin.reduce(values))) > _LARGEST:
+        refuse(column, np.abs(values) > _LARGEST, "which is not finite in float32. Correct it")
     return values
 
 
-def _parsed(request: Request, texts: pd.Series, table_mark: str) -> pd.Series:
-    cells = _bare(texts)
-    fits = {mark: cells.str.fullmatch(form) for mark, form in _WITH_MARK.items()}
-    if not (marks := [mark for mark in fits if fits[mark].all()]):
-        refuse(
-            texts, ~max(fits.values(), key=np.sum), "which is no number like the others. Correct it"
-        )
+def _parsed(request: Request, texts: pd.Series, table_mark: str) -> np.ndarray:
+    bare = [*map(_bare, texts.tolist())]
+    fits = {mark: [bool(form.fullmatch(c)) for c in bare] for mark, form in _WITH_MARK.items()}
+    if not (marks := [mark for mark in fits if all(fits[mark])]):
+        odd = np.logical_not(max(fits.values(), key=sum))
+        refuse(texts, odd, "which is no number like the others. Correct it")
     mark = table_mark if table_mark in marks else marks[0]
-    if len(marks) > 1 and (unclear := cells.str.contains("[.,]")).any():
+    if len(marks) > 1 and any(unclear := ["." in c or "," in c for c in bare]):
         # Who writes 990 without decimals would not write 1.25 as 1.250.
-        is_padded = cells[unclear].str.endswith("0").any() and not unclear.all()
-        if not table_mark and (is_padded or cells.str.contains(",").any()):
+        is_padded = not all(unclear) and any("." in c and c.endswith("0") for c in bare)
+        if not table_mark and (is_padded or any("," in c for c in bare)):
             why = "which may have decimals or a thousands separator. Save it without separators"
             refuse(texts, unclear, f"{why}, or as .xlsx")
         (request.note if table_mark else request.warn)(
             f"In {texts.name!r}, {texts[unclear].iloc[0]} is read with the decimal mark {mark!r}."
         )
-    cells = cells.str.replace("[, '’]" if mark == "." else "[. '’]", "", regex=True)
-    values = cells.str.replace(",", ".").astype(float)
-    if not (has_unit := (plain := _plain(texts)).str.count(_UNIT) > 0).any():
+    as_python = str.maketrans(mark, ".", " '’" + ",.".replace(mark, ""))
+    values = np.array([float(cell.translate(as_python)) for cell in bare])
+    units = np.array(["".join(_UNIT.findall(_plain(cell))) for cell in texts.tolist()])
+    if not (has_unit := units != "").any():
         return values
-    unit = plain[has_unit][:1].str.extract(_UNIT).iloc[0, 0]
-    needs_it = has_unit | ((unit == "%") & (values != 0))
-    if (other := needs_it & ~plain.str.contains(unit, regex=False)).any():
+    unit = units[at := has_unit.argmax()]
+    if (other := (units != unit) & (has_unit | ((unit == "%") & (values != 0)))).any():
         refuse(texts, other, f"while others are in {unit}. Give the column one unit")
-    example, values = texts[has_unit].iloc[-1], values / (100 if unit == "%" else 1)
-    request.note(f"In {texts.name!r}, {example} is read as {values[has_unit].iloc[-1]:g}.")
+    values /= 100 if unit == "%" else 1
+    request.note(f"In {texts.name!r}, {texts.iloc[at]} is read as {values[at]:g}.")
     return values
 
 
@@ -99,9 +109,12 @@ def dates(column: pd.Series) -> np.ndarray | None:
     """Days since 1970 with NaN for gaps, or None if it holds no dates."""
     if column.dtype.kind == "M":
         return _days(pd.to_datetime(column, utc=True))
-    first = column.dropna()[:_SAMPLE].drop_duplicates().astype(str)[:20]
+    given = (str(cell) for cell in dict.fromkeys(first(column, _SAMPLE)) if not _is_gap(cell))
+    some = pd.Series([*given][:20], dtype=str)
+    if not re.search(r"\d\d", "".join(some)):
+        return None
     with warnings.catch_warnings(action="ignore"):
-        guesses = {guess_datetime_format(c, dayfirst=d) or "" for c in first for d in (False, True)}
+        guesses = {guess_datetime_format(c, dayfirst=d) or "" for c in some for d in (False, True)}
     forms = [
         "ISO8601" if form.startswith("%Y-%m") else form
         for form in sorted(guesses) + _SHORT_DATES
@@ -111,10 +124,10 @@ def dates(column: pd.Series) -> np.ndarray | None:
     def read(cells: pd.Series, form: str) -> np.ndarray:
         return _days(pd.to_datetime(cells, format=form, errors="coerce", utc=True))
 
-    if not (forms := [f for f in dict.fromkeys(forms) if np.isfinite(read(first, f)).mean() > 0.5]):
+    if not (forms := [f for f in dict.fromkeys(forms) if np.isfinite(read(some, f)).mean() > 0.5]):
         return None
     codes, cells = _distinct(column)
-    is_gap = _plain(cells).isin(_GAPS + _MAYBE_GAPS).to_numpy()
+    is_gap = np.array([*map(_is_gap, cells.tolist())])
     readings = [read(cells.astype(str), form) for form in forms]
     best = max(readings, key=lambda days: np.isfinite(days).sum())
     if (odd := np.isnan(best) & ~is_gap).any():
@@ -138,43 +151,56 @@ def classes(
     Unless `exact`, values that differ only in case and spacing are one, in its commonest spelling.
     """
     codes, cells = _distinct(column)
-    cells, counts = cells.astype(str), np.bincount(codes + 1)[1:]
-    plain = cells.map(folded).str.rstrip(".")
-    values = pd.to_numeric(plain.str.replace(",", "."), errors="coerce")
-    is_gap = plain.isin(_GAPS)
-    if np.isfinite(values[~is_gap & ~plain.isin([*_MAYBE_GAPS, ""])]).all():
-        is_gap |= plain.isin(["na", "-", ""])
-    is_word = ~np.isfinite(values) & ~is_gap
-    if is_word.any() and counts[is_word].sum() < 0.1 * counts[~is_gap].sum():
-        refuse(cells, is_word, "which is no class. Correct it")
-    if (plain[~is_gap] == "na").any():
-        request.warn(f"In {column.name!r}, NA is read as a name, and not as a missing value.")
-    kept = pd.DataFrame({"cell": cells, "count": counts, "key": plain})[~is_gap]
-    kept = kept.sort_values(["count", "cell"], ascending=[False, True])
-    if is_word.any():
-        names = kept.cell if exact else kept.cell.groupby(kept.key).transform("first")
-    elif (values[~is_gap] % 1 == 0).all():
-        names = values[kept.index].astype(np.int64)
+    counts = Counter[str]()
+    for cell, count in zip(cells.tolist(), np.bincount(codes + 1)[1:], strict=True):
+        counts[str(cell)] += int(count)
+    keys = {
+        cell: folded(cell).rstrip(".") for cell in sorted(counts, key=lambda c: (-counts[c], c))
+    }
+    keys = {cell: key for cell, key in keys.items() if key not in _GAPS}
+    dotted = [key.replace(",", ".") for key in keys.values()]
+    values = dict(zip(keys, pd.to_numeric(np.array(dotted, object), errors="coerce"), strict=True))
+    words = {cell for cell in keys if not np.isfinite(values[cell])}
+    names: dict[str, Any]
+    if all(keys[cell] in ("na", "-", "") for cell in words):
+        names = _numeric_names(
+            request, column.name, {c: values[c] for c in keys if c not in words}, counts, exact
+        )
+    elif sum(map(counts.__getitem__, words)) < 0.1 * sum(map(counts.__getitem__, keys)):
+        refuse(cells, cells.astype(str).isin(words), "which is no class. Correct it")
     else:
-        names, written = values[kept.index].astype(str), kept.key.str.replace(",", ".")
-        # 1.10 once beside 1.1 is a slip. Often, it is another class.
-        is_second = names.duplicated() & ~written.duplicated()
-        if (kept["count"][is_second] > (0 if exact else 2)).any():
-            names = written
-            request.warn(f"In {column.name!r}, {listed(sorted({*names}))} are classes as written.")
-    groups = kept.cell[names.duplicated(keep=False)].groupby(names).agg(" = ".join)
-    if len(groups):
-        say = request.note if names.dtype.kind == "i" else request.warn
-        say(
-            f"In {column.name!r}, spellings are merged: {listed(groups, spell=str)}. If they "
+        commonest: dict[str, str] = {}
+        names = {cell: cell if exact else commonest.setdefault(k, cell) for cell, k in keys.items()}
+        if "na" in keys.values():
+            request.warn(f"In {column.name!r}, NA is read as a name, and not as a missing value.")
+    spellings = defaultdict(list)
+    for cell, name in names.items():
+        spellings[name].append(cell)
+    if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
+        (request.warn if words else request.note)(
+            f"In {column.name!r}, spellings are merged: {listed(merged, spell=str)}. If they "
             "differ, rename them, or for a label pass task='classes'."
         )
-    if getattr(column.dtype, "ordered", False) and is_word.any():
-        names = names.astype(pd.CategoricalDtype(column.cat.categories.astype(str)))
-    numbered, found = pd.factorize(names.reindex(cells.index[~is_gap]), sort=True)
-    lookup = np.full(len(cells) + 1, -1, np.int32)
-    lookup[np.flatnonzero(~is_gap)] = numbered
+    found = sorted(spellings)
+    if getattr(column.dtype, "ordered", False) and words:
+        found = [name for name in map(str, column.cat.categories) if name in spellings]
+    numbered = {cell: i for i, name in enumerate(found) for cell in spellings[name]}
+    lookup = np.array([*(numbered.get(str(cell), -1) for cell in cells.tolist()), -1], np.int32)
     return lookup[codes], [*map(str, found)]
+
+
+def _numeric_names(
+    request: Request, name: str, values: dict[str, float], counts: Counter[str], exact: bool
+) -> dict[str, Any]:
+    """`values` lists the commonest first. 1.10 once beside 1.1 is a slip; often, another class."""
+    if all(value % 1 == 0 for value in values.values()):
+        return {cell: int(value) for cell, value in values.items()}
+    written, commonest = {cell: cell.replace(",", ".") for cell in values}, dict[float, str]()
+    seconds = [c for c, v in values.items() if commonest.setdefault(v, written[c]) != written[c]]
+    if any(exact or counts[cell] > 2 for cell in seconds):
+        request.warn(f"In {name!r}, {listed(sorted({*written.values()}))} are classes as written.")
+        return written
+    return {cell: str(value) for cell, value in values.items()}
 
 
 def refuse(column: pd.Series, wrong: Any, why: str) -> NoReturn:
@@ -186,16 +212,29 @@ def refuse(column: pd.Series, wrong: Any, why: str) -> NoReturn:
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each cell's place among the different values, -1 if empty; and those, at their first rows."""
     codes, values = pd.factorize(column)
-    firsts = np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))
-    cells = column.iloc[firsts]
+    cells = column.iloc[np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))]
     return codes, cells.astype(object) if cells.dtype == "category" else cells
 
 
-def _plain(cells: pd.Series) -> pd.Series:
-    return cells.astype(str).str.normalize("NFKC").str.lower().str.replace("−", "-").str.strip()
+def first(column: pd.Series, count: int) -> list[Any]:
+    return column.iloc[:count].dropna().tolist() or column.dropna().iloc[:count].tolist()
 
 
-def _bare(cells: pd.Series) -> pd.Series:
-    """Without a unit, and with a sign for an accountant's brackets."""
-    cells = _plain(cells).str.replace(r"^\((.*[$€£¥].*)\)$", r"-\1", regex=True)
-    return cells.str.replace(_UNIT, "", regex=True)
+def _plain(cell: Any) -> str:
+    return unicodedata.normalize("NFKC", str(cell)).lower().replace("−", "-").strip()
+
+
+def _is_gap(cell: Any) -> bool:
+    return _plain(cell) in _GAPS + _MAYBE_GAPS
+
+
+def _bare(cell: Any) -> str:
+    """Without its unit, and with a sign for an accountant's brackets."""
+    text, has_unit = _UNIT.subn("", _plain(cell))
+    return f"-{text[1:-1]}" if has_unit and text[:1] + text[-1:] == "()" else text
+
+
+def _marks(cell: Any) -> str:
+    """The decimal marks with which it is a number."""
+    text = _bare(str(cell)[:99])
+    return "".join(mark for mark, form in _WITH_MARK.items() if form.fullmatch(text))

@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from analysis.data import arrays, cells
+from analysis.data import cells
 from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed, reserve
 from analysis.data.splits import Data
 
 _MOST_CATEGORIES = 1000
+_ROWS_AT_ONCE = 8192  # Few enough to stay in the cache while each column is written.
 _IDENTIFIER = re.compile(r"^(index|unnamed 1|unnamed: 0)$|\b(id|uuid|guid)\b")
 _COUNTER = re.compile(r"(id|\bno|\bnr|num|number|index|\brow|rownames|#)\.?$")
 
@@ -32,6 +34,14 @@ class _Input:
     def gaps(self) -> np.ndarray:
         return np.isnan(self.values) if self.categories is None else self.values < 0
 
+    def filler(self, train: np.ndarray) -> Any:
+        """The median or the commonest value in those rows; None if there is no gap to fill."""
+        if not (gaps := self.gaps).any():
+            return None
+        if not len(known := self.values[train[~gaps[train]]]):
+            raise ValueError(f"{self.name!r} has no value in the training split. `drop` it.")
+        return np.bincount(known).argmax() if self.categories else np.median(known)
+
 
 def without_identifiers(request: Request, table: pd.DataFrame, names: list[str]) -> list[str]:
     """They say nothing about a new example, and in a sorted table they give the label away."""
@@ -43,7 +53,7 @@ def without_identifiers(request: Request, table: pd.DataFrame, names: list[str])
 
 
 def _identifies(column: pd.Series, is_first: bool) -> bool:
-    if _IDENTIFIER.search(column.name) and column.is_unique:
+    if _IDENTIFIER.search(column.name) and pd.Index(column).is_unique:
         return True
     if not ((is_named := _COUNTER.search(column.name)) or (is_first and len(column) >= FEW)):
         return False
@@ -62,19 +72,27 @@ def labelled(request: Request, table: pd.DataFrame, mark: str, found: Labels) ->
     names = [name for part in inputs for name in part.names]
     widest = max(inputs, key=lambda part: len(part.names))
     fix = f"Keep fewer rows, or `drop` columns: {widest.name!r} takes {len(widest.names):,}."
-    reserve(len(table) * (4 * len(names) + 20), f"Holding {len(names):,} columns of inputs", fix)
-    x, at, filled = np.zeros((len(table), len(names)), np.float32), 0, []
-    for part in inputs:
-        values, gaps = part.values[found.order], int(part.gaps.sum())
-        if part.categories is None:
-            x[:, at] = values
-            filler = gaps and f"{arrays.fill(x[:, at], found.n_train, repr(part.name)):g}"
-        else:
-            commonest = np.bincount(values[: found.n_train] + 1, minlength=2)[1:].argmax()
-            values[values < 0], filler = commonest, repr(part.categories[commonest])
-            x[np.arange(len(x)), at + values] = 1
-        filled += [f"{gaps:,} in {part.name!r} with {filler}"] * (gaps > 0)
-        at += len(part.names)
+    n_bytes = len(table) * (4 * len(names) + 8 * any(part.gaps.any() for part in inputs))
+    reserve(n_bytes, f"Holding {len(names):,} columns of inputs", fix)
+    fillers = [part.filler(found.order[: found.n_train]) for part in inputs]
+    starts = np.cumsum([0] + [len(part.names) for part in inputs])
+    x = np.zeros((len(table), len(names)), np.float32)
+    for first in range(0, len(x), _ROWS_AT_ONCE):
+        block, rows = (a[first : first + _ROWS_AT_ONCE] for a in (x, found.order))
+        for part, filler, at in zip(inputs, fillers, starts, strict=False):
+            values = part.values[rows]
+            if filler is not None:
+                values[values < 0 if part.categories else np.isnan(values)] = filler
+            if part.categories:
+                block[np.arange(len(block)), at + values] = 1
+            else:
+                block[:, at] = values
+    filled = [
+        f"{part.gaps.sum():,} in {part.name!r} with "
+        + (repr(part.categories[filler]) if part.categories else f"{filler:g}")
+        for part, filler in zip(inputs, fillers, strict=True)
+        if filler is not None
+    ]
     if filled:
         which = listed(filled, 30, str)
         request.warn(f"Gaps are filled with the training median or commonest value: {which}.")
@@ -107,6 +125,8 @@ def _inputs(request: Request, column: pd.Series, mark: str) -> list[_Input]:
         )
         return []
     else:
+        if request.missing == "impute":
+            column = column.mask(column.isin(cells.GAP_SPELLINGS))
         codes, values = cells.classes(request, column)
         order, names = pd.factorize(pd.Index([*map(cells.folded, values)]), sort=True)
         parts = [_Input(name, np.append(order, -1).astype(np.int16)[codes], [*names])]

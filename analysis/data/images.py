@@ -92,7 +92,9 @@ def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
     deep, has_colour = survey(request, sources)
     channels = 3 if has_colour or not is_auto else 1
     what = f"Loading {len(sources):,} images"
-    reserve(bytes_for(len(sources), size, channels), what, "Lower image_size.")
+    with _opening(sources[0]) as file:
+        decoding = 12 * file.width * file.height
+    reserve(bytes_for(len(sources), size, channels) + decoding, what, "Lower image_size.")
     x, is_grey, blank = np.empty((len(sources), channels, *size[::-1]), np.float32), is_auto, 0
     for slot, row in zip(x, progress(found.order, "images"), strict=True):
         image = opened(sources[row], deep or (0, 255))

@@ -6,7 +6,7 @@ from typing import Any
 
 from analysis.runtime import CPU, require_memory
 
-_WORKING_BYTES = 2**24  # Buffers and the allocator's slack, whatever the size of the data.
+_WORKING_BYTES = 2**23  # Buffers and the allocator's slack, whatever the size of the data.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -56,19 +57,27 @@ def of_frame(request: Request, frame: pd.DataFrame) -> Sheet:
 
 
 def _columnar(path: Path) -> pd.DataFrame:
+    is_parquet = path.suffix.lower() == ".parquet"
     with _library_errors(path, "pyarrow"):
-        from pyarrow import dataset
+        from pyarrow import dataset, ipc, parquet
 
-        source = dataset.dataset(path, format=path.suffix.lower()[1:])
-        first = next(source.to_batches(batch_size=_SAMPLE, batch_readahead=0, use_threads=False))
-        n_bytes = first.nbytes / len(first) * source.count_rows()
-    reserve(2.5 * n_bytes, f"Reading {path}", _FEWER)
+        count = dataset.dataset(path, format=path.suffix.lower()[1:]).count_rows()
+        if is_parquet:
+            file = parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+            first = next(file.iter_batches(_SAMPLE, use_threads=False))
+        else:
+            first = ipc.open_file(path).get_batch(0)
+    reserve(2.8 * count * first.nbytes / len(first), f"Reading {path}", _FEWER)
     with _library_errors(path, "pyarrow"):
-        return (pd.read_parquet if path.suffix.lower() == ".parquet" else pd.read_feather)(path)
+        return pd.read_parquet(path) if is_parquet else pd.read_feather(path)
 
 
 def _workbook(request: Request, path: Path) -> Sheet:
-    reserve(16 * path.stat().st_size, f"Reading {path}", _FEWER)
+    n_bytes = 10.0 * path.stat().st_size
+    if zipfile.is_zipfile(path):
+        with _library_errors(path, "python-calamine"), zipfile.ZipFile(path) as packed:
+            n_bytes = 3.2 * sum(member.file_size for member in packed.infolist())
+    reserve(n_bytes, f"Reading {path}", _FEWER)
     with _library_errors(path, "python-calamine"):
         book = pd.read_excel(
             path, None, header=None, dtype=object, keep_default_na=False, engine="calamine"
@@ -109,8 +118,8 @@ def _delimited(request: Request, path: Path) -> Sheet:
     delimiter, above, names, labels = _header(
         request, {d: top(d, _TITLE_ROWS + 9) for d in ",;\t|"}
     )
-    rows = top(delimiter, above + min(_SAMPLE, 20 + 20 * _SAMPLE // len(names)))[above:]
-    decimal = cells.decimal_mark(pd.Series([*{cell for row in rows for cell in row}], dtype=str))
+    rows = top(delimiter, above + min(_SAMPLE, 20 + 10 * _SAMPLE // len(names)))[above:]
+    decimal = cells.decimal_mark(cell for row in rows[:: 1 + len(rows) // 100] for cell in row)
     gaps = ["", *cells.GAP_SPELLINGS * (request.missing == "impute")]
 
     def parsed(**options: Any) -> pd.DataFrame:
@@ -132,13 +141,17 @@ def _delimited(request: Request, path: Path) -> Sheet:
 
     try:
         first = parsed(nrows=len(rows) or 1)
-        share = sum(len(cell) + 1 for row in rows for cell in row) / path.stat().st_size
-        reserve(_bytes_to_read(first) / (share or 1), f"Reading {path}", _FEWER)
-        # The spelling of a class counts: 1.10 is not 1.1.
-        spelt = [n for n in labels if first[n].dtype.kind != "f" or first[n].nunique() < 100]
-        table = parsed(dtype=dict.fromkeys(spelt, str))
-        # pandas settles a column's type block by block.
-        if mixed := [n for n in table if "mixed" in pd.api.types.infer_dtype(table[n])]:
+        # Labels keep their spelling, since 1.10 is not 1.1. Categories are the quickest text.
+        counts = first.nunique()
+        texts = {n for n in first if first[n].dtype.kind == "O"}
+        types: Any = {n: str for n in labels if first[n].dtype.kind != "f" or counts[n] < 100}
+        types |= {n: "category" for n in [*texts, *types] if 0 < counts[n] < len(first) / 4}
+        sizes = first.astype(types).memory_usage(index=False, deep=True)
+        n_bytes = sum(size * (2.95 if name in texts else 2) for name, size in sizes.items())
+        share = sum(len(delimiter.join(row)) + 1 for row in rows) / path.stat().st_size
+        reserve((n_bytes + 24 * len(first)) / (share or 1), f"Reading {path}", _FEWER)
+        table = parsed(dtype=types)
+        if mixed := [name for name in table if _lost_spelling(table[name])]:
             table[mixed] = parsed(usecols=mixed, dtype=str)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         problem = str(error).strip() if "error" in str(error) else f"row {above + 1} is too long"
@@ -150,8 +163,11 @@ def _delimited(request: Request, path: Path) -> Sheet:
     return Sheet(table, labels, decimal)
 
 
-def _bytes_to_read(rows: pd.DataFrame) -> float:
-    return 2 * rows.memory_usage(index=False, deep=True).sum()
+def _lost_spelling(column: pd.Series) -> bool:
+    """pandas settles a type block by block, and may take categories for fractions or truths."""
+    if column.dtype == "category":
+        return column.cat.categories.dtype.kind in "fb"
+    return "mixed" in pd.api.types.infer_dtype(column)
 
 
 def _opener(path: Path) -> Callable[[], IO[bytes]]:
@@ -185,7 +201,7 @@ def _header(
         header = max(tops[key][:5], key=_filled, default=[])
         numbered = [f"column {i + 1}" for i in range(len(header))]
         if may_lack_one and {*labels} <= {*numbered}:
-            numeric = [cells.is_number(pd.Series(r, dtype=str)).any() for r in tops[key][:2]]
+            numeric = [any(map(cells.is_number, r)) for r in tops[key][:2]]
             if numeric != [False, True]:
                 return key, 0, numbered, labels
             named = [header[numbered.index(name)] for name in labels]
@@ -227,7 +243,7 @@ def _heads(rows: Rows, is_guess: bool) -> bool:
 def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
     """Numbers may be names, such as wavelengths. Then the label's name is not one of its values."""
     at = header.index(labels[0])
-    has_numbers = cells.is_number(pd.Series(header[:at] + header[at + 1 :], dtype=str)).any()
+    has_numbers = any(map(cells.is_number, header[:at] + header[at + 1 :]))
     counts = header == [*map(str, range(len(header)))]
     return has_numbers and not counts and any(row[at : at + 1] == labels[:1] for row in below)
 
@@ -235,11 +251,11 @@ def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
 def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: str) -> None:
     """A stray quote swallows the rows up to the next one, into a cell whose lines hold labels."""
     for name in table:
-        if pd.api.types.infer_dtype(table[name]) != "string":
+        if not cells.some_text(table[name], "\n"):
             continue
         long = table[name][table[name].str.contains("\n", regex=False, na=False)]
         known = {*table[label].dropna().astype(str)} if len(long) else set()
-        are_numbers = cells.is_number(pd.Series([*known], dtype=str)).all()
+        are_numbers = all(map(cells.is_number, known))
         for row, cell in long.items():
             lines = [line.split(delimiter) for line in cell.splitlines()]
             with_label = sum(

@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
         request.note(f"The columns {dropped} are not used: they are in `drop`.")
     table = sheet.table.copy(deep=False)
     for name in table:
-        if pd.api.types.infer_dtype(table[name]) == "string":
+        if cells.some_text(table[name], r"^\s|\s$|^$"):
             stripped = table[name].str.strip()
             table[name] = stripped.mask(stripped == "")
     if table[sheet.labels[0]].hasnans:
@@ -67,7 +68,7 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
         table = table.iloc[:-1]
     if table.empty:
         raise ValueError("there are no rows below its header.")
-    blank = [n for n in table if n not in sheet.labels and table[n].first_valid_index() is None]
+    blank = [n for n in table if n not in sheet.labels and _first_cell(table[n]) is None]
     if named := [n for n in blank if not n.startswith("unnamed") and n not in dropped]:
         request.warn(f"The columns {named} are not used: they are empty.")
     return table.drop(columns=[*dropped, *blank])
@@ -90,23 +91,28 @@ def _ends_in_totals(table: pd.DataFrame) -> bool:
 def _column_of_examples(inputs: pd.DataFrame) -> str | None:
     """The column of texts, images or arrays, if the table has one."""
     for name, column in inputs.items():
-        if isinstance(column[column.first_valid_index()], np.ndarray | list | dict | Image.Image):
+        if isinstance(_first_cell(column), np.ndarray | list | dict | Image.Image):
             return name
     candidates = [*inputs] if inputs.shape[1] == 1 else [n for n in _INPUT_NAMES if n in inputs]
     for name in candidates:
         column = inputs[name]
-        is_text = isinstance(column[column.first_valid_index()], str)
+        is_text = isinstance(_first_cell(column), str)
         if is_text and not cells.is_numeric(column) and cells.dates(column) is None:
             return name
     return None
+
+
+def _first_cell(column: pd.Series) -> Any:
+    return next(iter(cells.first(column, 1)), None)
 
 
 def _decimal_mark(table: pd.DataFrame) -> str:
     numeric = [name for name in table if cells.is_numeric(table[name])]
     if all(table[name].dtype.kind in "iuf" for name in numeric):
         return ""  # Nothing is left to parse.
-    marks = {cells.decimal_mark(table[name]) for name in numeric} - {""}
-    return marks.pop() if len(marks) == 1 else ""
+    texts = [name for name in numeric if table[name].dtype.kind == "O"]
+    fractions = [0.5 for name in numeric if name not in texts and (table[name] % 1).any()]
+    return cells.decimal_mark(chain(fractions, *(table[name].unique() for name in texts)))
 
 
 def _labelled(

@@ -112,8 +112,10 @@ if __name__ == "__main__":
         for kind, n, suffix in runs:
             if (sys.argv[1:] or [""])[0] in (label := f"{n:,} {kind}, {suffix}"):
                 paths = [written(folder, kind, count, suffix) for count in (100, n)]
-                seconds, peak, guards = pool.apply(measured, (load, *paths))
-                bare = suffix in READERS and pool.apply(measured, (READERS[suffix], *paths))
+                functions = [load, *filter(None, [READERS.get(suffix)])]
+                turns = [[pool.apply(measured, (f, *paths)) for f in functions] for _ in range(3)]
+                (seconds, peak, guards), *others = map(min, zip(*turns, strict=True))
+                bare = others and others[0]
                 cells = [label, f"{seconds:.2f}", bare and f"{seconds / bare[0]:.1f}"]
                 cells += [f"{peak / 1e6:,.0f}", bare and f"{peak / bare[1]:.1f}"]
                 cells.append(", ".join(f"{w} {e / 1e6:.0f}/{p / 1e6:.0f}" for w, e, p in guards))

@@ -83,7 +83,10 @@ def test_row_numbers_are_left_out_with_a_warning(tmp_path):
         ([HEADER, ["1,5", *ROWS[0][1:]], *ROWS], "row 2: 'length' is '1,5', which is no number"),
         ([HEADER, ["1e99", *ROWS[0][1:]], *ROWS], "row 2: 'length' is .* not finite"),
         ([HEADER, [*ROWS[0], "more"], *ROWS], "row 2 is too long"),
-        ([["a", "label"], ["1,250", "x"], *[["980", "y"]] * 2], "row 2: 'a' is '1,250', which may have"),
+        (
+            [["a", "label"], ["1,250", "x"], *[["980", "y"]] * 2],
+            "row 2: 'a' is '1,250', which may have",
+        ),
         ([["a", "sold"], [1, "y"], [2, "n"], [3, "y"]], "Unknown label column"),
         ([HEADER, *ROWS[:5]], "every label in 'label' is 'cat'"),
         ([["a", "label"], *([i, f"n{i}"] for i in range(30))], "holds no classes"),
