@@ -46,11 +46,10 @@ def is_numeric(column: pd.Series) -> bool:
     return sum(n for cell, n in given.items() if is_number(cell)) > sum(given.values()) / 2
 
 
-def some_text(column: pd.Series, pattern: str) -> bool:
-    """Whether the column holds text in which the pattern occurs."""
+def strings(column: pd.Series) -> Any:
+    """The cells of a column of text, or its categories; of any other column, none."""
     values = column.cat.categories if column.dtype == "category" else column
-    is_text = pd.api.types.infer_dtype(values) == "string"
-    return is_text and bool(values.str.contains(pattern, na=False).any())
+    return values if pd.api.types.infer_dtype(values) == "string" else pd.Index([], dtype=str)
 
 
 def decimal_mark(cells: Iterable[Any]) -> str:

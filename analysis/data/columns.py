@@ -57,7 +57,7 @@ def _identifies(column: pd.Series, is_first: bool) -> bool:
         return True
     if not ((is_named := _COUNTER.search(column.name)) or (is_first and len(column) >= FEW)):
         return False
-    if not (pd.to_numeric(column[:FEW], errors="coerce") % 1 == 0).all():
+    if not (pd.to_numeric(column[:FEW], errors="coerce").astype(float) % 1 == 0).all():
         return False
     values = pd.to_numeric(column, errors="coerce").astype(float)
     if is_named:
@@ -78,7 +78,7 @@ def labelled(request: Request, table: pd.DataFrame, mark: str, found: Labels) ->
     starts = np.cumsum([0] + [len(part.names) for part in inputs])
     x = np.zeros((len(table), len(names)), np.float32)
     for first in range(0, len(x), _ROWS_AT_ONCE):
-        block, rows = (a[first : first + _ROWS_AT_ONCE] for a in (x, found.order))
+        block, rows = x[first:][:_ROWS_AT_ONCE], found.order[first:][:_ROWS_AT_ONCE]
         for part, filler, at in zip(inputs, fillers, starts, strict=False):
             values = part.values[rows]
             if filler is not None:

@@ -100,7 +100,7 @@ def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
         image = opened(sources[row], deep or (0, 255))
         if image.size != size:
             request.note("Images are scaled and cropped to {} × {} pixels.".format(*size))
-        pixels = np.atleast_3d(ImageOps.fit(image, size)).transpose(2, 0, 1)
+        pixels = np.atleast_3d(np.asarray(ImageOps.fit(image, size))).transpose(2, 0, 1)
         slot[:] = pixels[:channels].clip(0, 255)
         is_grey = is_grey and bool((pixels == pixels[:1]).all())
         blank += bool(slot.min() == slot.max())

@@ -36,7 +36,7 @@ def read(request: Request, source: Any) -> Data:
         x, y = zip(*parts, strict=True)
         return from_arrays(request, x, [y], getattr(splits[0], "classes", None))
     if len({frozenset(p.columns) if isinstance(p, pd.DataFrame) else None for p in parts}) > 1:
-        raise ValueError("the splits have different columns. Give both the same.")
+        raise ValueError("the splits have different columns. Give both the same, with the labels.")
     sheet = sheets.of_frame(request, pd.concat(parts) if len(parts) == 2 else parts[0])
     return tables.read(request, sheet, Path(), len(parts[0]) if len(parts) == 2 else None)
 

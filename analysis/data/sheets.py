@@ -53,7 +53,11 @@ def of_frame(request: Request, frame: pd.DataFrame) -> Sheet:
         request.note(f"The index {listed(frame.index.names)} is not used as an input.")
     header = [*map(str, frame.columns)]
     _, _, names, labels = _header(request, {"": [header]}, may_lack_one=False)
-    return Sheet(frame.set_axis(names, axis=1).reset_index(drop=True), labels)
+    table = frame.set_axis(names, axis=1).reset_index(drop=True)
+    for name in table.select_dtypes("timedelta"):
+        request.note(f"{name!r} is read as seconds.")
+        table[name] = table[name].dt.total_seconds()
+    return Sheet(table, labels)
 
 
 def _columnar(path: Path) -> pd.DataFrame:
@@ -67,7 +71,7 @@ def _columnar(path: Path) -> pd.DataFrame:
             first = next(file.iter_batches(_SAMPLE, use_threads=False))
         else:
             first = ipc.open_file(path).get_batch(0)
-    reserve(2.8 * count * first.nbytes / len(first), f"Reading {path}", _FEWER)
+    reserve(2.95 * count * first.nbytes / len(first), f"Reading {path}", _FEWER)
     with _library_errors(path, "pyarrow"):
         return pd.read_parquet(path) if is_parquet else pd.read_feather(path)
 
@@ -251,7 +255,7 @@ def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
 def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: str) -> None:
     """A stray quote swallows the rows up to the next one, into a cell whose lines hold labels."""
     for name in table:
-        if not cells.some_text(table[name], "\n"):
+        if not cells.strings(table[name]).str.contains("\n", regex=False, na=False).any():
             continue
         long = table[name][table[name].str.contains("\n", regex=False, na=False)]
         known = {*table[label].dropna().astype(str)} if len(long) else set()

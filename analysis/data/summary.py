@@ -76,7 +76,14 @@ def _spelt(data: Any, x: torch.Tensor) -> str:
     if data.vocabulary:
         tokens = [data.vocabulary[i] for i in x.tolist() if i != data.padding]
         return " ".join(" ".join(tokens[:20]).split()) + " …" * (len(tokens) > 20)
-    return listed((f"{value:.5g}" for value in x.tolist()), 10, str)
+    pairs = zip(data.columns or [""] * len(x), x.tolist(), strict=False)
+    # Of a column of categories, only the one that applies.
+    shown = (
+        n if " = " in n else f"{n[:20]} {v:.5g}".strip()
+        for n, v in pairs
+        if " = " not in n or v > 0
+    )
+    return listed(shown, 6, str)
 
 
 def _figure(x: torch.Tensor, label: str) -> str:

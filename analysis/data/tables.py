@@ -58,7 +58,8 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
         request.note(f"The columns {dropped} are not used: they are in `drop`.")
     table = sheet.table.copy(deep=False)
     for name in table:
-        if cells.some_text(table[name], r"^\s|\s$|^$"):
+        given = cells.strings(table[name])
+        if len(given) and (not given.str.strip().equals(given) or (given == "").any()):
             stripped = table[name].str.strip()
             table[name] = stripped.mask(stripped == "")
     if table[sheet.labels[0]].hasnans:
@@ -110,8 +111,10 @@ def _decimal_mark(table: pd.DataFrame) -> str:
     numeric = [name for name in table if cells.is_numeric(table[name])]
     if all(table[name].dtype.kind in "iuf" for name in numeric):
         return ""  # Nothing is left to parse.
-    texts = [name for name in numeric if table[name].dtype.kind == "O"]
-    fractions = [0.5 for name in numeric if name not in texts and (table[name] % 1).any()]
+    texts = [name for name in numeric if table[name].dtype.kind not in "iuf"]
+    fractions = [
+        0.5 for name in numeric if name not in texts and (table[name].astype(float) % 1).any()
+    ]
     return cells.decimal_mark(chain(fractions, *(table[name].unique() for name in texts)))
 
 

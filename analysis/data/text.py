@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 
 from analysis import checks
+from analysis.data.request import reserve
 from analysis.data.splits import Data, Split
 from analysis.files import read_text
-from analysis.runtime import CPU, require_memory
 
 BUILT_IN = "python-help"
 TEST_SHARE = 0.1
 
 _LINES_AT_ONCE = 10_000
+_SHORTER = "Give a shorter text."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +50,7 @@ def load_text(source: str | os.PathLike[str], *, tokens: str = "characters") -> 
     `tokens` is "characters", or the path of a Hugging Face tokenizer.json.
     """
     train, test = _texts(source)
+    reserve(12 * (len(train) + len(test)), f"Encoding {source}", _SHORTER)
     vocabulary, (train_tokens, test_tokens) = (
         _characters([train, test]) if tokens == "characters" else _pieces([train, test], tokens)
     )
@@ -60,6 +62,7 @@ def load_text(source: str | os.PathLike[str], *, tokens: str = "characters") -> 
 def next_tokens(path: Path, context: int, tokens: Any) -> Data:
     """Runs of `context` tokens, each with the token after it as its class."""
     corpus = load_text(path, tokens=tokens or "characters")
+    reserve(corpus.train.nbytes + corpus.test.nbytes, f"Cutting {path} into runs", _SHORTER)
     train, test = (Split(part.x + 1, part.y[:, -1]) for part in corpus.windows(context))
     return Data(str(path), corpus.vocabulary, train, test, ["<padding>", *corpus.vocabulary])
 
@@ -102,7 +105,7 @@ def _file_of(folder: Path, split: str) -> Path:
 
 
 def _read(path: Path) -> str:
-    require_memory(24 * path.stat().st_size, CPU, f"Reading {path}", "Give a shorter text.")
+    reserve(2.5 * path.stat().st_size, f"Reading {path}", _SHORTER)
     return read_text(path)
 
 

@@ -1,7 +1,8 @@
 """Loading a table, whose floor is the bare pandas read.
 
 `python -m tests.benchmarks.data [WORD]` compares their CPU time and peak memory in fresh processes,
-and each memory guard with the peak of the step that it guards. It needs Linux.
+and each memory guard with the peak of the step that it guards, if that is over 30 MB.
+It needs Linux.
 """
 
 import ctypes
@@ -54,6 +55,8 @@ def written(folder, kind, n, suffix):
         for i in range(n * (suffix != "npz")):
             (path / str(y[i])).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels[i]).save(path / str(y[i]) / f"{i}.bmp")
+    elif suffix == "txt":
+        path.write_text("\n".join(table(kind, n).text))
     elif suffix in ("csv", "tsv"):
         style = {"sep": "\t", "decimal": ","} if suffix == "tsv" else {}
         table(kind, n).to_csv(path, index=False, **style)
@@ -102,7 +105,7 @@ if __name__ == "__main__":
     runs = [(k, n, "csv") for k in ("numbers", "mixed") for n in (100_000, 1_000_000)]
     runs += [("numbers", 1_000_000, suffix) for suffix in ("tsv", "parquet", "feather")]
     runs += [("regression", 1_000_000, "csv"), ("numbers", 100_000, "xlsx")]
-    runs += [("categories", 100_000, "csv"), ("texts", 200_000, "csv")]
+    runs += [("categories", 100_000, "csv"), ("texts", 100_000, "csv"), ("texts", 100_000, "txt")]
     runs += [("images", 10_000, "npz"), ("images", 10_000, "folder")]
     print("| Source | Seconds | Times pandas | Peak, MB | Times pandas | Guards over their peaks |")
     print("| --- " * 6 + "|")
@@ -118,5 +121,6 @@ if __name__ == "__main__":
                 bare = others and others[0]
                 cells = [label, f"{seconds:.2f}", bare and f"{seconds / bare[0]:.1f}"]
                 cells += [f"{peak / 1e6:,.0f}", bare and f"{peak / bare[1]:.1f}"]
-                cells.append(", ".join(f"{w} {e / 1e6:.0f}/{p / 1e6:.0f}" for w, e, p in guards))
+                large = [(what, estimate / p) for what, estimate, p in guards if p > 3e7]
+                cells.append(", ".join(f"{what} {ratio:.2f}" for what, ratio in large))
                 print("|", " | ".join(cell or "" for cell in cells), "|", flush=True)
