@@ -176,7 +176,8 @@ def classes(
     for cell, name in names.items():
         spellings[name].append(cell)
     if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
-        (request.warn if words else request.note)(
+        is_slip = all(counts[c] <= 2 for group in spellings.values() for c in group[1:])
+        (request.note if is_slip or not words else request.warn)(
             f"In {column.name!r}, spellings are merged: {listed(merged, spell=str)}. If they "
             "differ, rename them, or for a label pass task='classes'."
         )

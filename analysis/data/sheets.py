@@ -27,7 +27,7 @@ SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR}
 _LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
 _SAMPLE = 1000  # Rows from which the decimal mark and the memory needed are told.
-_FEWER = "Keep fewer rows or columns."
+_FEWER = "Keep fewer rows, or use .npz."
 
 Rows = list[list[str]]
 

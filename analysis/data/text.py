@@ -105,13 +105,13 @@ def _file_of(folder: Path, split: str) -> Path:
 
 
 def _read(path: Path) -> str:
-    reserve(2.5 * path.stat().st_size, f"Reading {path}", _SHORTER)
+    reserve(2.2 * path.stat().st_size, f"Reading {path}", _SHORTER)
     return read_text(path)
 
 
 def _characters(texts: Sequence[str]) -> tuple[list[str], list[Tensor]]:
     vocabulary = sorted(set().union(*texts))
-    known = [ord(character) for character in vocabulary]
+    known = np.array([*map(ord, vocabulary)], np.uint32)
     codes = (np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts)
     return vocabulary, [torch.from_numpy(np.searchsorted(known, part)) for part in codes]
 

@@ -59,7 +59,7 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*spellings are merged")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     clean, other = (loaded(tmp_path, text) for text in (written([HEADER, *ROWS]), SAVED_AS[form]))
@@ -99,5 +99,5 @@ def test_what_is_broken_or_unclear_is_refused_with_its_place(tmp_path, rows, mes
 
 def test_a_table_too_large_for_memory_is_refused_before_it_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr("analysis.runtime.free_memory", lambda device: 1000)
-    with pytest.raises(ValueError, match=r"needs about .* Keep fewer rows"):
+    with pytest.raises(ValueError, match=r"needs about .* use \.npz"):
         loaded(tmp_path, b"\0" * 1000)
