@@ -42,7 +42,7 @@ def is_numeric(column: pd.Series) -> bool:
     if column.dtype.kind in "iuf":
         return True
     counts = Counter(first(column, _SAMPLE))
-    given = {cell: n for cell, n in counts.items() if not _is_gap(cell)}
+    given = {cell: n for cell, n in counts.items() if _plain(cell) == "none" or not _is_gap(cell)}
     return sum(n for cell, n in given.items() if is_number(cell)) > sum(given.values()) / 2
 
 
@@ -217,7 +217,8 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
 
 
 def first(column: pd.Series, count: int) -> list[Any]:
-    return column.iloc[:count].dropna().tolist() or column.dropna().iloc[:count].tolist()
+    given = column.array[:count]
+    return given[~given.isna()].tolist() or column.dropna().iloc[:count].tolist()
 
 
 def _plain(cell: Any) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -123,8 +123,9 @@ def _delimited(request: Request, path: Path) -> Sheet:
         request, {d: top(d, _TITLE_ROWS + 9) for d in ",;\t|"}
     )
     rows = top(delimiter, above + min(_SAMPLE, 20 + 10 * _SAMPLE // len(names)))[above:]
-    decimal = cells.decimal_mark(cell for row in rows[:: 1 + len(rows) // 100] for cell in row)
-    gaps = ["", *cells.GAP_SPELLINGS * (request.missing == "impute")]
+    decimal = cells.decimal_mark(cell for row in rows[:: 1 + len(rows) // 40] for cell in row)
+    marks = {*cells.GAP_SPELLINGS}.intersection(chain(*rows))
+    gaps = ["", *marks] if request.missing == "impute" else [""]
 
     def parsed(**options: Any) -> pd.DataFrame:
         with opened() as file, warnings.catch_warnings(action="ignore"):
@@ -247,9 +248,12 @@ def _heads(rows: Rows, is_guess: bool) -> bool:
 def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
     """Numbers may be names, such as wavelengths. Then the label's name is not one of its values."""
     at = header.index(labels[0])
-    has_numbers = any(map(cells.is_number, header[:at] + header[at + 1 :]))
-    counts = header == [*map(str, range(len(header)))]
-    return has_numbers and not counts and any(row[at : at + 1] == labels[:1] for row in below)
+    pairs = enumerate(zip(header, below[0] if below else [], strict=False))
+    over_numbers = [name for i, (name, cell) in pairs if i != at and name and cells.is_number(cell)]
+    if header == [*map(str, range(len(header)))] or not over_numbers:
+        return False
+    recurs = any(row[at : at + 1] == labels[:1] for row in below)
+    return recurs and all(map(cells.is_number, over_numbers))
 
 
 def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: str) -> None:

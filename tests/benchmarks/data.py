@@ -110,7 +110,7 @@ if __name__ == "__main__":
     print("| Source | Seconds | Times pandas | Peak, MB | Times pandas | Guards over their peaks |")
     print("| --- " * 6 + "|")
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["tests.benchmarks.data"])
+    processes.set_forkserver_preload(["analysis.data", "analysis.models"])
     with processes.Pool(1, maxtasksperchild=1) as pool, tempfile.TemporaryDirectory() as folder:
         for kind, n, suffix in runs:
             if (sys.argv[1:] or [""])[0] in (label := f"{n:,} {kind}, {suffix}"):

@@ -198,3 +198,8 @@ def test_an_empty_file_is_named(tmp_path, suffix):
     (tmp_path / f"t.{suffix}").touch()
     with pytest.raises(ValueError, match=rf"t\.{suffix}.* is empty"):
         data.load(tmp_path / f"t.{suffix}")
+
+
+def test_a_header_may_hold_a_number_and_a_column_mostly_none(load):
+    loaded = load({"x": X, "2020": X, "dose": ["none", "none", "5"], "y": ["y", "n"]})
+    assert loaded.columns == ["x", "2020", "dose = 5", "dose = none"]
