@@ -140,7 +140,8 @@ def _inputs(request: Request, column: pd.Series, mark: str) -> list[_Input]:
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    return len(values) >= FEW and all((np.diff(v) == 1).all() for v in (values[:FEW], values))
+    is_long_and_whole = len(values) >= FEW and values[0] % 1 == 0
+    return is_long_and_whole and all((np.diff(v) == 1).all() for v in (values[:FEW], values))
 
 
 def _exceeds(column: pd.Series, most: int) -> bool:
