@@ -20,7 +20,7 @@ def table(device, only=""):
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} thread(s)\n")
     print("| Task | Ours, s | Times its floor | Baseline | Times as fast | Peak memory, MB |")
     print("| --- " * 6 + "|")
-    for module in (training, geometry, partition, guidance, features, gradients):
+    for module in (training, geometry, partition, guidance, features, gradients, data):
         with seeded(0, device), warnings.catch_warnings(action="ignore"):
             for case in module.cases(device):
                 if only in case.label:
