@@ -24,8 +24,8 @@ _COMMON = {"seed": rules.whole(0), "repeats": rules.whole(), "device": rules.tex
 _COMMON |= {"dataset": rules.text, "model": rules.model, "lr": rules.real(), "steps": rules.whole()}
 _COMMON |= {"optimizer": rules.choice(training.OPTIMIZERS), "batch_size": rules.whole(2)}
 _PLACES = {"output_dir": rules.folder, "result_name": rules.file_name}
-_UNLESS_DECLARED = dict.fromkeys(["labels", "task", "tokenizer", "weights"])
-_UNLESS_DECLARED |= {"image_size": 224, "text_length": 100, "series": False}
+_UNLESS_DECLARED = dict.fromkeys(["labels", "task", "drop", "tokenizer", "weights"])
+_UNLESS_DECLARED |= {"image_size": 224, "text_length": 100, "series": False, "missing": "refuse"}
 
 
 class Study:
@@ -150,7 +150,8 @@ class Study:
         }
         watched = {n: "model" if is_model[n] else "file" for n in values if n not in _PLACES}
         self._p = Setting(_UNLESS_DECLARED | values, self._store, watched, self._takes)
-        _ = self._p.data
+        for note in self._p.data.notes:
+            self._p.note(note)
         self._pass_notes_on()
 
     def _reads(self) -> dict[str, Any]:

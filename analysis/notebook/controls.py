@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from analysis.notebook import kinds, parameters
 
 _FOLDED = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
-_FOLDED |= {"task", "series", "input_scale"}
+_FOLDED |= {"task", "series", "missing", "drop", "input_scale"}
 _ROW = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+from IPython.display import display
 from pydantic import BaseModel
 
 from analysis import catalogue, checks
+from analysis.data.loading import EMBEDDED
 from analysis.notebook import definitions, model_files, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View
 from analysis.notebook.parameters import ParameterError
@@ -163,6 +165,7 @@ class LiveStudy:
         if not running:
             raise ParameterError("\n".join(["Every experiment was skipped.", *notes]))
         notes = [*p.record.notes.values(), *notes]
+        notes += [p.loaded.summary()] * (p.dataset != EMBEDDED)
         return running, [*notes, self.estimate(p, running)] if p.estimate else notes
 
     def estimate(self, p: Setting, names: Iterable[str]) -> str:
@@ -171,9 +174,10 @@ class LiveStudy:
     def check(self) -> None:
         """Check the parameters, the data and the model, and say what there is."""
         p = self.now()
-        sizes = f"{len(p.data.train):,} training and {len(p.data.test):,} test examples"
-        line = f"{p.dataset}: {sizes} of shape {p.data.shape}. {p.model} runs on {p.device}."
-        tables.show([line], [*p.record.notes.values(), *self.cells.suspects()])
+        _ = p.data  # Moving to a layer has notes of its own.
+        display(tables.Shown(tables.block(p.loaded._repr_html_()), p.loaded.summary()))
+        remarks = [*p.record.notes.values(), *self.cells.suspects()]
+        tables.show([f"{p.model} runs on {p.device}."], remarks)
 
     def result(self) -> xr.DataTree:
         """What `save` would write."""

@@ -18,6 +18,7 @@ AtLeastTwo: Any = kinds.whole(2)
 Optimizer: Any = kinds.choice(training.OPTIMIZERS)
 Names: Any = kinds.many(kinds.Text)
 Columns: Any = kinds.optional(kinds.many(kinds.Text, spaces=False))
+Missing: Any = kinds.choice(["refuse", "impute"])
 Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
@@ -39,6 +40,8 @@ class Common(BaseModel):
     labels: Columns
     task: Task = None
     series: kinds.Flag = False
+    missing: Missing = "refuse"
+    drop: Columns = None
     image_size: kinds.ImageSize
     text_length: kinds.Whole
     tokenizer: OptionalSource

@@ -1,6 +1,7 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,7 +21,8 @@ from analysis.resume.store import Store
 from analysis.runtime import CPU, derive_seed, require_memory, resolve_device, seeded
 
 _SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
-_LOADING = ["dataset", "labels", "task", "series", "image_size", "text_length", "tokenizer"]
+_LOADING = ["dataset", "labels", "task", "series", "missing", "drop"]
+_LOADING += ["image_size", "text_length", "tokenizer"]
 # What each of its attributes reads, for the controls of an experiment that has not run yet.
 BEHIND = {
     "data": _LOADING,
@@ -215,7 +217,7 @@ def _plain(
 
 
 def _read(p: Setting, path: str, words: list[str] | None) -> Data:
-    options = p.pick("task", "series", "image_size", "text_length")
+    options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
     streams = "streamed images" in p._takes
     found = data.load(path, label=p.labels, tokens=p.tokenizer or words, stream=streams, **options)
     for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
@@ -225,7 +227,9 @@ def _read(p: Setting, path: str, words: list[str] | None) -> Data:
 
 @Shared
 def _loaded(p: Setting, takes: list[str]) -> Data:
-    found = _read(p, p.dataset, None)
+    # Its summary has them all, and they need not stand under every figure.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = _read(p, p.dataset, None)
     traits: dict[str, Any] = {"texts": found.vocabulary, "real targets": found.targets}
     traits["several labels"] = found.train.y.ndim > 1 and not found.targets
     if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
