@@ -131,6 +131,7 @@ SAVED_AS = {
     "compiled.pt": lambda s: {"model": prefixed(s, "module._orig_mod."), "epoch": 3},
     "tutorial.tar": lambda s: {"model_state_dict": s, "optimizer_state_dict": {"state": {}}},
     "lightning.ckpt": lambda s: {"state_dict": prefixed(s, "net.") | {"loss.weight": X}},
+    "arguments.pt": lambda s: {"state_dict": s, "args": argparse.Namespace(lr=0.1)},
     "own key.bin": lambda s: {"encoder": s, "step": 1},
     "model.safetensors": lambda s: prefixed(s, "module."),
 }
@@ -157,7 +158,6 @@ class Trap:
     ("contents", "message"),
     [
         (lambda s: {"state_dict": s, "trap": Trap()}, "never unpickled"),
-        (lambda s: {"state_dict": s, "args": argparse.Namespace()}, "never unpickled"),
         (lambda s: nn.Linear(1, 1), "never unpickled"),
         (lambda s: {"student": s, "teacher": s}, "several sets of weights"),
         (lambda s: s | {"0.weight": X}, r"has '0.weight' as \[5, 1, 3, 4\], not \[6, 12\]"),

@@ -1,22 +1,26 @@
 """Track a finished training run through the weights that it saved."""
 
-import copy
+import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 from torch import nn
 
-from analysis import probing
+from analysis import fingerprints, probing
 from analysis.models import weights
 from analysis.progress import progress
+from analysis.tracking.copying import frozen_copy
 from analysis.tracking.tracker import Tracker
 
-_IN_FOLDERS = ("model.safetensors", "pytorch_model.bin")  # As Hugging Face's trainer saves them.
+_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[\W\d_]*")
+_NO_STEP = re.compile(
+    r"((acc|accuracy|loss|err|error|score|auc|f1|iou|ppl|top[15]|seed|-v)[-_=]?\d+(\.\d+)?"
+    r"|\d+\.\d+|\d+(?=e-\d))(e[-+]?\d+)?"
+)
 
 
 def track_checkpoints(
@@ -24,11 +28,11 @@ def track_checkpoints(
 ) -> xr.DataTree:
     """A Tracker's result over the checkpoints in a folder. The model itself is not touched.
 
-    A checkpoint's step is the number after `step` in its name, or else the last number there, or
-    else its `global_step` or `step`. Other arguments are the Tracker's.
+    A checkpoint's step is the one stored in it, or else the number after `step` in its name, or
+    else the last whole number there that is not a score. Other arguments are the Tracker's.
     """
     files = _by_step(Path(folder).expanduser())
-    twin = copy.deepcopy(probing.unwrap(model))
+    twin = frozen_copy(probing.unwrap(model))
     options["steps"] = ()
     tracker = Tracker(twin, data, *instruments, **options)
     for step in progress(sorted(files), "checkpoints"):
@@ -41,27 +45,40 @@ def track_checkpoints(
 def _by_step(folder: Path) -> dict[int, Path]:
     found: dict[int, Path] = {}
     for entry in sorted(folder.glob("[!.]*"), key=lambda p: (not re.search(r"\d", p.stem), p)):
-        inside = [entry / name for name in _IN_FOLDERS if (entry / name).is_file()]
-        if not inside and entry.suffix.lower() not in weights.SUFFIXES:
+        if not weights.files_at(entry) or _NO_WEIGHTS.fullmatch(entry.stem):
             continue
-        file = inside[0] if inside else entry
-        step = _step_of(entry.name if inside else entry.stem, file)
+        if entry.is_file() and entry.suffix.lower() not in weights.SUFFIXES:
+            continue
+        step = _stored_step(entry)
+        step = _named_step(entry.name if entry.is_dir() else entry.stem) if step is None else step
         if step is None:
-            warnings.warn(f"{file} is left out, as its name holds no step.", stacklevel=3)
+            warnings.warn(f"{entry} is left out: no step is in it or its name.", stacklevel=3)
         elif step not in found:
-            found[step] = file
-        elif re.search(r"\d", entry.stem):  # Unlike last.ckpt, which is a copy.
-            raise ValueError(f"{found[step]} and {file} are both of step {step}. Move one away.")
+            found[step] = entry
+        # last.ckpt is a copy, and so is the best checkpoint of a step that was saved anyway.
+        elif re.search(r"\d", entry.stem) and _contents(entry) != _contents(found[step]):
+            raise ValueError(f"{found[step]} and {entry} are both of step {step}. Move one away.")
     if not found:
         raise ValueError(f"{folder} holds no checkpoints named like step_100.pt. Check the path.")
     return found
 
 
-def _step_of(name: str, file: Path) -> int | None:
-    if numbers := re.findall(r"step\D?(\d+)", name.lower()) or re.findall(r"\d+", name):
-        return int(numbers[-1])
-    saved = weights.read_checkpoint(file)
-    steps = (
-        [saved.get(key) for key in ("global_step", "step")] if isinstance(saved, Mapping) else []
-    )
+def _stored_step(entry: Path) -> int | None:
+    files, saved = weights.files_at(entry), {}
+    record = files[0].with_name("trainer_state.json")  # Hugging Face's, for the weights beside it.
+    if record.is_file() and files == weights.files_at(record.parent):
+        saved = json.loads(record.read_bytes())
+    elif files[0].suffix.lower() != ".safetensors":
+        saved = weights.read_checkpoint(files[0])
+    steps = map(saved.get, ("global_step", "step", "iteration")) if isinstance(saved, dict) else ()
     return next((step for step in steps if isinstance(step, int)), None)
+
+
+def _named_step(name: str) -> int | None:
+    name = _NO_STEP.sub(" ", name.lower())
+    numbers = re.findall(r"step\D?(\d+)", name) or re.findall(r"\d+", name)
+    return int(numbers[-1]) if numbers else None
+
+
+def _contents(entry: Path) -> str:
+    return fingerprints.of_tensors(list(weights.state_at(entry).values()))

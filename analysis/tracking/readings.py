@@ -1,6 +1,5 @@
 """What each instrument reads from one model at one step. Keyword arguments are its options."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from analysis import features, geometry, gradients, guidance, partition, probing, training
 from analysis.probing import Batch
 from analysis.runtime import to_numpy
+from analysis.tracking.copying import frozen_copy
 
 Reading = Callable[[nn.Module], xr.Dataset]
 
@@ -106,7 +106,7 @@ def layer_similarity(
 
     def read(model: nn.Module) -> xr.Dataset:
         nonlocal guide
-        guide = _frozen_copy(model) if guide is None else guide
+        guide = frozen_copy(model) if guide is None else guide
         return guidance.compare_layers(model, guide, [setting.train], **options)
 
     return read
@@ -151,9 +151,3 @@ READINGS: dict[str, Callable[..., Reading]] = {
     "gradients": gradient_gap,
 }
 INSTRUMENTS = tuple(READINGS)
-
-
-def _frozen_copy(model: nn.Module) -> nn.Module:
-    # Activations that a model keeps from its last pass are in a graph, and cannot be copied.
-    kept = probing.tensors_in([[*vars(module).values()] for module in model.modules()])
-    return copy.deepcopy(model, {id(t): t.detach().clone() for t in kept if not t.is_leaf})
