@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import checks
-from analysis.files import SHIPPED, read_text
+from analysis.files import SHIPPED, replacing, read_text
 
 FOLDER = SHIPPED / "notebooks"
 NOTEBOOKS = [  # One for each paper. These run when none is named.
@@ -91,6 +91,6 @@ def copy_to(folder: Path) -> list[Path]:
             raise ValueError(f"{target} exists and differs. Move it, or choose another folder.")
     for source, target in targets.items():
         if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
+            with replacing(target) as temporary:
+                shutil.copyfile(source, temporary)
     return list(targets.values())

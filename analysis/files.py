@@ -34,5 +34,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # A full disk does not say which file it stopped.
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)

@@ -44,8 +44,10 @@ def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None
     root[_CONTAINER] = "DataTree" if is_tree else "Dataset"
     if "format_version" not in root:
         root |= {"format_version": FORMAT_VERSION, _STAMPED: 1}
+    # In memory first: once one of HDF5's own writes has failed, its next call kills the process.
+    contents = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
     with replacing(Path(path).expanduser()) as temporary:
-        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+        temporary.write_bytes(contents)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -106,6 +106,6 @@ def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
         result = merge(plan, problems)
         results.save(result, merged)
         with replacing(table) as temporary:
-            claims.rows(result["claims"].to_dataset()).to_csv(temporary, index=False)
+            temporary.write_text(claims.csv(result["claims"].to_dataset()), encoding="utf-8")
         with replacing(receipt) as temporary:
             temporary.write_text(state())

@@ -123,6 +123,12 @@ def rows(claims: xr.Dataset) -> pd.DataFrame:
     return claims.drop_dims("repeat").to_dataframe(order).reset_index()
 
 
+def csv(claims: xr.Dataset) -> str:
+    """The rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    found = rows(claims).replace(r"^(\s*[-+=@])", r"'\1", regex=True)
+    return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
+
+
 def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
     """The claims as text for a reader; `in_full` with their experiments and reasons."""
     found = rows(claims)

@@ -11,6 +11,7 @@ from typing import Any
 import xarray as xr
 
 from analysis import results
+from analysis.files import replacing
 from analysis.notebook import claims
 from analysis.notebook.experiments import Outcome
 from analysis.notebook.setting import Setting
@@ -81,7 +82,7 @@ def save(tree: xr.DataTree, path: Path) -> Path | None:
     """If the file holds groups that the new one lacks, a copy is kept, and its path returned."""
     copy = None
     if held(path).keys() - tree.children.keys():
-        (copy := path.parent / ".resume" / f"{path.stem}.previous.nc").parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, copy)
+        with replacing(copy := path.parent / ".resume" / f"{path.stem}.previous.nc") as temporary:
+            shutil.copyfile(path, temporary)
     results.save(tree, path)
     return copy

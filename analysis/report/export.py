@@ -34,7 +34,7 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
     folder = catalogue.FOLDER / "references"
     cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
     texts = {
-        "claims.csv": claims.rows(found).to_csv(index=False, lineterminator="\n"),
+        "claims.csv": claims.csv(found),
         "claims.tex": _latex(claims.table(found)),
         "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
         "provenance.json": _provenance(saved),
