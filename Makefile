@@ -4,15 +4,16 @@ OUT ?= results
 BIN := $(VENV)/bin
 # Small networks gain more from a second process than from a second thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+PACKAGE := $(VENV)/.package
 ENVIRONMENT := $(VENV)/.installed
 
 .PHONY: run lab test quick lint bench notebooks api
 
 # The five papers' notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
-run: $(ENVIRONMENT)
+run: $(PACKAGE)
 	$(BIN)/analysis run $(ARGS) --out "$(OUT)"
 
-lab: $(ENVIRONMENT)
+lab: $(PACKAGE)
 	$(BIN)/jupyter lab notebooks
 
 # nbval works on copies, because a notebook saves its result in the folder where it runs.
@@ -40,7 +41,14 @@ notebooks: $(ENVIRONMENT)
 api: $(ENVIRONMENT)
 	$(BIN)/python docs/make_api.py > docs/api.md
 
-$(ENVIRONMENT): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -e ".[test]"
+$(PACKAGE): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install -e .
 	touch $@
+
+# The package with the tools that test it.
+$(ENVIRONMENT): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install -e ".[test]"
+	touch $(PACKAGE) $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import checks
-from analysis.files import SHIPPED, replacing, read_text
+from analysis.files import SHIPPED, read_text, replacing
 
 FOLDER = SHIPPED / "notebooks"
 NOTEBOOKS = [  # One for each paper. These run when none is named.

@@ -129,9 +129,8 @@ def _sweep(given: Any) -> int:
         raise ValueError("A scheduler has its own workers. Leave out --jobs.")
     workers = checks.whole("--jobs", 1 if given.jobs is None else given.jobs)
     threads, grid = checks.whole("--threads", given.threads), grids.read(given.grid)
-    plan = grids.plan(
-        given.notebook, given.out, given.preset, dict(given.parameter), grid, given.fresh
-    )
+    request = given.notebook, given.out, given.preset, dict(given.parameter), grid, given.fresh
+    plan = grids.plan(*request, elsewhere=bool(given.scheduler))
 
     from analysis.batch import commands
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,19 @@ from analysis import checks
 
 CPU = torch.device("cpu")
 
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMORY_FILES = [
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),  # Version 1.
+]
+
+
+def device_name(device: object) -> str:
+    """Checked for its spelling alone, as it may be another machine's."""
+    if not re.fullmatch(r"auto|(cuda|mps|cpu)(:\d+)?", name := str(device)):
+        raise ValueError(checks.unknown("device", name, ["auto", "cuda", "mps", "cpu"]))
+    return name
+
 
 def resolve_device(device: str | torch.device = "auto") -> torch.device:
     """`auto` is CUDA if there is one, then Apple MPS, then the CPU."""
@@ -26,9 +40,7 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
     }
     if device == "auto":
         return torch.device(next(kind for kind, count in counts.items() if count))
-    kind, colon, index = str(device).partition(":")
-    if kind not in counts or (colon and not index.isdigit()):
-        raise ValueError(checks.unknown("device", str(device), ["auto", *counts]))
+    kind, _, index = device_name(device).partition(":")
     if int(index or 0) >= counts[kind]:
         raise ValueError(
             f"Device '{device}' is not available: torch finds {counts[kind] or 'no'} "
@@ -136,9 +148,25 @@ def free_memory(device: torch.device) -> int:
         free = psutil.virtual_memory().available
     except ImportError:  # The GPU tests run on machines that have little more than torch.
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    with suppress(OSError, ValueError):  # A container may allow less than its host has.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for group in control_groups("memory"):
+        for limit, usage, prefix in _MEMORY_FILES:
+            with suppress(OSError, ValueError, KeyError):  # The other version's, or "max".
+                if (room := int((group / limit).read_text())) < 2**60:
+                    held = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                    # Cached files count as used, but give way.
+                    room += sum(int(held[f"{prefix}{n}_file"]) for n in ("active", "inactive"))
+                    free = min(free, max(0, room - int((group / usage).read_text())))
     return free
+
+
+def control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of all above it, each of which may set a limit."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, names, own = line.split(":", 2)
+            if not names or controller in names.split(","):  # Version 2 has one tree for all.
+                path = Path(own.lstrip("/"))
+                yield from (_GROUPS / names / part for part in (path, *path.parents))
 
 
 def require_memory(n_bytes: int, device: torch.device, request: str, alternative: str) -> None:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from analysis import progress, runtime
+from analysis.batch import scheduling
 
 
 @pytest.mark.parametrize(
@@ -54,3 +55,46 @@ def test_progress_shows_only_for_long_work(monkeypatch, capsys, patience, settin
     monkeypatch.setenv("ANALYSIS_PROGRESS", setting)
     assert list(progress.progress(range(5), "counting")) == [0, 1, 2, 3, 4]
     assert ("counting" in capsys.readouterr().err) == shown
+
+
+V1 = {
+    "memory/job/memory.limit_in_bytes": "1000",
+    "memory/job/memory.usage_in_bytes": "700",
+    "memory/job/memory.stat": "active_file 1\ntotal_active_file 20\ntotal_inactive_file 30\n",
+    "memory/job/step/memory.limit_in_bytes": "9223372036854771712",
+    "cpu,cpuacct/job/cpu.cfs_quota_us": "300000",
+    "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+    "cpu,cpuacct/job/step/cpu.cfs_quota_us": "-1",
+    "cpu,cpuacct/job/step/cpu.cfs_period_us": "100000",
+}
+V2 = {
+    "job/memory.max": "1000\n",
+    "job/memory.current": "700\n",
+    "job/memory.stat": "anon 650\nactive_file 20\ninactive_file 30\n",
+    "job/step/memory.max": "max\n",
+    "job/cpu.max": "300000 100000\n",
+    "job/step/cpu.max": "max 100000\n",
+    "other/memory.max": "5\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("4:memory:/job/step\n2:cpu,cpuacct:/job/step\n1:pids:/\n0::/", V1),
+        ("0::/job/step", V2),
+        ("0::/job", V2),
+        # A container sees its own group as the root.
+        ("4:memory:/a/b\n2:cpu,cpuacct:/a/b", {k.replace("job/", ""): v for k, v in V1.items()}),
+        ("0::/", {k.removeprefix("job/"): v for k, v in V2.items()}),
+    ],
+)
+def test_the_limits_of_a_control_group_and_those_above_it(tmp_path, monkeypatch, membership, files):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(runtime, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(runtime, "_GROUPS", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
+    assert runtime.free_memory(runtime.CPU) == 1000 - 700 + 20 + 30
+    assert scheduling.cores() == 3

@@ -75,9 +75,9 @@ def _connected(stack: ExitStack, workers: int, address: str | None) -> Any:
 
 
 def _require_workers(client: Any, needs: tuple[Any, ...]) -> None:
-    if not client.nthreads():
+    if not client.nthreads():  # An adaptive cluster starts one only once it has been given work.
         say("Waiting for the scheduler's first worker.")
-        client.wait_for_workers(1)
+        return
     try:
         complaints = client.run(_complaint, *needs)
     except Exception as error:

@@ -33,9 +33,9 @@ def takes_any(job: Job) -> bool:
 
 @contextmanager
 def one_for(job: Job, waiting: Callable[[], None]) -> Iterator[dict[str, str]]:
-    """Yield the kernel's environment, once one of several GPUs is free."""
+    """Yield the kernel's environment, once a GPU is free."""
     names = visible() if takes_any(job) else []
-    if len(names) < 2:
+    if not names:
         yield {}
         return
     # Slurm numbers the GPUs of each allocation from 0.

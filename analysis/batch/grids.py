@@ -55,8 +55,9 @@ def plan(
     overrides: Mapping[str, Any],
     grid: Mapping[str, list[Any]],
     fresh: bool,
+    elsewhere: bool = False,
 ) -> Sweep:
-    draft = Draft(catalogue.find(name), preset)
+    draft = Draft(catalogue.find(name), preset, elsewhere=elsewhere)
     require_declared({**overrides, **grid}, [draft])
     if both := [key for key in grid if key in overrides]:
         raise ValueError(f"{both[0]} is given by -p and by --grid. Leave one out.")

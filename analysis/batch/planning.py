@@ -13,6 +13,7 @@ from analysis.catalogue import Cell
 from analysis.legacy import notebooks as legacy
 from analysis.notebook.definitions import defaults as defaults
 from analysis.notebook.definitions import load
+from analysis.runtime import device_name
 
 
 def plan(
@@ -37,9 +38,10 @@ def plan(
 
 
 class Draft:
-    """A notebook with its preset, from which jobs are made."""
+    """A notebook with its preset, from which jobs are made, to run here or `elsewhere`."""
 
-    def __init__(self, notebook: Path, preset: str | None) -> None:
+    def __init__(self, notebook: Path, preset: str | None, *, elsewhere: bool = False) -> None:
+        self.elsewhere = elsewhere
         self.notebook, self.cells = notebook, catalogue.cells(notebook)
         self.defaults = defaults(notebook, self.cells)
         original = self.defaults["result_name"]
@@ -59,8 +61,12 @@ class Draft:
             places = {name: job.parameters[name] for name in SET_BY_RUN}
             return replace(job, parameters=receipt["parameters"] | places, finished=True)
         check = _checked if catalogue.experiments(self.cells) else legacy.plan
-        values, running, notes = check(self.notebook, self.cells, self.defaults | job.parameters)
-        given = {name: values[name] for name in job.parameters}
+        asked = self.defaults | job.parameters
+        # A login node lacks the GPUs that its workers have.
+        theirs = {"device": device_name(asked.get("device", "auto"))} if self.elsewhere else {}
+        here = asked | dict.fromkeys(theirs, "cpu")
+        values, running, notes = check(self.notebook, self.cells, here)
+        given = {name: theirs.get(name, values[name]) for name in job.parameters}
         return replace(job, parameters=given, notes=tuple(notes), n_experiments=len(running))
 
 

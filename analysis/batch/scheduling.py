@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from pathlib import Path
 
 from tqdm import tqdm
 
 from analysis.batch import gpus
 from analysis.batch.execution import execute
 from analysis.batch.jobs import Job
+from analysis.runtime import control_groups
 
 Outcome = tuple[Job, str | None]  # With what went wrong, if anything did.
 
@@ -23,9 +23,11 @@ def cores() -> int:
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, max(1, quota // period))
+    for group in control_groups("cpu"):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((group / f).read_text() for f in files).split())
+                count = min(count, max(1, quota // period)) if quota > 0 else count
     return count
 
 

@@ -15,7 +15,7 @@ from analysis.geometry.population import Factory, Population
 from analysis.geometry.probes import SEVERAL_PROBES, Probes
 from analysis.geometry.silence import warn_of_silence
 from analysis.geometry.stacks import Stack
-from analysis.runtime import resolve_device, to_float64
+from analysis.runtime import float64_device, resolve_device, to_float64
 
 
 @torch.inference_mode(False)
@@ -43,7 +43,7 @@ def geometry_evolution(
     For tokens x, `at` names the layer in whose output space G lies.
     """
     n_models = checks.whole("n_models", n_models)
-    device = resolve_device(device)
+    device = float64_device(resolve_device(device))  # MPS lacks some second derivatives too.
     x = probing.as_tensor(x, "x").detach()
     if at is not None and x.is_floating_point():
         raise ValueError(
@@ -52,9 +52,7 @@ def geometry_evolution(
     y = x.new_zeros(len(x)) if y is None else probing.as_tensor(y, "y").detach()
     data = [
         (inputs.to(device, copy=True), targets.reshape(len(targets), -1).to(device))
-        for inputs, targets in probing.batches(
-            (_portable(x, device), _portable(y, device)), batch_size
-        )
+        for inputs, targets in probing.batches((x, y), batch_size)
     ]
     population = Population(make_model, x.shape[1:], batch_norm, seed, device, at)
     output = checks.whole("output", output, least=0)
@@ -90,10 +88,6 @@ def geometry_evolution(
         {"delta": matrices.labelled(delta), "split_half": split_half},
         attrs={"n_models": n_models, "n_examples": len(x), **probes.settings},
     )
-
-
-def _portable(tensor: Tensor, device: torch.device) -> Tensor:
-    return tensor.float() if device.type == "mps" and tensor.is_floating_point() else tensor
 
 
 def _parameter_velocity(

@@ -104,8 +104,10 @@ def _next_step(optimizer: Optimizer, names: dict[int, str], gradient: Gradient) 
     for original, parameter in zip(_parameters(optimizer), _parameters(twin), strict=True):
         parameter.grad, parameter.data = None, to_float64(parameter.data)
         if (name := names.get(id(original))) in gradient:
-            parameter.grad = gradient[name].to(parameter, copy=True)
+            parameter.grad = to_float64(gradient[name]).clone()
             moved[name] = parameter.detach().clone(), parameter
+        if state := twin.state.get(parameter):  # MPS cannot move and widen it in one call.
+            state |= {k: v.cpu() for k, v in state.items() if torch.is_tensor(v) and v.is_mps}
     twin.load_state_dict(twin.state_dict())  # Converts the state to match.
     twin.step()
     steps = {name: before - after.detach() for name, (before, after) in moved.items()}

@@ -13,6 +13,7 @@ from analysis import checks
 from analysis.guidance import grams
 from analysis.probing import as_tensor
 from analysis.products import own_precision, row_products
+from analysis.runtime import float64_device
 
 _TINY = 1e-12
 
@@ -61,8 +62,14 @@ def ridge_prediction(x_fit: Tensor, y_fit: Tensor, x_new: Tensor, penalty: float
     identity = torch.eye(min(x_fit.shape), dtype=x_fit.dtype, device=x_fit.device)
     ridge = checks.real("penalty", penalty) * identity
     if x_fit.shape[1] > len(x_fit):  # The dual form solves the smaller system.
-        return x_new @ x_fit.T @ torch.linalg.solve(x_fit @ x_fit.T + ridge, y_fit)
-    return x_new @ torch.linalg.solve(x_fit.T @ x_fit + ridge, x_fit.T @ y_fit)
+        return x_new @ x_fit.T @ _solved(x_fit @ x_fit.T + ridge, y_fit)
+    return x_new @ _solved(x_fit.T @ x_fit + ridge, x_fit.T @ y_fit)
+
+
+def _solved(matrix: Tensor, values: Tensor) -> Tensor:
+    # On MPS the gradient of a solve is missing in torch 2.9, and wrong in 2.10.
+    device = float64_device(matrix.device)
+    return torch.linalg.solve(matrix.to(device), values.to(device)).to(matrix.device)
 
 
 def z_scores(x: Tensor, n_fit: int) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils import checkpoint
 
 from analysis.probing.calling import placement
+from analysis.products import full_precision
 from analysis.runtime import random_state_kept
 
 Swap = Callable[[dict[str, Any], str, Any], None]
@@ -63,12 +64,8 @@ def borrowed(
         _swap_in_stand_ins(swap, modules.values(), precision, device)
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
-        if precision is not None and torch.amp.is_autocast_available(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        if precision is not None and device.type == "cuda":
-            cudnn: Any = torch.backends.cudnn
-            for backend in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                _set(stack, backend, "fp32_precision", "ieee")
+        if precision is not None:
+            stack.enter_context(full_precision(device))
         if grad:
             _without_checkpointing(stack)
         if grad and any(isinstance(module, nn.RNNBase) for module in modules.values()):

@@ -92,6 +92,28 @@ def test_running_jobs_get_different_gpus_and_a_third_waits(monkeypatch):
             assert not none
 
 
+def test_two_runs_take_turns_at_a_single_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "made-up-c")
+    job = SimpleNamespace(parameters={"device": "cuda"})
+    with gpus.one_for(job, None), pytest.raises(ZeroDivisionError):
+        gpus.one_for(job, waiting=lambda: 1 / 0).__enter__()
+    with gpus.one_for(job, None) as environment:
+        assert environment == {"CUDA_VISIBLE_DEVICES": "made-up-c"}
+
+
+def test_a_schedulers_workers_may_have_a_gpu_that_this_machine_lacks(small):
+    def plan(device, elsewhere):
+        return grids.plan(
+            small, Path("o"), None, {"device": device}, {"seed": [0]}, True, elsewhere
+        )
+
+    assert plan("cuda:99", elsewhere=True).jobs[0].parameters["device"] == "cuda:99"
+    with pytest.raises(ValueError, match="not available"):
+        plan("cuda:99", elsewhere=False)
+    with pytest.raises(ValueError, match="Unknown device 'gpu'"):
+        plan("gpu", elsewhere=True)
+
+
 def without_times(path):
     tree = analysis.load(path)
     tree.attrs = {}
