@@ -20,6 +20,7 @@ batch_size = 8
 pause = 0.0
 scale = 1.0
 weights = labels = tokenizer = None
+task, series, input_scale = None, False, "auto"
 image_size, text_length, estimate = "auto", 8, False
 output_dir = "results"
 result_name = "small"

@@ -9,7 +9,7 @@ from typing import Any
 
 from analysis import fingerprints
 from analysis.batch import jobs as records
-from analysis.batch.execution import execute
+from analysis.batch.execution import StoppedError, execute
 from analysis.batch.jobs import Job
 from analysis.batch.scheduling import Outcome, say
 
@@ -40,7 +40,10 @@ def on_workers(
             try:
                 problem = future.result()
             except KilledWorker:
-                problem = "Its worker died each time. If memory ran out, lower the sizes."
+                problem = (
+                    "Its worker died each time. If memory ran out, lower the sizes; "
+                    "if time did, give the workers a --lifetime."
+                )
             except Exception as error:
                 problem = f"The cluster lost it: {error!r}"
             yield futures[future], problem
@@ -99,7 +102,7 @@ def _complaint(token: Path, working_folder: Path, installation: str) -> str | No
 
 
 def _on_worker(job: Job, fresh: bool, needs: tuple[Any, ...]) -> str | None:
-    from distributed import get_worker
+    from distributed import Reschedule, get_worker
 
     if complaint := _complaint(*needs):  # It may have joined late.
         return f"The worker {complaint}"
@@ -111,4 +114,7 @@ def _on_worker(job: Job, fresh: bool, needs: tuple[Any, ...]) -> str | None:
         task = worker.state.tasks.get(key)
         return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
 
-    return execute(job, fresh, is_unwanted)
+    try:
+        return execute(job, fresh, is_unwanted)
+    except StoppedError:  # A worker that retires must hand the point on, not fail it.
+        raise Reschedule from None

@@ -94,7 +94,7 @@ def expand(tensor: xr.Dataset) -> xr.DataArray:
     """Ω(model, example, feature), at a byte an entry. A selection expands only its part."""
     sizes = [tensor.sizes[name] for name in ("model", "example", "feature")]
     fix = "Select fewer first, as with tensor.isel(example=slice(1000))."
-    require_memory(int(np.prod(sizes)), CPU, "The expanded tensor", fix)
+    require_memory(int(1.05 * np.prod(sizes)), CPU, "The expanded tensor", fix)
     active = tensor.active.transpose("model", "component", "example").values
     places = {feature: place for place, feature in enumerate(tensor.feature.values)}
     dense = np.zeros((sizes[0], sizes[2], sizes[1]), bool)

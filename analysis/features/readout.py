@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from analysis import probing
 from analysis.probing import Task
+from analysis.probing.rows import Rows
 from analysis.progress import progress
 from analysis.runtime import require_memory
 
@@ -35,26 +36,33 @@ def read_out_all(
     if not models:
         raise ValueError("The list of models is empty. Give at least two.")
     with ExitStack() as stack:
-        readers = [_Reader(stack.enter_context(probing.borrowed(m)), task) for m in models]
+        n = probing.known_size(data)
+        readers = [_Reader(stack.enter_context(probing.borrowed(m)), task, n) for m in models]
         stream = probing.at_layer(readers[0].model, data, None, batch_size)[1]
         for i, batch in enumerate(progress(stream, "activations")):
             for reader in readers:
                 reader.read(batch)
             if not i:
-                n_bytes = sum(r.rows[0][0].nbytes for r in readers) * probing.known_size(data)
-                device = readers[0].rows[0].device
-                require_memory(n_bytes, device, "Holding the activations", "Use fewer examples.")
-    predictions = torch.stack([torch.cat(reader.predictions).to(device) for reader in readers])
-    truth = torch.cat(readers[0].labels) if readers[0].labels else None
+                _require_room(readers, n)
+    device = readers[0].rows.joined.device
+    predictions = torch.stack([reader.predictions.joined.to(device) for reader in readers])
+    truth = readers[0].labels.joined if readers[0].labels else None
     return [reader.activations() for reader in readers], predictions, truth
 
 
+def _require_room(readers: list["_Reader"], n: int) -> None:
+    """For the rest of the rows and predictions, a batch's copies, and those that fill padding."""
+    first = [reader.rows.joined for reader in readers]
+    n_bytes = sum((n - len(x)) * (x[0].nbytes + 32) for x in first)
+    n_bytes += 4 * max(x.nbytes for x in first) + 2**24
+    n_bytes += 3 * n * max(r.rows.joined[0].nbytes * bool(r._positions) for r in readers)
+    require_memory(n_bytes, first[0].device, "Holding the activations", "Use fewer examples.")
+
+
 class _Reader:
-    def __init__(self, model: nn.Module, task: str | Task | None) -> None:
+    def __init__(self, model: nn.Module, task: str | Task | None, n: int) -> None:
         self.model, self._task = model, task
-        self.rows: list[Tensor] = []
-        self.predictions: list[Tensor] = []
-        self.labels: list[Tensor] = []
+        self.rows, self.predictions, self.labels = Rows(n), Rows(n), Rows(n)
         self._positions: probing.Positions | None = None
         self._are_finite: Any = True
 
@@ -71,7 +79,7 @@ class _Reader:
             )
         real = probing.real_positions(self.model, inputs) if received.ndim > 2 else None
         if real is None:
-            self.rows.append(received.flatten(1).clone())
+            self.rows.append(received.flatten(1))
         else:
             self._positions = self._positions or probing.Positions(
                 lambda x: {"": self._traced(x)[1]}, self.model, inputs, real
@@ -87,7 +95,7 @@ class _Reader:
     def activations(self) -> Tensor:
         if not self._are_finite:
             raise ValueError("A model's output is NaN, so it predicts nothing. Did it diverge?")
-        rows, self.rows = torch.cat(self.rows), []
+        rows, self.rows = self.rows.joined, Rows(0)
         return probing.filled(rows[:, ~rows.isnan().all(0)]) if self._positions else rows
 
     def _traced(self, inputs: Any) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,10 @@ from torch.utils.data import DataLoader, RandomSampler
 
 from analysis import checks, probing
 from analysis.guidance.grams import doubly_centred, gram
+from analysis.guidance.memory import require_room_for_cka
 from analysis.guidance.taps import Taps, masks
 from analysis.progress import progress
-from analysis.runtime import require_memory, to_float64, to_numpy
+from analysis.runtime import to_float64, to_numpy
 
 
 def compare_layers(
@@ -49,8 +50,7 @@ def compare_layers(
             if n < fewest:
                 raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
             if not total:
-                request = f"CKA on batches of {n}"
-                require_memory(64 * n**2, probing.placement(a)[0], request, "Lower batch_size.")
+                require_room_for_cka([(taps_a, x_a), (taps_b, x_b)], n)
             real_a, real_b = masks(taps_a, taps_b, x_a, x_b)
             grams = [taps_a.read(x_a, gram, real_a), taps_b.read(x_b, gram, real_b)]
             if names and names != [list(side) for side in grams]:
@@ -58,6 +58,7 @@ def compare_layers(
             names = [list(side) for side in grams]
             sums = sums + _products([*grams[0].values(), *grams[1].values()], debiased)
             total += n
+            del grams, k, m  # Or they are held beside the next batch's.
 
     n_a, sums = len(names[0]), to_numpy(sums)
     cross, (own_a, own_b) = sums[:n_a, n_a:], np.split(sums.diagonal(), [n_a])

@@ -1,15 +1,41 @@
-"""What a Guidance remembers from step to step: the guide's side of batches, and its own values."""
+"""What is held: a Guidance's cache and log from step to step, and the matrices of a comparison."""
 
+import copy
 import warnings
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from analysis import fingerprints, probing
-from analysis.runtime import to_float64, to_numpy
+from analysis.guidance.taps import Taps
+from analysis.runtime import require_memory, to_float64, to_numpy
 
 CACHE_BYTES = 2**30
+
+
+def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
+    """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
+    counts, grams, forward = [], 0, 0.0
+    for taps, inputs in sides:
+        two = next(probing.batches(probing.Batch(inputs, None), 2)).inputs
+        rows = copy.copy(taps).read(two, lambda x: x).values()
+        counts.append(len(rows))
+        grams += n**2 * sum(max(4, x.element_size()) for x in rows)
+        copies = max(_copies(module) for module in taps.model.modules())
+        forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
+    centred = 8 * n**2 * (sum(counts) + max(counts))  # In float64, and one side's squares.
+    n_bytes = int(1.3 * grams + max(forward, 1.2 * centred))  # The heap keeps some that is freed.
+    request = f"CKA of {sum(counts)} layers on batches of {n:,}"
+    device = probing.placement(sides[0][0].model)[0]
+    require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
+
+
+def _copies(module: nn.Module) -> float:
+    """How many times its widest layer a forward pass through such a module was measured to hold."""
+    if "attention" in type(module).__name__.lower() or isinstance(module, nn.LayerNorm):
+        return 12
+    return 6.6 if isinstance(module, nn.modules.conv._ConvNd) else 3
 
 
 class BatchCache:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from analysis import checks, probing
 from analysis.guidance.similarity import ridge_prediction, z_scores
 from analysis.guidance.taps import Taps
+from analysis.probing.rows import Rows
 from analysis.progress import progress
 from analysis.runtime import require_memory, to_float64
 
@@ -107,21 +108,19 @@ def _collect(
     model: nn.Module, inputs: Any, layers: Sequence[str] | None, size: int, n_fit: int | None = None
 ) -> dict[str, Tensor]:
     """Each layer's rows. The first `n_fit` give the means that stand in for padding."""
-    taps, parts = Taps(model, layers), list[dict[str, Tensor]]()
+    taps, parts = Taps(model, layers), dict[str, Rows]()
     total = probing.count_examples(inputs)
     with probing.borrowed(model):
-        device = probing.placement(model)[0]
         for x, _ in progress(probing.batches(probing.Batch(inputs, None), size), "reading layers"):
             part = taps.read(x, torch.clone, real := taps.real_positions(x), fill=False)
             if not parts:
-                sizes = [rows[0].nbytes * total for rows in part.values()]
-                request = f"Holding {len(part)} layers for {total:,} examples"
-                fix = "Name fewer layers, or lower n_examples."
-                require_memory(sum(sizes) + 12 * max(sizes), device, request, fix)
-            elif [*map(_width, part.items())] != [*map(_width, parts[0].items())]:
-                raise ValueError("The layers' sizes differ between batches. Pad all to one length.")
-            parts.append(part)
-    rows = {layer: torch.cat([part.pop(layer) for part in parts]) for layer in list(parts[0])}
+                _require_room(list(part.values()), total, n_fit or 0)
+                parts = {layer: Rows(total) for layer in part}
+            elif part.keys() != parts.keys():
+                raise ValueError("A model calls other layers for other batches. Name the layers.")
+            for layer in list(part):
+                parts[layer].append(part.pop(layer))
+    rows = {layer: parts.pop(layer).joined for layer in list(parts)}
     for layer, x in rows.items() if real is not None else ():
         rows[layer] = probing.filled(x[:, ~x.isnan().all(0)], n_fit)
     if broken := [layer for layer, x in rows.items() if not x.isfinite().all()]:
@@ -129,8 +128,13 @@ def _collect(
     return rows
 
 
-def _width(tap: tuple[str, Tensor]) -> tuple[str, int]:
-    return tap[0], tap[1].shape[1]
+def _require_room(batch: list[Tensor], total: int, n_fit: int) -> None:
+    """All layers are held. One at a time has a few copies in float64, and a probe its system."""
+    held, widest = sum(x[0].nbytes for x in batch), max(x.shape[1] for x in batch)
+    copies = 3 if len(batch) == 1 else 4  # One is left from the layer before.
+    n_bytes = total * (held + copies * 8 * widest) + 3 * 8 * min(n_fit, widest) ** 2 + 2**25
+    request = f"Holding {len(batch)} layers for {total:,} examples"
+    require_memory(n_bytes, batch[0].device, request, "Name fewer layers, or lower n_examples.")
 
 
 def _singular_values(x: Any) -> Tensor:

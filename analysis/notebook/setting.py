@@ -263,7 +263,7 @@ def _at_layer(p: Setting) -> tuple[Data, str, Any]:
         raise ValueError(f"{p.model} has no embedding. Set `at` to the layer that reads tokens.")
     filler = probing.from_layer(network, at, loaded.shape).filler
     each = probing.layer_output(network, loaded.train.x[:1], at).nbytes
-    n_bytes = 3 * each * (len(loaded.train) + len(loaded.test))
+    n_bytes = 2 * each * (len(loaded.train) + len(loaded.test))
     require_memory(n_bytes, CPU, f"Holding the outputs of {at!r}", "Lower text_length.")
     network.to(p.device)
     moved = loaded.transformed(lambda x: probing.layer_output(network, x, at).cpu())

@@ -14,7 +14,7 @@ from analysis.partition.planes import as_basis, model_of_plane
 from analysis.partition.polygons import BORDER, Polygons
 from analysis.partition.tracing import Tracer
 from analysis.progress import progress
-from analysis.runtime import float64_device, require_memory, to_numpy
+from analysis.runtime import chunk_elements, float64_device, require_memory, to_numpy
 
 
 def slice_partition(
@@ -89,7 +89,7 @@ def _affine_maps(tracer: Tracer, regions: Polygons) -> Tensor:
     """(region, 3, output): the planes through the model's outputs at the vertices."""
     n_outputs = tracer.output(regions[:1].centres).shape[1]
     require_memory(
-        2 * 3 * 8 * len(regions) * n_outputs,
+        8 * (2 * 3 * len(regions) * n_outputs + 8 * chunk_elements(regions.counts.device)),
         regions.counts.device,
         f"Keeping the maps of {len(regions):,} regions to {n_outputs:,} outputs",
         "Leave out maps, or return fewer outputs.",

@@ -217,3 +217,23 @@ def test_a_worker_that_cannot_see_the_folder_says_so_at_the_start(
         )
     assert f"cannot see {Path('out').absolute()}. Give --out a folder" in capsys.readouterr().err
     assert not processes.steps()
+
+
+@pytest.mark.slow
+def test_an_adaptive_cluster_gets_a_worker_and_a_retiring_one_hands_its_point_on(small, processes):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(0, threads_per_worker=1, processes=False, **options) as local:
+        point = ["--grid", "seed", 0, "-p", "pause", 0.5, "--out", "out"]
+        sweep = processes.start(
+            "analysis", "sweep", small, *point, "--scheduler", local.scheduler_address
+        )
+        processes.wait_until(lambda: local.scheduler.tasks)  # What an adaptive cluster waits for.
+        local.scale(1)
+        processes.wait_until(processes.steps)
+        (first,) = local.workers.values()
+        local.scale(2)
+        retiring = distributed.Status.closing_gracefully  # As at the end of its --lifetime.
+        first.loop.add_callback(setattr, first, "status", retiring)
+        assert sweep.wait(90) == 0
+    assert len({pid for pid, *_ in processes.steps()}) == 2

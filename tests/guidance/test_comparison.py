@@ -52,3 +52,12 @@ def test_a_constant_layer_gives_a_named_nan_and_spares_the_rest():
     with pytest.warns(UserWarning, match=r"\['2'\] of model a"):
         similarity = guidance.compare_layers(a, b, torch.randn(20, 5)).similarity
     assert similarity.isnull().values.tolist() == [[False, False], [True, True]]
+
+
+def test_the_memory_guard_counts_every_layers_matrix(monkeypatch):
+    model = torch.nn.Sequential(*(torch.nn.Linear(3, 3) for _ in range(20)))
+    x = torch.randn(100, 3)
+    monkeypatch.setattr("analysis.runtime.free_memory", lambda device: 40 * 8 * 100**2)
+    guidance.compare_layers(model, model, x, layers_a=["0"], layers_b=["1"])
+    with pytest.raises(ValueError, match="CKA of 40 layers on batches of 100"):
+        guidance.compare_layers(model, model, x)
