@@ -22,20 +22,15 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
         rows = copy.copy(taps).read(two, lambda x: x).values()
         counts.append(len(rows))
         grams += n**2 * sum(max(4, x.element_size()) for x in rows)
-        copies = max(_copies(module) for module in taps.model.modules())
-        forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
+        # As measured: convolutions and attention hold more copies of the widest layer than an MLP.
+        is_mlp = all(isinstance(m, nn.Linear) for m in taps.model.modules() if m._parameters)
+        forward = max(forward, (3 if is_mlp else 6.9) * n * max(x[0].nbytes for x in rows))
     centred = 8 * n**2 * (sum(counts) + max(counts))  # In float64, and one side's squares.
-    n_bytes = int(1.3 * grams + max(forward, 1.2 * centred))  # The heap keeps some that is freed.
+    freed = min(1.3 * centred, 1.1e8)  # What the heap keeps of the copies on the way.
+    n_bytes = int(1.3 * grams + max(forward, centred + freed))
     request = f"CKA of {sum(counts)} layers on batches of {n:,}"
     device = probing.placement(sides[0][0].model)[0]
     require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
-
-
-def _copies(module: nn.Module) -> float:
-    """How many times its widest layer a forward pass through such a module was measured to hold."""
-    if "attention" in type(module).__name__.lower() or isinstance(module, nn.LayerNorm):
-        return 12
-    return 6.6 if isinstance(module, nn.modules.conv._ConvNd) else 3
 
 
 class BatchCache:

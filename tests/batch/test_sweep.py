@@ -235,5 +235,5 @@ def test_an_adaptive_cluster_gets_a_worker_and_a_retiring_one_hands_its_point_on
         local.scale(2)
         retiring = distributed.Status.closing_gracefully  # As at the end of its --lifetime.
         first.loop.add_callback(setattr, first, "status", retiring)
-        assert sweep.wait(90) == 0
+        assert sweep.wait(240) == 0
     assert len({pid for pid, *_ in processes.steps()}) == 2

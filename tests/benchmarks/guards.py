@@ -42,6 +42,12 @@ def compared_on_images(name, size, n):
     return partial(guidance.compare_layers, a, b, torch.randn(2 * n, 3, size, size), batch_size=n)
 
 
+def compared_on_sequences(length, n):
+    layer = partial(nn.TransformerEncoderLayer, 256, 4, 1024, batch_first=True)
+    a, b = (nn.Sequential(layer(), layer()) for _ in range(2))
+    return partial(guidance.compare_layers, a, b, torch.randn(2 * n, length, 256), batch_size=n)
+
+
 def layers_read(function, depth, width, n):
     pair = torch.randn(n, 8), torch.arange(n) % 3
     data = [pair] * (2 if function is guidance.linear_probes else 1)
@@ -85,7 +91,7 @@ CASES = {
     "compare_layers, cnn on 64 × 64": (compared_on_images, "cnn", 64, 256),
     "compare_layers, resnet18 on 48 × 48": (compared_on_images, "resnet18", 48, 128),
     "compare_layers, small_vit on 64 × 64": (compared_on_images, "small_vit", 64, 512),
-    "compare_layers, small_vit on 32 × 32": (compared_on_images, "small_vit", 32, 1024),
+    "compare_layers, transformers on 128 positions": (compared_on_sequences, 128, 128),
     "compare_layers, wide MLPs": (compared, 3, 3, 256, 2, 60_000),
     "layer_dimensions, 1 wide layer": (layers_read, guidance.layer_dimensions, 1, 40_000, 300),
     "layer_dimensions, 12 layers": (layers_read, guidance.layer_dimensions, 12, 128, 30_000),

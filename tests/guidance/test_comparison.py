@@ -55,7 +55,7 @@ def test_a_constant_layer_gives_a_named_nan_and_spares_the_rest():
 
 
 def test_the_memory_guard_counts_every_layers_matrix(monkeypatch):
-    model = torch.nn.Sequential(*(torch.nn.Linear(3, 3) for _ in range(20)))
+    model = nn.Sequential(*(nn.Linear(3, 3) for _ in range(20)))
     x = torch.randn(100, 3)
     monkeypatch.setattr("analysis.runtime.free_memory", lambda device: 40 * 8 * 100**2)
     guidance.compare_layers(model, model, x, layers_a=["0"], layers_b=["1"])
