@@ -22,9 +22,11 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
         rows = copy.copy(taps).read(two, lambda x: x).values()
         counts.append(len(rows))
         grams += n**2 * sum(max(4, x.element_size()) for x in rows)
-        # As measured: convolutions and attention hold more copies of the widest layer than an MLP.
-        is_mlp = all(isinstance(m, nn.Linear) for m in taps.model.modules() if m._parameters)
-        forward = max(forward, (3 if is_mlp else 6.9) * n * max(x[0].nbytes for x in rows))
+        # As measured: convolutions and transformers hold more copies of the widest layer than an MLP.
+        weighted = [m for m in taps.model.modules() if m._parameters]
+        copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
+        copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies
+        forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
     centred = 8 * n**2 * (sum(counts) + max(counts))  # In float64, and one side's squares.
     freed = min(1.3 * centred, 1.1e8)  # What the heap keeps of the copies on the way.
     n_bytes = int(1.3 * grams + max(forward, centred + freed))

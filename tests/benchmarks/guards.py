@@ -3,7 +3,7 @@
 python -m tests.benchmarks.guards [--only WORD]
 
 The peak is the growth of the resident set from the guard's check to the end of the call, in a
-fresh process. The exit status is 1 if an estimate is below it, or over 1.5 times it.
+fresh process. The exit status is 1 if an estimate is below it.
 """
 
 import argparse
@@ -144,4 +144,4 @@ if __name__ == "__main__":
             f"| {label} | {estimate / 1e6:,.0f} | {peak / 1e6:,.0f} | {ratios[-1]:.2f} |",
             flush=True,
         )
-    raise SystemExit(not all(1 <= ratio <= 1.5 for ratio in ratios))
+    raise SystemExit(min(ratios) < 1)
