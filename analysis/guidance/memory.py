@@ -22,7 +22,7 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
         rows = copy.copy(taps).read(two, lambda x: x).values()
         counts.append(len(rows))
         grams += n**2 * sum(max(4, x.element_size()) for x in rows)
-        # As measured: convolutions and transformers hold more copies of the widest layer than an MLP.
+        # The copies of its widest layer that each kind of model was measured to hold.
         weighted = [m for m in taps.model.modules() if m._parameters]
         copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
         copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies

@@ -79,7 +79,7 @@ def linear_probes(
     rows, found = _collect(model, both.inputs, layers, batch_size, n), []
     for x in progress(rows.values(), "probes"):
         x_fit, x_new = z_scores(to_float64(x), n)
-        y_fit, y_new = targets[:n].to(x_fit), targets[n:].to(x_fit)
+        y_fit, y_new = to_float64(targets).to(x_fit).tensor_split([n])
         guess = y_fit.mean(0) + ridge_prediction(x_fit, y_fit - y_fit.mean(0), x_new, penalty)
         ((name, score),) = task.scores(task.tally(guess, y_new, 1)).items()
         found.append(score if guess.isfinite().all() else math.nan)

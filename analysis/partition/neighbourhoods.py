@@ -119,7 +119,8 @@ class Neighbourhoods:
         steps = points.new_zeros(len(points), *self.steps.shape)
         for own, mask, size in zip(steps, entries, entries.flatten(1).sum(1).tolist(), strict=True):
             if size and size not in self._steps_by_size:
-                frame = random_frame(min(count, size), size, seed)[torch.arange(count) % size]
+                frame = random_frame(min(count, size), size, seed)
+                frame = frame[torch.arange(count, device=frame.device) % size]
                 self._steps_by_size[size] = _steps(
                     frame.to(points.dtype).to(points.device), radius, centre
                 )

@@ -110,7 +110,7 @@ def _class_axis(model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | 
     if output.shape[1] != output.shape[2]:
         return -1
     real = real_positions(model, inputs)
-    real = torch.ones(sequence.shape[:2], dtype=torch.bool) if real is None else real
+    real = sequence.new_ones(sequence.shape[:2], dtype=torch.bool) if real is None else real
     positions = _positions(model, inputs, real)
     if not positions.is_certain and not sequence.is_floating_point():
         warnings.warn(
