@@ -58,7 +58,7 @@ def compare_layers(
             names = [list(side) for side in grams]
             sums = sums + _products([*grams[0].values(), *grams[1].values()], debiased)
             total += n
-            del grams, k, m  # Or they are held beside the next batch's.
+            del grams  # Or they are held beside the next batch's.
 
     n_a, sums = len(names[0]), to_numpy(sums)
     cross, (own_a, own_b) = sums[:n_a, n_a:], np.split(sums.diagonal(), [n_a])

@@ -16,21 +16,20 @@ CACHE_BYTES = 2**30
 
 def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
     """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
-    counts, grams, forward = [], 0, 0.0
+    count, grams, forward = 0, 0, 0.0
     for taps, inputs in sides:
         two = next(probing.batches(probing.Batch(inputs, None), 2)).inputs
         rows = copy.copy(taps).read(two, lambda x: x).values()
-        counts.append(len(rows))
+        count += len(rows)
         grams += n**2 * sum(max(4, x.element_size()) for x in rows)
         # The copies of its widest layer that each kind of model was measured to hold.
         weighted = [m for m in taps.model.modules() if m._parameters]
         copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
         copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies
         forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
-    centred = 8 * n**2 * (sum(counts) + max(counts))  # In float64, and one side's squares.
-    freed = min(1.3 * centred, 1.1e8)  # What the heap keeps of the copies on the way.
-    n_bytes = int(1.3 * grams + max(forward, centred + freed))
-    request = f"CKA of {sum(counts)} layers on batches of {n:,}"
+    # The matrices are stacked and then centred, and the heap keeps some of what was freed.
+    n_bytes = int(grams + max(forward, 2 * grams + min(3 * grams, 7e7)))
+    request = f"CKA of {count} layers on batches of {n:,}"
     device = probing.placement(sides[0][0].model)[0]
     require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
 
