@@ -74,6 +74,7 @@ def assemble(
     }
     run_time = round(sum(record.seconds for record in records), 1)
     tree.attrs = results.provenance(parameters, p.device, run_time) | p.hashes()
+    tree.attrs["data_summary"] = p.loaded.summary()
     tree.attrs |= {name: json.dumps(value) for name, value in about.items()}
     return tree
 

@@ -33,7 +33,7 @@ def indexed(data: Any) -> Any:
     """A dataset of single examples by number, torch's or Hugging Face's, or else None."""
     if isinstance(data, IterableDataset):
         return None
-    if hasattr(data, "with_format") and hasattr(data, "column_names") and isinstance(data, Sized):
+    if all(hasattr(data, name) for name in ("with_format", "column_names", "__len__")):
         return data.with_format("torch")
     return data if isinstance(data, Dataset) else None
 
