@@ -56,16 +56,18 @@ def train(
 
     def stacked_loss(logits: Tensor, y: Tensor) -> Tensor:
         """With the sum's gradient and the worst member's value, which shows if one diverges."""
-        total = cross_entropy(logits.mT, y.T) * len(members)
-        worst = cross_entropy(logits.detach().mT, y.T, reduction="none").mean(1).amax()
-        return total - total.detach() + worst
+        each = cross_entropy(logits, y.T, reduction="none").mean(1)
+        return (each - each.detach()).sum() + each.detach().amax()
 
     training.train(stack, batches(), loss=stacked_loss, **options)
     stack.write_back()
 
 
 class _Stack(nn.Module):
-    """Takes the rows (example, member) of its inputs, and gives (member, example, class)."""
+    """Takes the rows (example, member) of its inputs, and gives (member, class, example).
+
+    With the examples last, no product has only a few columns, which is several times as slow.
+    """
 
     def __init__(self, members: Sequence[nn.Sequential], inputs: Tensor) -> None:
         super().__init__()
@@ -74,15 +76,15 @@ class _Stack(nn.Module):
         self.weights, self.biases = nn.ParameterDict(), nn.ParameterDict()
         for i, column in enumerate(self.columns):
             if isinstance(column[0], nn.Linear):
-                self.weights[str(i)] = nn.Parameter(torch.stack([m.weight.T for m in column]))
-                self.biases[str(i)] = nn.Parameter(torch.stack([m.bias[None] for m in column]))
+                self.weights[str(i)] = nn.Parameter(torch.stack([m.weight for m in column]))
+                self.biases[str(i)] = nn.Parameter(torch.stack([m.bias[:, None] for m in column]))
 
     def forward(self, rows: Tensor) -> Tensor:
-        x = self.inputs.index_select(0, rows.T.flatten()).unflatten(0, rows.T.shape)
+        x = self.inputs.index_select(0, rows.T.flatten()).unflatten(0, rows.T.shape).mT
         for i, column in enumerate(self.columns):
             linear = str(i) in self.weights
             x = (
-                torch.baddbmm(self.biases[str(i)], x, self.weights[str(i)])
+                torch.baddbmm(self.biases[str(i)], self.weights[str(i)], x)
                 if linear
                 else column[0](x)
             )
@@ -92,8 +94,8 @@ class _Stack(nn.Module):
     def write_back(self) -> None:
         for i in self.weights:
             for member, layer in enumerate(self.columns[int(i)]):
-                layer.weight.copy_(self.weights[i][member].T)
-                layer.bias.copy_(self.biases[i][member, 0])
+                layer.weight.copy_(self.weights[i][member])
+                layer.bias.copy_(self.biases[i][member, :, 0])
 
 
 def _after_flattening(model: nn.Sequential) -> list[Any]:
