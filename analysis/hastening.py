@@ -1,4 +1,4 @@
-"""Two ways to a quicker training step on a CPU, for networks made of known layers only."""
+"""Ways to a quicker training step, for networks made of known layers only."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
+
+from analysis import probing
 
 # Their layers use every weight at every step, and take any memory layout.
 _KNOWN = ("torch.nn.modules.", "analysis.")
@@ -70,6 +72,27 @@ class Weights:
     def _part(self) -> None:
         for weight, value, slope in self._views:
             weight.data, weight.grad = value.clone(), slope.clone()
+
+
+def still_modules(model: nn.Module) -> list[nn.Module] | None:
+    """All of them, if in evaluation mode none writes or draws, and so none needs borrowing."""
+    modules = [*model.modules()]
+    writes = any(getattr(module, "max_norm", None) for module in modules)
+    draws = any("Fractional" in type(module).__name__ for module in modules)
+    return modules if is_known(model) and not (writes or draws) else None
+
+
+@contextmanager
+def evaluating(modules: list[nn.Module]) -> Iterator[None]:
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            vars(module)["training"] = False
+        with torch.no_grad(), probing.eager():
+            yield
+    finally:
+        for module in training:
+            vars(module)["training"] = True
 
 
 def wants_channels_last(model: nn.Module) -> bool:

@@ -16,6 +16,9 @@ from analysis.batch.scheduling import say
 from analysis.files import replacing
 from analysis.report.page import write_report
 
+# In rough proportion. Starting the longest first keeps all cores busy to the end.
+_LENGTHS = {"guidance": 5, "partition_density": 4, "feature_interaction": 3, "geometry_bias": 2}
+
 
 def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
     """True if all succeeded."""
@@ -26,6 +29,7 @@ def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> 
         workers = scheduling.cores() if is_small else 1
     if (workers := scheduling.room_for(workers, waiting, 1)) > 1:
         waiting = [replace(job, threads=scheduling.cores() // workers) for job in waiting]
+        waiting.sort(key=lambda job: _LENGTHS.get(job.name, 0), reverse=True)
     outcomes = scheduling.on_this_machine(waiting, workers, fresh)
     notebooks = {job.name: job.notebook for job in planned}
     problems = _follow(outcomes, planned, lambda: write_report(out, notebooks))

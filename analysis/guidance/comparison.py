@@ -74,8 +74,9 @@ def _products(grams: list[Tensor], debiased: bool) -> Tensor:
     """⟨K, L⟩ of every two once centred, in float64. Each is scaled to 1 for the float32 part."""
     stack = torch.stack([matrix.to(grams[0].device) for matrix in grams])
     scales = stack.diagonal(0, 1, 2).amax(1)
-    scales = scales.where(scales > 0, 1)
-    centred = doubly_centred(stack.div_(scales[:, None, None]), debiased).flatten(1)
+    scales = scales.clamp_min(torch.finfo(scales.dtype).tiny)
+    stack *= 1 / scales[:, None, None]
+    centred = doubly_centred(stack, debiased, in_place=True).flatten(1)
     scales = to_float64(scales)
     return to_float64(centred @ centred.T) * scales * scales[:, None]
 

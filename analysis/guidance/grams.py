@@ -20,16 +20,16 @@ def from_first(x: Tensor) -> Tensor:
     return x - x.detach()[0]
 
 
-def doubly_centred(grams: Tensor, debiased: bool) -> Tensor:
+def doubly_centred(grams: Tensor, debiased: bool, *, in_place: bool = False) -> Tensor:
     """Rows and columns that sum to 0, for one matrix or a stack. If debiased, without diagonal."""
-    n = grams.shape[-1]
+    n, less = grams.shape[-1], grams.sub_ if in_place else grams.sub
     if not debiased:
         means = grams.mean(-1, keepdim=True)
         means = means - means.mean(-2, keepdim=True) / 2
-        return (grams - means).sub_(means.mT)
+        return less(means).sub_(means.mT)
     sums = grams.sum(-1, keepdim=True) - grams.diagonal(0, *_MATRIX)[..., None]
     means = sums / (n - 2) - sums.sum(-2, keepdim=True) / (2 * (n - 1) * (n - 2))
-    centred = (grams - means).sub_(means.mT)
+    centred = less(means).sub_(means.mT)
     centred.diagonal(0, *_MATRIX).zero_()
     return centred
 

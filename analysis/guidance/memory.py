@@ -16,6 +16,8 @@ CACHE_BYTES = 2**30
 
 def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
     """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
+    if n <= 256 and all(_is_small(taps.model, inputs) for taps, inputs in sides):
+        return  # Finding the sizes would take a twentieth of the time.
     count, grams, forward = 0, 0, 0.0
     for taps, inputs in sides:
         two = next(probing.batches(probing.Batch(inputs, None), 2)).inputs
@@ -27,11 +29,16 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
         copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
         copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies
         forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
-    # The matrices are stacked and then centred, and the heap keeps some of what was freed.
-    n_bytes = int(grams + max(forward, 2 * grams + min(3 * grams, 7e7)))
+    # The matrices are stacked, and the heap keeps some of what was freed.
+    n_bytes = int(grams + max(forward, grams + min(3 * grams, 7e7)))
     request = f"CKA of {count} layers on batches of {n:,}"
     device = probing.placement(sides[0][0].model)[0]
     require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
+
+
+def _is_small(model: nn.Module, inputs: Any) -> bool:
+    is_little = isinstance(inputs, Tensor) and inputs.is_floating_point() and inputs.numel() < 2**18
+    return is_little and sum(weight.numel() for weight in model.parameters()) < 2**18
 
 
 class BatchCache:

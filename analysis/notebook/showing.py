@@ -1,6 +1,7 @@
 """What a cell shows: pictures and tables that stand without a kernel, under a live widget."""
 
 import base64
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,8 +60,8 @@ class Sheet:
 
 
 def _invitation(experiment: Experiment, p: Setting) -> str:
-    try:
-        seconds = experiment.seconds(p)
+    try:  # In a run from the command line, nobody is about to press the button.
+        seconds = 0 if "ANALYSIS_EVENTS" in os.environ else experiment.seconds(p)
         cost = f"It is likely to take {estimates.in_words(seconds)}." * bool(seconds)
     except (RuntimeError, ValueError):
         cost = "Its cost cannot be estimated for this model."

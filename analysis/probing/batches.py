@@ -74,9 +74,10 @@ def rebatched(
     """Like `batches`, with short batches filled up and a tail below `smallest` joined on."""
     held: Batch | None = None
     for batch in batches(data, size, model):
-        if held is not None and can_join(held, batch, model):
+        is_whole = held and count_examples(held) == size and count_examples(batch) >= smallest
+        if held is not None and not is_whole and can_join(held, batch, model):
             batch = joined([held, batch], model)
-        elif held is not None:  # Images of another size, say.
+        elif held is not None:
             yield held
         held = batch
         if count_examples(held) >= size + smallest:

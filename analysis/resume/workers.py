@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing import get_context
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -33,6 +34,7 @@ def ahead(store: Store, chains: Sequence[Sequence[Callable[[], Any]]], name: str
     """Run the chains side by side, each step by step on one thread, and hold what they keep."""
     # Five chains on two cores end sooner in three processes than in two.
     count = -(-len(chains) // max(1, len(chains) // available()))
+    import_module("torch._dynamo")  # Or each worker's first optimiser spends seconds on it.
     processes, lines = [], []
     try:
         for i in range(count):
