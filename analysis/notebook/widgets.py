@@ -11,6 +11,7 @@ from typing import Any
 
 import ipywidgets
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -47,7 +48,10 @@ class _Panel(ipywidgets.VBox):
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
         self._canvas.figure = figure
         figure.set_canvas(self._canvas)
-        self.draw(figure, **dict(zip(self.controls, values, strict=True)))
+        with rc_context({"axes.titley": 1.0}):  # Finding room for titles takes a tenth of the time.
+            self.draw(figure, **dict(zip(self.controls, values, strict=True)))
+        for ax in figure.axes:  # So do the minor ticks of a logarithmic axis.
+            ax.minorticks_off()
         legends.move_out(figure)
         self._lay_out(figure)
         self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
