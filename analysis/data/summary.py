@@ -79,7 +79,7 @@ def _spelt(data: Any, x: torch.Tensor) -> str:
     pairs = zip(data.columns or [""] * len(x), x.tolist(), strict=False)
     # Of a column of categories, only the one that applies.
     shown = (
-        n if " = " in n else f"{n[:20]} {v:.5g}".strip()
+        n if " = " in n else f"{n[:24]}{'…' * (len(n) > 24)} {v:.5g}".strip()
         for n, v in pairs
         if " = " not in n or v > 0
     )
