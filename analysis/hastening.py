@@ -29,10 +29,10 @@ class Weights:
     """What the optimiser updates. In a small network its time goes on the number of tensors, so
     there the weights become views of one tensor, and their gradients of another."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, *, entry_by_entry: bool = True) -> None:
         self.tensors = own = [*model.parameters()]
         self._views: list[tuple[nn.Parameter, Tensor, Tensor]] = []
-        if not is_known(model):
+        if not (entry_by_entry and is_known(model)):
             return
         sizes, kinds = [w.numel() for w in own], {(w.dtype, w.device.type) for w in own}
         is_small = kinds in [{(t, "cpu")} for t in (torch.float32, torch.float64)]

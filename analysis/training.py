@@ -80,7 +80,9 @@ def train(
         raise ValueError(f"at asks for step {max(moments)} of {steps}. Raise steps or lower at.")
     rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
     device, _ = probing.placement(model)
-    weights, is_last = hastening.Weights(model), hastening.wants_channels_last(model)
+    # An optimiser that someone adds to the table may look at each tensor's shape.
+    weights = hastening.Weights(model, entry_by_entry=optimizer in ("adam", "adamw", "sgd"))
+    is_last = hastening.wants_channels_last(model)
     fused = not any(tensor.is_complex() for tensor in weights.tensors)
     update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
         weights.tensors, lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused

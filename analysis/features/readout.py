@@ -71,7 +71,12 @@ class _Reader:
         output, received = self._traced(inputs)
         y = probing.placed(labels, self.model) if probing.tensors_in(labels) else None
         y = y if isinstance(y, Tensor) else None
-        task = self._task = probing.infer_task(self.model, inputs, output, y, self._task)
+        try:
+            task = self._task = probing.infer_task(self.model, inputs, output, y, self._task)
+        except probing.UnclearTaskError:
+            if self._task:
+                raise
+            task, y = probing.infer_task(self.model, inputs, output, None), None  # Another task's.
         if task.is_by_token or task.positions:
             raise ValueError(
                 "read_out needs one answer for each example, and this model gives one at each "

@@ -17,14 +17,16 @@ _SAMPLE = 256
 _MUCH_BETTER = 0.1  # In accuracy or R².
 
 
-def rescaled(p: "Setting", network: nn.Module, name: str, shape: Any, outputs: Any) -> nn.Module:
-    """The network, with hooks that take what the notebook feeds it to the scale that it wants."""
+def rescaled(
+    p: "Setting", network: nn.Module, name: str, shape: Any, outputs: Any, fed: Any = None
+) -> nn.Module:
+    """The network, with hooks that take its inputs from how they are `fed` to what it wants."""
     if "input_scale" not in p._values or (wanted := _wanted(p, name)) is None:
         return network
     data = p.loaded
     if (len(shape), shape[0]) != (len(data.shape), data.shape[0]):  # A task of its own.
         return network
-    _hook(p, network, _as_fed(p), wanted, outputs)
+    _hook(p, network, fed or _as_fed(p), wanted, outputs)
     return network
 
 
@@ -52,7 +54,7 @@ def check(p: "Setting", network: nn.Module, outputs: Any) -> None:
 
     own = score(used)
     for word, other in options.items():
-        if other != used and (better := score(other)) > own + _MUCH_BETTER:
+        if other != used and (better := score(other)) > max(own, 0) + _MUCH_BETTER:
             p.note(
                 f"The weights of {name} score {own:.3f} as they are fed here, and {better:.3f} on "
                 f"{word} inputs. If that is how they were trained, set input_scale to {word}."

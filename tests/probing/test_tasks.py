@@ -253,6 +253,11 @@ def test_a_probe_of_real_targets_is_a_ridge_regression():
     assert found.r2.item() == pytest.approx((1 - errors / y[30:].var(0, correction=0)).mean())
 
 
+def test_a_read_out_does_without_labels_of_another_task():
+    model = Ending(3, same)
+    assert torch.equal(features.read_out(model, (X, REAL[:, 0]))[1], model(X).argmax(1))
+
+
 def test_an_ensemble_of_regressions_is_trained_as_such():
     members = [nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 1)) for _ in range(2)]
     found = features.train_ensemble(members, (X, 3 * X[:, 0]), steps=200, lr=0.02)
