@@ -92,6 +92,7 @@ def _half_width(by_example: np.ndarray, jackknife: np.ndarray) -> float:
 
 
 def _right(votes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    truth = truth[:, 0] if truth.shape[1:] == (1,) else truth
     if truth.shape != votes.shape[1:] or (truth.dtype.kind in "UO") != (votes.dtype.kind in "UO"):
         raise ValueError(
             f"labels must be {votes.shape[1]} classes written like the predictions, not "

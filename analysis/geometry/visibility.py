@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 import xarray as xr
-from torch import Tensor
+from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.geometry.population import Factory, Population
@@ -41,11 +42,12 @@ def class_visibility(
     Classes that differ only in spread have no B.
     """
     x, y = probing.as_tensor(x, "x").detach(), probing.as_tensor(y, "y")
+    y = y[:, 0] if y.shape[1:] == (1,) else y
     probing.count_examples((x, y))
     shape: Sequence[int] = x.shape[1:]
     if at is not None:
         with seeded(derive_seed(seed, "layer")):
-            x = probing.layer_output(make_model(), x, at)
+            shape, x = _at_layer(make_model(), x, at)
     rows = to_float64(x).flatten(1)
     y, source = y.to(rows.device), generator(seed, "shuffles")
     first, second = _class_means(rows, y)
@@ -76,6 +78,20 @@ def class_visibility(
         "split_half": total / (first.norm() * second.norm()),
     }
     return top[["eigenvalue", "captured"]].assign({n: float(v) for n, v in values.items()})
+
+
+def _at_layer(model: nn.Module, x: Tensor, at: str) -> tuple[Sequence[int], Tensor]:
+    """The inputs' shape and the layer's outputs, in which padding separates no classes."""
+    if (real := probing.real_positions(model, x)) is None:
+        return x.shape[1:], probing.layer_output(model, x, at)
+    used = real.any(0)
+    with suppress(RuntimeError), probing.borrowed(model):  # A model may need its one length.
+        probing.run(model, x[:2, used])
+        x, real = x[:, used], real[:, used]
+    moved = probing.layer_output(model, x, at)
+    if moved.ndim == 3 and moved.shape[:2] == real.shape:
+        moved = probing.filled(moved.where(real[..., None].to(moved.device), torch.nan))
+    return x.shape[1:], moved
 
 
 def _class_means(rows: Tensor, y: Tensor) -> Tensor:

@@ -78,8 +78,8 @@ def _of_each_output(
     found, is_single = kind_of_values(labels), output.numel() == len(output)
     if not kind and found == "regression" and not labels.is_floating_point():
         raise UnclearTaskError(
-            f"There is one output for each label, and the labels are whole numbers up to "
-            f"{labels.max().item()}. Classes need an output each."
+            f"There is one output for each label, and the labels are whole numbers from "
+            f"{labels.min().item()} to {labels.max().item()}. One logit takes only 0 and 1."
         )
     real = real_positions(model, inputs)
     is_along = real is not None and real.shape == output.shape[:2]
@@ -90,6 +90,8 @@ def _of_each_output(
         return Task("classes", 1, _sums_to_one(output, 1))
     if found == "regression":
         raise UnclearTaskError(f"The labels are not all 0 or 1, as those of {kind} would be.")
+    if output.shape[1:2] == (1,) and _is_a_map(inputs, output):
+        return Task(kind or "tokens", 1, _is_squashed(model, inputs, output))
     is_tagging = is_along and output.shape[2:].numel() == 1
     kind = "classes" if is_single else kind or ("tokens" if is_tagging else "multilabel")
     axis = 1 if is_single and output.ndim == 2 else None
@@ -145,7 +147,15 @@ def _of_sequences(
             "The labels equal the inputs, so the model may repeat each token or predict the next."
         )
     is_along = has_mask and bool(_position_axes(model, inputs, real))
+    is_along = is_along or _is_a_map(inputs, output)
     return "tokens" if axis == -1 or is_along or not scored.all() else "classes", False
+
+
+def _is_a_map(inputs: Any, output: Tensor) -> bool:
+    """An answer at each pixel or moment, as in segmentation."""
+    return output.ndim > 3 or (
+        output.ndim == 3 and tensors_in(inputs)[0].shape[2:] == output.shape[2:]
+    )
 
 
 def _agree(a: Tensor, b: Tensor, where: Tensor) -> bool:

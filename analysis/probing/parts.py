@@ -25,12 +25,21 @@ class Parts:
         self._model = None if model is None else unwrap(model)
         self._plan: tuple[dict[str, int], int | None] | None = None
         self._takes_first_view: bool | None = None
+        self._keys: Any = None  # Those of a mapping that the model takes, or ... for all.
+        # Hugging Face's encoder-decoder models make these from the labels, which they do not get.
+        self._decoder_inputs = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
 
     def __call__(self, item: Any) -> Batch:
         if isinstance(item, Mapping):
             key = next((key for key in _LABEL_NAMES if key in item), None)
             inputs = {name: item[name] for name in item if name != key and tensors_in(item[name])}
-            return Batch(inputs, _as_labels(item[key]) if key else None)
+            labels = _as_labels(item[key]) if key else None
+            if labels is not None and self._decoder_inputs and "decoder_input_ids" not in inputs:
+                inputs["decoder_input_ids"] = self._decoder_inputs(as_tensor(labels))
+            self._keys = self._keys or self._taken_keys(inputs)
+            return Batch(
+                inputs if self._keys is ... else {k: inputs[k] for k in self._keys}, labels
+            )
         if isinstance(item, Batch):
             return item
         if not isinstance(item, tuple | list):
@@ -59,6 +68,18 @@ class Parts:
                 "(inputs, labels), with a dict of several inputs."
             )
         return places, label
+
+    def _taken_keys(self, inputs: dict[str, Any]) -> Any:
+        model = self._model
+        if model is None or len(inputs) < 2 or inputs.keys() <= arguments(model).keys():
+            return ...
+        if not _fails(model, inputs):
+            return ...
+        taken = [key for key in inputs if key in arguments(model)] or [*inputs][:1]
+        _warn(
+            f"The model takes {taken} of a batch, so {sorted(inputs.keys() - taken)} is left out."
+        )
+        return taken
 
     def _has_spare_views(self, x: Sequence[Any]) -> bool:
         if self._takes_first_view is None:
@@ -93,10 +114,10 @@ def _are_views(parts: Sequence[Any]) -> bool:
     return len(tensors) == len(parts) > 1 and alike and tensors[0].is_floating_point()
 
 
-def _fails(model: nn.Module, inputs: Sequence[Any]) -> bool:
+def _fails(model: nn.Module, inputs: Any) -> bool:
     with borrowed(model, batch_statistics=True):
         try:
-            run(model, mapped(lambda x: x[[0, -1]], inputs))
+            run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))
         except (TypeError, AttributeError):
             return True
     return False

@@ -55,7 +55,8 @@ class Scoring:
             is_by_values = not self._given and self.task.kind != "regression"
             if is_by_values and labels.numel() == output.numel():
                 self._values_suited = kind_of_values(labels)
-        is_masked = self.task.positions or self.task.is_by_token
+        is_decoded = isinstance(inputs, dict) and "decoder_input_ids" in inputs  # Not the mask's.
+        is_masked = (self.task.positions or self.task.is_by_token) and not is_decoded
         real = real_positions(self._model, inputs) if is_masked else None
         return self.task.targets(output, labels, real)
 

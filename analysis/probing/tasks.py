@@ -43,7 +43,7 @@ class Task:
     def logits(self, output: Tensor) -> Tensor:
         """As (example, class, ...), whatever the model gives. One logit becomes two."""
         axis = self.class_axis
-        scores = output.unsqueeze(1) if axis is None else output.movedim(axis, 1)
+        scores = torch.atleast_1d(output).unsqueeze(1) if axis is None else output.movedim(axis, 1)
         if self.probabilities:
             scores = torch.cat([1 - scores, scores], 1) if scores.shape[1] == 1 else scores
             return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
@@ -55,7 +55,8 @@ class Task:
 
     def targets(self, output: Tensor, labels: Tensor, real: Tensor | None) -> Tensor:
         """The labels shaped like the predictions, and UNSCORED or NaN where they do not count."""
-        real = real if self.positions or self.is_by_token else None
+        is_along = real is not None and real.shape == labels.shape[:2]
+        real = real if is_along and (self.positions or self.is_by_token) else None
         if self.kind == "regression":
             y = labels.reshape(output.shape).to(output.dtype)
             return y if real is None else y.where(_leading(real, y), torch.nan)

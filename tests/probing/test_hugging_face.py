@@ -44,6 +44,15 @@ def test_a_masked_language_model_is_not_shifted():
     assert found["loss"] == pytest.approx(model(**batch).loss.item(), rel=1e-5)
 
 
+def test_an_encoder_and_decoder_have_the_librarys_own_loss():
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=30, decoder_start_token_id=0, **sizes)
+    model = transformers.T5ForConditionalGeneration(config).eval()
+    batch = {"input_ids": TOKENS, "attention_mask": MASK, "labels": TOKENS.flip(1)}
+    found = training.evaluate(model, batch)
+    assert found["loss"] == pytest.approx(model(**batch).loss.item(), rel=1e-5)
+
+
 def test_the_layer_matrix_is_the_same_at_two_lengths():
     model, wider = gpt(), torch.nn.ZeroPad1d((0, 4))
     short, long = (

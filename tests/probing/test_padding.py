@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 from torch.utils.data import DataLoader
 
-from analysis import features, gradients, guidance, models, partition, tracking, training
+from analysis import features, geometry, gradients, guidance, models, partition, tracking, training
 
 WIDTH = 8  # As long as one of the paddings, so that sizes mislead.
 
@@ -229,6 +229,18 @@ def test_the_zoos_lstm_does_not_read_its_padding(design):
     model = models.build("lstm", (8,), 3, vocabulary=20, device="cpu", **design)
     short, long = (model(x * real) for x, real, _ in (texts(0, 8), texts(0, 13)))
     torch.testing.assert_close(short, long)
+
+
+def test_the_class_directions_leave_the_padding_out():
+    def visibility(length):
+        x, real, y = texts(0, length)
+        make, tokens = (
+            lambda: models.Transformer(20, 2, width=8, padding=0),
+            (1 + y[:, None] + x % 2) * real,
+        )
+        return geometry.class_visibility(make, tokens, y, k=2, n_models=8, at="embedding")
+
+    assert visibility(8).equals(visibility(13)) and visibility(8).response.notnull()
 
 
 def test_a_layer_whose_padding_cannot_be_told_is_named():

@@ -64,6 +64,7 @@ def test_forward_says_which_parts_are_inputs(model, parts, inputs, labels, form)
         ([X, Y, torch.arange(12)], "part 2 is the label, and part 3 is left out"),
         ([X, Y, ["a.png"] * 12], "part 3 is left out"),
         ([X, -X, Y], "part 3 is the label, and part 2 is left out"),
+        ({"image": X, "index": Y, "label": Y}, r"\['index'\] is left out"),
         ([[X, -X], Y], "2 views, and the model takes one"),
     ],
 )

@@ -264,6 +264,21 @@ def test_an_ensemble_of_regressions_is_trained_as_such():
     assert found.train_r2.min() > 0.95
 
 
+@pytest.mark.parametrize(("channels", "shape"), [(3, (5, 4)), (1, (5, 4)), (3, (7,))])
+def test_a_segmentation_is_scored_at_each_place(channels, shape):
+    model = (nn.Conv2d if len(shape) == 2 else nn.Conv1d)(2, channels, 1)
+    x, y = torch.randn(6, 2, *shape), torch.randint(2, (6, *shape))
+    predicted = model(x).argmax(1) if channels > 1 else model(x)[:, 0] > 0
+    right = (predicted == y).double().mean().item()
+    assert training.evaluate(model, (x, y))["accuracy"] == pytest.approx(right)
+
+
+def test_a_squeezed_last_batch_of_one():
+    model, data = Ending(1, torch.squeeze), (X, BITS[:, 0])
+    whole = training.evaluate(model, data)
+    assert training.evaluate(model, data, batch_size=N - 1) == pytest.approx(whole)
+
+
 def test_logits_between_zero_and_one_are_no_probabilities():
     model = nn.Sequential(nn.Linear(4, 3), nn.Sigmoid(), nn.Linear(3, 1))
     model[2].weight.data.fill_(0.1), model[2].bias.data.zero_()
@@ -273,7 +288,7 @@ def test_logits_between_zero_and_one_are_no_probabilities():
 @pytest.mark.parametrize(
     ("model", "data", "message"),
     [
-        (Ending(1, same), (X, CLASS[:, 0]), "whole numbers up to 2"),
+        (Ending(1, same), (X, CLASS[:, 0]), "whole numbers from 0 to 2"),
         (Ending(3, same), (X, REAL[:, 0]), "no class numbers"),
         (Ending(3, same), (X, CLASS[:, :2]), "No axis of the output"),
         (Ending(7, same, True), (TOKENS, TOKENS), "repeat each token or predict the next"),
