@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from analysis import fingerprints, probing
+from analysis import fingerprints, probing, runtime
 from analysis.guidance.taps import Taps
 from analysis.runtime import require_memory, to_float64, to_numpy
 
@@ -16,7 +16,9 @@ CACHE_BYTES = 2**30
 
 def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
     """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
-    if n <= 256 and all(_is_small(taps.model, inputs) for taps, inputs in sides):
+    device = probing.placement(sides[0][0].model)[0]
+    is_small = n <= 256 and all(_is_small(taps.model, inputs) for taps, inputs in sides)
+    if is_small and runtime.free_memory(device) > 4e9:
         return  # Finding the sizes would take a twentieth of the time.
     count, grams, forward = 0, 0, 0.0
     for taps, inputs in sides:
@@ -32,7 +34,6 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
     # The matrices are stacked, and the heap keeps some of what was freed.
     n_bytes = int(grams + max(forward, grams + min(3 * grams, 7e7)))
     request = f"CKA of {count} layers on batches of {n:,}"
-    device = probing.placement(sides[0][0].model)[0]
     require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
 
 
