@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 PACKAGE := $(VENV)/.package
 ENVIRONMENT := $(VENV)/.installed
 
-.PHONY: run lab test quick lint bench notebooks api
+.PHONY: run lab test quick lint bench notebooks evidence api
 
 # The five papers' notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
 run: $(PACKAGE)
@@ -37,6 +37,11 @@ bench: $(ENVIRONMENT)
 # Refresh the outputs that are committed with the notebooks.
 notebooks: $(ENVIRONMENT)
 	ANALYSIS_PROGRESS=0 ANALYSIS_BATCH=1 $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+# Rebuild what is out of date of the shipped results, and the docs' tables that come from them.
+evidence: $(ENVIRONMENT)
+	$(BIN)/python -m tests.evidence $(ARGS)
+	$(BIN)/python docs/make_verdicts.py
 
 api: $(ENVIRONMENT)
 	$(BIN)/python docs/make_api.py > docs/api.md

@@ -20,7 +20,7 @@ LEVELS = [
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]
 DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "export.py"}
-DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py"}
+DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py"}
 
 
 def imports_of(file):

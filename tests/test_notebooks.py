@@ -118,7 +118,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
     assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
-    shown = Path("out/index.html").read_text().count("<img")
+    shown = Path("out/index.html").read_text().count("<img src")
     assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown > 1
     assert all('width="234pt"' in file.read_text("utf-8") for file in Path("paper").glob("*.svg"))
     assert (

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -120,7 +121,8 @@ class Study:
         return result.assign_coords(seed=("repeat", self.seeds))
 
     def record(self, experiment: str, result: xr.Dataset, *claims: claims.Claim) -> None:
-        self._outcomes[experiment] = Outcome(Record(), result, [*claims])
+        unstated = [replace(claim, origin="") for claim in claims]
+        self._outcomes[experiment] = Outcome(Record(), result, unstated)
         following.announce("done", experiment)
 
     def get(self, experiment: str) -> xr.Dataset | None:

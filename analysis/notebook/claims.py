@@ -12,21 +12,34 @@ from scipy.special import stdtrit
 
 from analysis import checks
 
-FEWEST_REPEATS = 3
+FEWEST_REPEATS, MOST_REPEATS = 3, 1000
+ORIGINS = {  # Results of earlier versions state none.
+    "paper": "The paper's claims",
+    "reviewer": "Its reviewers' questions",
+    "ours": "Our claims",
+    "": "Claims of no stated origin",
+    "identity": "Identities, which check the code",
+}
 NOTE = (
     "Intervals are 95% Student-t intervals on seed-paired differences, not corrected for "
     "multiplicity. A claim holds if its interval lies wholly inside its region, and fails if "
     f"wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, it is inconclusive. "
-    "It is not tested if its premise was not met."
+    "It is not tested if its premise was not met, and does not fail if the repeats could not have "
+    "shown the published effect."
 )
 
 _NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies."
 _TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
+_TEXTS_OF_ORIGIN = ("origin", "source", "published")
+_NUMBERS = ("effect", "low", "high", "published_effect", "repeats_needed")
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`control` says in words what is subtracted from what. `differences` has one per repeat."""
+    """`control` says in words what is subtracted from what. `differences` has one per repeat.
+
+    It is `ours` until `paper`, `reviewer` or `identity` gives it another origin.
+    """
 
     statement: str
     control: str
@@ -38,10 +51,58 @@ class Claim:
     scale: str
     differences: list[float] = field(default_factory=list)
     reason: str = ""
+    origin: str = "ours"
+    source: str = ""
+    published: str = ""
+    published_effect: float = math.nan
+    repeats_needed: float = math.nan
 
     def given(self, premise: Any, reason: str) -> "Claim":
         """Unless the premise holds in every repeat, the claim is `not tested`, for this reason."""
-        return self if np.all(premise) else replace(self, verdict="not tested", reason=reason)
+        if np.all(premise):
+            return self
+        return replace(self, verdict="not tested", reason=reason, repeats_needed=math.nan)
+
+    def paper(self, source: str, published: str = "", *, effect: float = math.nan) -> "Claim":
+        """The paper makes it, in `source`: "Fig. 3", say. `published` gives its numbers in words.
+
+        `effect` is its effect in this claim's own units. Then the claim cannot fail on repeats too
+        few to have shown that.
+        """
+        claim = replace(
+            self, origin="paper", source=source, published=published, published_effect=effect
+        )
+        if self.verdict == "fails" and self.differences and inside(self.region, effect) > 0:
+            needed = _repeats_to_show(inside(self.region, effect), self.differences)
+            if needed > len(self.differences):
+                reason = "It goes the other way, but showing the published effect would take"
+                return claim._open(needed, reason)
+        return claim
+
+    def reviewer(self, source: str = "", published: str = "") -> "Claim":
+        """It comes from the paper's reviews, or from the authors' replies."""
+        return replace(self, origin="reviewer", source=source, published=published)
+
+    def identity(self) -> "Claim":
+        """It holds by construction, and only checks the code."""
+        return replace(self, origin="identity")
+
+    def _open(self, needed: float, words: str) -> "Claim":
+        count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
+        reason = f"{words} {count} repeats."
+        return replace(self, verdict="inconclusive", reason=reason, repeats_needed=needed)
+
+
+def bounds(region: str) -> tuple[float, float]:
+    sign, number = region[0], float(region[1:])
+    low = {">": number, "±": -number}.get(sign, -math.inf)
+    return low, math.inf if sign == ">" else number
+
+
+def inside(region: str, effect: float) -> float:
+    """How far the effect lies inside the region. It is negative outside."""
+    low, high = bounds(region)
+    return min(effect - low, high - effect)
 
 
 def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
@@ -73,11 +134,11 @@ def within(
 
 
 def exact(statement: str, measured: Any, expected: Any, control: str, *, tolerance: float) -> Claim:
-    """Claim that every value equals its expected one. The effect is the largest error."""
+    """An identity: every value equals its expected one. The effect is the largest error."""
     error = float(np.abs(np.asarray(measured - expected, float)).max())
     verdict, region = "holds" if error <= tolerance else "fails", f"≤ {tolerance:g}"
     claim = Claim(statement, control, region, error, error, error, verdict, "largest error")
-    return claim.given(not math.isnan(error), _NOT_FINITE)
+    return claim.identity().given(not math.isnan(error), _NOT_FINITE)
 
 
 def computed(statement: str, value: Any, control: str, *, above: float) -> Claim:
@@ -100,8 +161,8 @@ def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
 
     return xr.Dataset(
         {
-            **{name: column(name, float) for name in ("effect", "low", "high")},
-            **{n: column(n, str) for n in _TEXTS},
+            **{name: column(name, float) for name in _NUMBERS},
+            **{name: column(name, str) for name in _TEXTS + _TEXTS_OF_ORIGIN},
             "difference": (("claim", "repeat"), differences),
         },
         {"claim": column("statement", str)},
@@ -120,7 +181,10 @@ def from_dataset(claims: xr.Dataset) -> list[tuple[str, Claim]]:
 def rows(claims: xr.Dataset) -> pd.DataFrame:
     """A row for each claim, and in a sweep for each point, with the numbers in full."""
     order = [*claims.verdict.dims]
-    return claims.drop_dims("repeat").to_dataframe(order).reset_index()
+    found = claims.drop_dims("repeat").to_dataframe(order).reset_index()
+    for name in _TEXTS_OF_ORIGIN:
+        found[name] = found[name].fillna("") if name in found else ""
+    return found
 
 
 def csv(claims: xr.Dataset) -> str:
@@ -130,7 +194,7 @@ def csv(claims: xr.Dataset) -> str:
 
 
 def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
-    """The claims as text for a reader; `in_full` with their experiments and reasons."""
+    """The claims as text for a reader; `in_full` with their experiments, reasons and origins."""
     found = rows(claims)
     unit = {"log10 ratio": " (log₁₀)", "largest error": " (error)"}
     found["effect"] = [
@@ -144,8 +208,14 @@ def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
         for row in found.itertuples()
     ]
     columns = ["control", "effect", "95% interval", "region", "verdict"]
-    columns += ["experiment", "reason"] * in_full
+    columns += ["experiment", "reason", *_TEXTS_OF_ORIGIN] * in_full
     return found.reindex(columns=[*claims.verdict.dims, *columns], fill_value="")
+
+
+def by_origin(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """The rows of each origin that occurs, the paper's first."""
+    parts = {origin: table[table.origin == origin] for origin in ORIGINS}
+    return {origin: part.to_dict("records") for origin, part in parts.items() if len(part)}
 
 
 def to_html(claims: xr.Dataset, asides: Iterable[str]) -> str:
@@ -184,8 +254,19 @@ def _paired(
     claim = Claim(
         statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
     )
+    if verdict == "inconclusive" and n >= FEWEST_REPEATS:
+        needed = _repeats_to_show(abs(inside(region_text, effect)), claim.differences)
+        claim = claim._open(needed, "At this effect and spread, deciding it takes")
     # Two arms that both reach a ceiling do lie within any margin of each other.
     is_same = np.ndim(baseline) and not differences.any()
     is_same = is_same and (0 in region or np.ptp(np.asarray(measured)) > 0)
     claim = claim.given(not is_same, "The arm and its control are the same in every repeat.")
     return claim.given(np.isfinite(differences), _NOT_FINITE)
+
+
+def _repeats_to_show(distance: float, differences: list[float]) -> float:
+    """The fewest whose interval, at this spread, is narrower than `distance` on each side."""
+    counts = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
+    with np.errstate(invalid="ignore"):
+        halves = stdtrit(counts - 1, 0.975) * np.std(differences, ddof=1) / np.sqrt(counts)
+    return float(min(counts[halves < distance], default=math.inf))

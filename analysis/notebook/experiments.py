@@ -119,14 +119,20 @@ class Experiment:
         """None if it has not been computed, and is not to be."""
         if missing := self.undefined:
             raise ParameterError(f"{self.name} needs {', '.join(missing)}. Run the cells above it.")
-        own, code = p.anew(), p.code_of(self)
+        code = p.code_of(self)
         found = p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
         if not found:
             if not compute:
                 return None
-            found = computed(own, code, "", self._computed)
+            found = computed(p, code, "", self._computed)
             p.store.prune()
-        record, result = found
+        return self.judged(p, *found, code)
+
+    def judged(
+        self, p: Setting, record: Record, result: xr.Dataset | str, code: str | None = None
+    ) -> Outcome:
+        """A finished result with its claims."""
+        own = p.anew()
         own.absorb(record)
         own.record.seconds = record.seconds
         if isinstance(result, str):

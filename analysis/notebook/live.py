@@ -86,6 +86,11 @@ class LiveStudy:
     def cells(self) -> parameters.Cells:
         return parameters.Cells(self.namespace, self.declared)
 
+    @property
+    def original(self) -> str:
+        """The shipped notebook that this one is, or was copied from."""
+        return definitions.original(frozenset(self.declared.model_fields))
+
     def values(self, **changes: Any) -> dict[str, Any]:
         """The checked parameters, as they stand now but for the changes."""
         (cells := self.cells).require_known()
@@ -186,8 +191,8 @@ class LiveStudy:
 
     def verdicts(self) -> None:
         """Show the claims of all finished experiments that match the parameters."""
-        tree = self.result()
-        tables.show([tables.totals(tree["claims"])], [], tree["claims"].to_dataset())
+        found = self.result()["claims"].to_dataset()
+        tables.show(tables.totals(found), [], found)
 
     _ipython_display_ = verdicts
 
@@ -201,7 +206,7 @@ class LiveStudy:
             lines = [f"Saved {len(tree.children) - 1} experiments to {path}."]
             if copy := saving.save(tree, path):
                 remarks.append(f"The file as it was before is kept as {copy}.")
-            tables.show([*lines, tables.totals(tree["claims"])], remarks)
+            tables.show([*lines, *tables.totals(tree["claims"].to_dataset())], remarks)
         else:
             tables.show([f"There is nothing to save, so {path} is left as it is."], remarks)
         skips = [name in found and found[name].skipped for name in self.asked(p)]
@@ -225,8 +230,7 @@ class LiveStudy:
         try:
             cells = catalogue.cells(Path(os.environ.get("JPY_SESSION_NAME", "")))
         except (OSError, ValueError):
-            name = definitions.original(frozenset(self.declared.model_fields))
-            cells = catalogue.cells(catalogue.find(name))
+            cells = catalogue.cells(catalogue.find(self.original))
         return catalogue.experiments(cells)
 
     def _require_defined(self, p: Setting, known: Iterable[str]) -> None:

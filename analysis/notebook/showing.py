@@ -3,15 +3,17 @@
 import base64
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
-from analysis.notebook import claims, drawing, estimates, tables
+from analysis.notebook import claims, drawing, estimates, evidence, tables
 from analysis.notebook.experiments import Experiment, Outcome
 from analysis.notebook.setting import Setting
+from analysis.resume.reading import Reader
+from analysis.resume.store import Store
 
 # Only a widget that is alive brings this rule onto the page.
 _COVER = """<style>
@@ -36,6 +38,7 @@ class Sheet:
     pictures: list[bytes]
     words: str
     reads: dict[str, Any]
+    made: list[claims.Claim] = field(default_factory=list)
 
     @classmethod
     def of(cls, experiment: Experiment, p: Setting, outcome: Outcome | None) -> "Sheet":
@@ -43,17 +46,33 @@ class Sheet:
         if outcome is None or outcome.result is None:
             if reason := outcome.skipped if outcome else experiment.refusal(p):
                 return cls(outcome, [], tables.remarks([f"Skipped. {reason}"]), {})
-            return cls(None, [], tables.paragraphs([_invitation(experiment, p.anew())]), {})
+            return cls._not_run(experiment, p)
         p.absorb(outcome.record)
         made = drawing.drawn(experiment.draw, outcome.result.copy(), p)
         said = [*p.record.notes.values(), *p.record.doubts.values()]
-        return cls(outcome, made.pictures(), made.html() + tables.remarks(said), p.record.reads)
+        words = made.html() + tables.remarks(said)
+        return cls(outcome, made.pictures(), words, p.record.reads, outcome.claims)
+
+    @classmethod
+    def _not_run(cls, experiment: Experiment, p: Setting) -> "Sheet":
+        study, invitation = experiment.study, _invitation(experiment, p.anew())
+        found = evidence.shipped(study.original, experiment.name, study.namespace.get("In", ()))
+        if not (found and found[0].result):
+            return cls(None, [], tables.paragraphs([invitation]), {})
+        given = Reader(study.values() | found[1], Store())
+        made = drawing.drawn(experiment.draw, found[0].result.copy(), given)
+        for figure in made.figures:  # In the picture itself, since pictures get copied.
+            title = "\n".join(filter(None, [evidence.LABEL, figure.get_suptitle()]))
+            figure.suptitle(title, color="#9a6f00", fontsize=9.5)
+        about = f"{invitation} The figure and verdicts here are the shipped result of the full "
+        about += f"preset: {given.model} on {given.dataset}, with {given.repeats} repeats."
+        return cls(
+            None, made.pictures(), tables.remarks([about]) + made.html(), {}, found[0].claims
+        )
 
     @property
     def claims(self) -> Any:
-        return claims.to_dataset(
-            ("", claim) for claim in (self.outcome.claims if self.outcome else ())
-        )
+        return claims.to_dataset(("", claim) for claim in self.made)
 
     def html(self, beside: Mapping[str, Any] = {}) -> str:
         return self.words + tables.of_claims(self.claims, named=False, beside=beside)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from html import escape
-from itertools import groupby
 from typing import Any
 
 import xarray as xr
@@ -13,7 +12,7 @@ from analysis.notebook import claims
 QUIET = "opacity:0.7;font-size:0.9em"
 
 _CELL = "text-align:left;vertical-align:top;padding:0.3em 0.8em;max-width:none"
-_COLOURS = {"holds": "#00805c", "fails": "#c62828", "inconclusive": "#9a6f00", "not tested": "#777"}
+COLOURS = {"holds": "#00805c", "fails": "#c62828", "inconclusive": "#9a6f00", "not tested": "#777"}
 _REMARK = "border-left:3px solid #e69f00;padding-left:0.6em;white-space:pre-wrap"
 
 
@@ -27,34 +26,39 @@ def remarks(lines: Iterable[str]) -> str:
     return paragraphs(lines, _REMARK)
 
 
-def totals(found: Any) -> str:
-    counts = Counter(found.verdict.values.ravel().tolist())
-    listed = ", ".join(f"{verdict} {counts[verdict]}" for verdict in _COLOURS if counts[verdict])
-    return f"Of {counts.total()} claims: {listed}." if counts else "There are no claims yet."
+def totals(found: Any) -> list[str]:
+    """A line for each origin, since an identity that holds is no support for a paper."""
+    groups = _by_origin(found).items()
+    return [f"{_tally(*group)}." for group in groups] or ["There are no claims yet."]
 
 
 def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any] = {}) -> str:
-    """Under their experiments' names if `named`. `beside` has others to compare, by title."""
+    """By origin, with their experiments if `named`. `beside` has others to compare, by title."""
     others = [{r["claim"]: r for r in _records(other)} for other in beside.values()]
-    rows = [
-        _row(["Claim", "Effect (95% interval)", "Region", "Verdict", *map(escape, beside)], "th")
-    ]
-    for experiment, group in groupby(_records(found), lambda row: row["experiment"]):
-        if named:
-            rows.append(f'<tr><th colspan="4" style="{_CELL}">{escape(experiment)}</th></tr>')
-        for row in group:
-            claim = escape(row["claim"]) + paragraphs([row["control"]], f"{QUIET};margin:0")
+    titles = ["Effect (95% interval)", "Region", "Verdict", *map(escape, beside)]
+    shown, folded = "", ""
+    for origin, records in _by_origin(found).items():
+        rows = _row([claims.ORIGINS[origin], *titles], "th")
+        for row in records:
+            about = f"{row['experiment']}: " * named + row["control"]
+            cited = ": ".join(filter(None, [row["source"], row["published"]]))
+            claim = escape(row["claim"]) + paragraphs([about, cited], f"{QUIET};margin:0")
             reason = paragraphs([row["reason"]], f"{QUIET};margin:0;max-width:18em")
             twins = (other.get(row["claim"]) for other in others)
             compared = [f"{_verdict(twin)}<br>{_effect(twin)}" if twin else "" for twin in twins]
             region = f'<span style="white-space:nowrap">{escape(row["region"])}</span>'
-            rows.append(_row([claim, _effect(row), region, _verdict(row) + reason, *compared]))
-    style = "margin:0.5em 0;font-size:1em;table-layout:auto;border-collapse:collapse"
-    return f'<table style="{style}">{"".join(rows)}</table>' if len(rows) > 1 else ""
+            rows += _row([claim, _effect(row), region, _verdict(row) + reason, *compared])
+        if origin == "identity":
+            is_broken = any(row["verdict"] == "fails" for row in records)
+            summary = f'<summary style="cursor:pointer">{_tally(origin, records)}</summary>'
+            folded = f"<details{' open' * is_broken}>{summary}{_table(rows)}</details>"
+        else:
+            shown += rows
+    return _table(shown) + folded
 
 
 def as_text(found: xr.Dataset) -> str:
-    return "\n".join(f"{row['verdict']:>12}  {row['claim']}" for row in _records(found))
+    return "\n".join(f"{r['verdict']:>12}  {r['origin']:<8}  {r['claim']}" for r in _records(found))
 
 
 def block(html: str, kind: str = "") -> str:
@@ -87,6 +91,21 @@ def _records(found: xr.Dataset) -> list[dict[str, str]]:
     return claims.table(found, in_full=True).to_dict("records")
 
 
+def _by_origin(found: Any) -> dict[str, list[dict[str, str]]]:
+    return claims.by_origin(claims.table(found, in_full=True))
+
+
+def _tally(origin: str, records: list[dict[str, str]]) -> str:
+    counts = Counter(row["verdict"] for row in records)
+    listed = ", ".join(f"{verdict} {counts[verdict]}" for verdict in COLOURS if counts[verdict])
+    return f"{claims.ORIGINS[origin]}: {listed}"
+
+
+def _table(rows: str) -> str:
+    style = "margin:0.5em 0;font-size:1em;table-layout:auto;border-collapse:collapse"
+    return f'<table style="{style}">{rows}</table>' if rows else ""
+
+
 def _row(cells: list[str], tag: str = "td") -> str:
     return f"<tr>{''.join(f'<{tag} style={_CELL!r}>{cell}</{tag}>' for cell in cells)}</tr>"
 
@@ -97,5 +116,5 @@ def _effect(row: Mapping[str, str]) -> str:
 
 
 def _verdict(row: Mapping[str, str]) -> str:
-    colour = _COLOURS.get(row["verdict"], "inherit")
+    colour = COLOURS.get(row["verdict"], "inherit")
     return f'<b style="color:{colour};white-space:nowrap">{escape(row["verdict"])}</b>'

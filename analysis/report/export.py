@@ -3,10 +3,10 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import pandas as pd
+import xarray as xr
 
 from analysis import catalogue, plotting
 from analysis.files import replacing
@@ -35,7 +35,7 @@ def export(result: Path, out: Path, width: float, notebook: str | None = None) -
     cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
     texts = {
         "claims.csv": claims.csv(found),
-        "claims.tex": _latex(claims.table(found)),
+        "claims.tex": _latex(found),
         "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
         "provenance.json": _provenance(saved),
     }
@@ -73,15 +73,17 @@ def _provenance(saved: Saved) -> str:
     return json.dumps(facts, indent=2, ensure_ascii=False, default=str) + "\n"
 
 
-def _latex(table: pd.DataFrame) -> str:
+def _latex(found: xr.Dataset) -> str:
+    table = claims.table(found)
     widths = {"claim": 0.23, "control": 0.2, "verdict": 0.14}
     columns = "".join(
         f"p{{{widths.get(name, 0.32 / (table.shape[1] - 3)):.2f}\\linewidth}}" for name in table
     )
-    header, *body = (
-        "\\raggedright " + " & \\raggedright ".join(map(_escaped, row)) + " \\tabularnewline"
-        for row in [[name.capitalize() for name in table], *table.to_numpy()]
-    )
+    header, body = _line(name.capitalize() for name in table), []
+    for origin, rows in claims.by_origin(claims.table(found, in_full=True)).items():
+        title = f"\\emph{{{claims.ORIGINS[origin]}}}"
+        body.append(f"\\multicolumn{{{table.shape[1]}}}{{l}}{{{title}}}\\\\*")
+        body += [_line(row[name] for name in table) for row in rows]
     lines = [
         "% Needs \\usepackage{booktabs,longtable}",
         "{\\footnotesize\\setlength{\\tabcolsep}{3pt}",
@@ -89,6 +91,10 @@ def _latex(table: pd.DataFrame) -> str:
     lines += [f"\\begin{{longtable}}{{{columns}}}", f"\\caption{{{_escaped(claims.NOTE)}}}\\\\"]
     lines += ["\\toprule", header, "\\midrule", "\\endhead", *body, "\\bottomrule"]
     return "\n".join([*lines, "\\end{longtable}}", ""])
+
+
+def _line(cells: Iterable[object]) -> str:
+    return "\\raggedright " + " & \\raggedright ".join(map(_escaped, cells)) + " \\tabularnewline"
 
 
 def _escaped(value: object) -> str:

@@ -1,5 +1,6 @@
 """index.html: the claims, figures and parameters of every run and sweep in a folder."""
 
+import base64
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from analysis.batch.jobs import FAILED
 from analysis.catalogue import EVERY_NOTEBOOK
 from analysis.files import replacing
 from analysis.notebook import claims
-from analysis.report import figures
+from analysis.report import figures, scorecard
 
 _POINTS_WITH_FIGURES = 12  # Of a sweep. The figures of all would make the page too large to open.
 
@@ -33,10 +34,13 @@ def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
             if n in saved | failed
         ]
         sections = [_section(folder, n, n in saved, n in failed, notebooks.get(n)) for n in names]
+        card = scorecard.picture({s["name"]: s["claims"] for s in sections if "claims" in s})
+        about = {"note": claims.NOTE, "origins": claims.ORIGINS, "legend": scorecard.CAPTION}
+        page = template.render(
+            sections=sections, card=base64.b64encode(card or b"").decode(), **about
+        )
         with replacing(folder / "index.html") as temporary:
-            temporary.write_text(
-                template.render(sections=sections, note=claims.NOTE), encoding="utf-8"
-            )
+            temporary.write_text(page, encoding="utf-8")
     return folder / "index.html"
 
 
@@ -57,14 +61,13 @@ def _section(
                 if is_sweep
                 else figures.of_run(folder / name, notebook)
             )
+            found = result["claims"].to_dataset()
+            section |= {} if is_sweep else {"claims": found}
             section |= {
                 "parameters": json.loads(result.attrs["parameters"]),
                 "versions": json.loads(result.attrs["versions"]),
                 "notes": json.loads(result.attrs.get("notes", "[]")),
-                "verdicts": result["claims"].verdict.values.ravel().tolist(),
-                "claims": []
-                if is_sweep
-                else claims.table(result["claims"].to_dataset(), in_full=True).to_dict("records"),
+                "by_origin": claims.by_origin(claims.table(found, in_full=True)),
                 "run": result.attrs,
             }
     except (ValueError, KeyError, AttributeError, OSError) as error:
@@ -82,6 +85,7 @@ def _sweep(folder: Path, result: xr.DataTree, notebook: Path | None) -> dict[str
             "name": name,
             "problem": failed.get(name),
             "claims": table[i * size :][:size].to_dict("records"),
+            "by_origin": claims.by_origin(table[i * size :][:size]),
         }
         for i, name in enumerate(names)
     ]

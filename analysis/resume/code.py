@@ -93,7 +93,7 @@ class Reach:
         return [[*part] if isinstance(part, Iterator) else part for part in reduced]
 
     def _globals(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        names, mentions = _names_in(function.__code__)
+        names, mentions = names_in(function.__code__)
         self.mentions |= mentions
         for name in names:
             if name in self._parameters and function.__module__ == "__main__":
@@ -108,7 +108,7 @@ class Reach:
 
 
 @lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], set[str]]:
+def names_in(code: CodeType) -> tuple[list[str], set[str]]:
     """The globals that it loads, and the attributes that it takes of `p`."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
@@ -123,6 +123,6 @@ def _names_in(code: CodeType) -> tuple[list[str], set[str]]:
         mentions |= {word for word in words if isinstance(word, str)}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            names |= {*_names_in(inner)[0]}
-            mentions |= _names_in(inner)[1]
+            names |= {*names_in(inner)[0]}
+            mentions |= names_in(inner)[1]
     return sorted(names), mentions

@@ -81,7 +81,9 @@ def test_an_old_result_is_drawn_by_todays_notebook(tmp_path):
     assert main(["export", str(old), "--out", str(tmp_path)]) == 0
     drawn = {file.stem for file in tmp_path.glob("*.pdf")}
     assert drawn > {*analysis.load(old).children} - {"claims"}
-    assert "fit: The training and validation score" in (tmp_path / "captions.txt").read_text("utf-8")
+    assert "fit: The training and validation score" in (tmp_path / "captions.txt").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize("name", MOVED)

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from analysis.notebook import claims
+from analysis.notebook import claims, tables
 
 
 @pytest.mark.parametrize("log", [False, True])
@@ -104,3 +104,38 @@ def test_a_premise_must_hold_in_every_repeat_and_its_reason_is_saved():
     untested = claim.given([True, False, True], "Unfit.")
     assert (untested.verdict, untested.reason, untested.effect) == ("not tested", "Unfit.", 2)
     assert claims.from_dataset(claims.to_dataset([("fit", untested)])) == [("fit", untested)]
+
+
+def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not():
+    def with_repeats(n):
+        spread = np.arange(n) - (n - 1) / 2
+        return claims.greater("", 0.3 + spread / spread.std(ddof=1), 0, "")
+
+    needed = int(with_repeats(5).repeats_needed)
+    assert f"about {needed} repeats" in with_repeats(5).reason
+    assert (with_repeats(needed - 1).verdict, with_repeats(needed).verdict) == (
+        "inconclusive",
+        "holds",
+    )
+    assert "over 1,000" in claims.greater("", np.array([-1.0, 0, 1]), 0, "").reason
+
+
+@pytest.mark.parametrize(
+    ("published", "verdict"), [(0.2, "inconclusive"), (3, "fails"), (np.nan, "fails")]
+)
+def test_a_paper_is_not_failed_by_repeats_that_could_not_have_shown_its_effect(published, verdict):
+    reversed_ = claims.greater("", np.array([-4.0, -5, -6]), 0, "")  # The interval is ±2.48.
+    assert reversed_.paper("Table 1", effect=published).verdict == verdict
+
+
+def test_origins_are_saved_and_never_counted_together():
+    wins = claims.greater("Wins", np.array([1, 1.1, 1.2]), 0, "")
+    made = [claims.exact("Sums", 1, 1, "", tolerance=0), wins, wins.paper("Fig. 2", "7 <of> 9")]
+    found = claims.to_dataset(("one", claim) for claim in [*made, wins.reviewer()])
+    assert found.origin.values.tolist() == ["identity", "ours", "paper", "reviewer"]
+    assert [line.partition(": ")[2] for line in tables.totals(found)] == ["holds 1."] * 4
+    shown, folded = tables.of_claims(found).split("<details>")
+    assert "Sums" in folded and "Sums" not in shown and "Fig. 2: 7 &lt;of&gt; 9" in shown
+    assert [claim.origin for _, claim in claims.from_dataset(found)] == [*found.origin.values]
+    earlier = claims.from_dataset(found.drop_vars(["origin", "source", "published"]))
+    assert {claim.origin for _, claim in earlier} == {""}

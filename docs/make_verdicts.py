@@ -1,0 +1,94 @@
+"""Write the docs' verdict tables and the scorecard from the shipped results: `make evidence`."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import analysis
+from analysis.notebook import claims, evidence, tables
+from analysis.report import scorecard
+
+DOCS = Path(__file__).parent
+PAGES = {
+    "geometry_bias": "geometry",
+    "partition_density": "partition",
+    "guidance": "guidance",
+    "feature_interaction": "features",
+    "gradient_directions": "gradients",
+    "compare_architectures": "comparing",
+}
+PAPERS = [*PAGES][:5]
+
+
+def claims_of(name):
+    return analysis.load(evidence.path_of(name))["claims"].to_dataset()
+
+
+def grouped(name):
+    return claims.by_origin(claims.table(claims_of(name), in_full=True))
+
+
+def table(titles, rows):
+    lines = [titles, ["---"] * len(titles), *rows]
+    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
+
+
+def counts(rows):
+    found = Counter(row["verdict"] for row in rows)
+    return [str(found[verdict]) for verdict in tables.COLOURS]
+
+
+def open_by(row):
+    needed = re.search(r"(about|over) [\d,]+ repeats", row["reason"])
+    return row["verdict"] + (f": needs {needed[0]}" if needed else "")
+
+
+def exceptions(name):
+    """The totals, and the claims that do not hold. The scorecard has all of the paper's own."""
+    groups = grouped(name)
+    totals = [[claims.ORIGINS[origin], *counts(rows)] for origin, rows in groups.items()]
+    others = [
+        [origin, f"`{row['experiment']}`", row["claim"], row["effect"], open_by(row)]
+        for origin, rows in groups.items()
+        for row in rows
+        if row["verdict"] != "holds"
+    ]
+    return "\n\n".join(
+        [
+            table(["", *map(str.capitalize, tables.COLOURS)], totals),
+            "<details><summary>The claims that do not hold</summary>",
+            table(["Origin", "Experiment", "Claim", "Effect", "Verdict"], others),
+            "</details>",
+        ]
+    )
+
+
+def overview():
+    rows = [
+        [f"[{PAGES[name].title()}](docs/{PAGES[name]}.md)", *counts(grouped(name)["paper"])]
+        for name in PAPERS
+    ]
+    return table(["The paper's own claims", *map(str.capitalize, tables.COLOURS)], rows)
+
+
+def filled(page, text):
+    marked = r"(<!-- verdicts -->\n).*(<!-- /verdicts -->)"
+    new, count = re.subn(
+        marked, lambda m: f"{m[1]}{text}\n\n{m[2]}", page.read_text("utf-8"), flags=re.S
+    )
+    assert count, f"{page.name} lacks the marks."
+    return page, new
+
+
+def pages():
+    yield filled(DOCS.parent / "README.md", overview())
+    for name, page in PAGES.items():
+        yield filled(DOCS / f"{page}.md", exceptions(name))
+
+
+if __name__ == "__main__":
+    for page, text in pages():
+        page.write_text(text, "utf-8")
+    for name in PAPERS:
+        drawn = scorecard.picture({PAGES[name].title(): claims_of(name)})
+        (DOCS / "scorecard" / f"{PAGES[name]}.png").write_bytes(drawn)

@@ -1,0 +1,90 @@
+"""The shipped results of the `full` presets. `make evidence` mends what fails here."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+import analysis
+from analysis import catalogue
+from analysis.notebook import claims, definitions, evidence, protocols
+from analysis.notebook.showing import Sheet
+from tests.evidence import Evidence
+
+DOCS = Path(__file__).parent.parent / "docs"
+VERDICTS = runpy.run_path(str(DOCS / "make_verdicts.py"))
+
+
+def edited(name, right, wrong):
+    cells = catalogue.cells(catalogue.find(name))
+    assert any(right in cell["source"] for cell in cells)
+    return [cell | {"source": cell["source"].replace(right, wrong)} for cell in cells]
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_the_shipped_result_is_of_todays_protocols_preset_and_claims(tmp_path, name):
+    today = Evidence(name, output_dir=tmp_path)
+    current = today.current()
+    assert [*current] == [*today.study.experiments]
+    judged = claims.to_dataset((n, claim) for n, found in current.items() for claim in found.claims)
+    shipped = analysis.load(today.path)["claims"].to_dataset()
+    assert claims.table(judged, in_full=True).equals(claims.table(shipped, in_full=True))
+    assert {*shipped.origin.values} <= {"paper", "reviewer", "ours", "identity"}
+    assert all(shipped.source.values[shipped.origin == "paper"])
+    assert "fails" not in shipped.verdict[shipped.origin == "identity"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "outdated"),
+    [
+        ("radius=radius, seed=seed", "radius=2 * radius, seed=seed", {"partition", "transfer"}),
+        ('highest < result.bar).all("repeat")', 'highest < result.bar).any("repeat")', {"fit"}),
+        ("k: int = 20", "k: int = 21", {"geometry"}),
+        ("The validation score at each rate.", "Another docstring.", set()),
+        ('label="fits above this"', 'label="another figure"', set()),
+    ],
+)
+def test_an_edit_outdates_exactly_the_experiments_that_it_reaches(tmp_path, right, wrong, outdated):
+    name = "compare_architectures"
+    changed = Evidence(name, edited(name, right, wrong), tmp_path)
+    assert changed.study.experiments.keys() - changed.current().keys() == outdated
+
+
+def test_a_kernels_history_gives_the_last_definition_and_no_local_name_counts():
+    first, second = "def fit(p):\n    x = SIZE\n    return x", "SIZE = 2  # Units."
+    history = ["SIZE = 1", "x = 5", "def broken(:", first, second]
+    assert protocols.fingerprint(history, "fit") == protocols.fingerprint([first, "SIZE=2"], "fit")
+    assert protocols.fingerprint(history, "fit") != protocols.fingerprint(history[:-1], "fit")
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_what_has_not_run_shows_the_shipped_result_unless_its_protocol_is_another(
+    tmp_path, is_edited
+):
+    name, line = "compare_architectures", '"chosen_lr": best_run'
+    cells = edited(name, line, line.replace("chosen", "other") if is_edited else line)
+    study = definitions.load(catalogue.find(name), cells, {"output_dir": tmp_path, "rivals": "vit"})
+    study.namespace["In"] += [cell["source"] for cell in cells if cell["cell_type"] == "code"]
+    sheet = Sheet.of(study.experiments["fit"], study.now(), None)
+    for shown in ("shipped result", "small_vit fits its training set"):
+        assert (shown in sheet.html()) == bool(sheet.pictures) == (not is_edited)
+    assert not study.result()["claims"].claim.size
+
+
+def test_the_shipped_results_are_small():
+    assert sum(evidence.path_of(name).stat().st_size for name in catalogue.EVERY_NOTEBOOK) < 15e6
+
+
+def test_the_docs_tables_are_those_of_the_shipped_results():
+    for page, text in VERDICTS["pages"]():
+        assert page.read_text("utf-8") == text, page.name
+
+
+@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+def test_the_docs_say_of_each_failure_of_a_paper_why_it_is_fair(name):
+    page = (DOCS / f"{VERDICTS['PAGES'][name]}.md").read_text("utf-8")
+    fair = " ".join(page.partition("### Why the failures are fair")[2].split("\n## ")[0].split())
+    failed = {
+        row["claim"] for row in VERDICTS["grouped"](name)["paper"] if row["verdict"] == "fails"
+    }
+    assert not {claim for claim in failed if claim not in fair}
