@@ -55,8 +55,12 @@ class Sheet:
 
     @classmethod
     def _not_run(cls, experiment: Experiment, p: Setting) -> "Sheet":
-        study, invitation = experiment.study, _invitation(experiment, p.anew())
-        found = evidence.shipped(study.original, experiment.name, study.namespace.get("In", ()))
+        study, name = experiment.study, experiment.name
+        invitation = f'Not run, since "{name}" is not among the experiments.'
+        if "ANALYSIS_EVENTS" in os.environ:  # The command line's notebook records that run alone.
+            return cls(None, [], tables.paragraphs([invitation]), {})
+        invitation += f" {_likely_cost(experiment, p.anew())} Press Run, or add it."
+        found = evidence.shipped(study.original, name, study.namespace.get("In", ()))
         if not (found and found[0].result):
             return cls(None, [], tables.paragraphs([invitation]), {})
         given = Reader(study.values() | found[1], Store())
@@ -78,14 +82,12 @@ class Sheet:
         return self.words + tables.of_claims(self.claims, named=False, beside=beside)
 
 
-def _invitation(experiment: Experiment, p: Setting) -> str:
-    try:  # In a run from the command line, nobody is about to press the button.
-        seconds = 0 if "ANALYSIS_EVENTS" in os.environ else experiment.seconds(p)
-        cost = f"It is likely to take {estimates.in_words(seconds)}." * bool(seconds)
+def _likely_cost(experiment: Experiment, p: Setting) -> str:
+    try:
+        seconds = experiment.seconds(p)
     except (RuntimeError, ValueError):
-        cost = "Its cost cannot be estimated for this model."
-    name = experiment.name
-    return f'Not run, since "{name}" is not among the experiments. {cost} Press Run, or add it.'
+        return "Its cost cannot be estimated for this model."
+    return f"It is likely to take {estimates.in_words(seconds)}." * bool(seconds)
 
 
 def images(pictures: list[bytes]) -> str:
