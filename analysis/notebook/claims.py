@@ -54,8 +54,8 @@ class Claim:
     origin: str = "ours"
     source: str = ""
     published: str = ""
-    published_effect: float = math.nan
-    repeats_needed: float = math.nan
+    published_effect: float = field(default=math.nan, compare=False)  # NaN equals nothing.
+    repeats_needed: float = field(default=math.nan, compare=False)
 
     def given(self, premise: Any, reason: str) -> "Claim":
         """Unless the premise holds in every repeat, the claim is `not tested`, for this reason."""
