@@ -28,6 +28,8 @@ NOTE = (
     "shown the published effect."
 )
 
+_COUNTS = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
+_HALF_WIDTHS = stdtrit(_COUNTS - 1, 0.975) / np.sqrt(_COUNTS)  # Of an interval, at a spread of 1.
 _NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies."
 _TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
 _TEXTS_OF_ORIGIN = ("origin", "source", "published")
@@ -266,7 +268,6 @@ def _paired(
 
 def _repeats_to_show(distance: float, differences: list[float]) -> float:
     """The fewest whose interval, at this spread, is narrower than `distance` on each side."""
-    counts = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
     with np.errstate(invalid="ignore"):
-        halves = stdtrit(counts - 1, 0.975) * np.std(differences, ddof=1) / np.sqrt(counts)
-    return float(min(counts[halves < distance], default=math.inf))
+        enough = _COUNTS[np.std(differences, ddof=1) * _HALF_WIDTHS < distance]
+    return float(enough[0]) if enough.size else math.inf

@@ -17,7 +17,8 @@ def panels(kernel, monkeypatch):
 def test_the_controls_are_what_was_read_with_their_help(panels):
     controls = panels[0].controls.each
     read = "seed repeats device dataset model lr steps batch_size pause weights labels tokenizer"
-    assert {*controls} == {*f"{read} image_size text_length task series missing drop".split()}
+    read += " image_size input_scale text_length task series missing drop"
+    assert {*controls} == {*read.split()}
     assert controls["lr"].box.tooltip == "The size of a step."
 
 
