@@ -16,8 +16,10 @@ run: $(PACKAGE)
 lab: $(PACKAGE)
 	$(BIN)/jupyter lab notebooks
 
-# nbval works on copies, because a notebook saves its result in the folder where it runs.
+# The tests start hundreds of processes, which would each compile the package where Python writes no
+# bytecode. nbval works on copies, because a notebook saves its result in the folder where it runs.
 test: $(ENVIRONMENT)
+	$(BIN)/python -m compileall -q analysis
 	$(PYTEST) --dist worksteal
 	rm -rf build/nbval
 	$(BIN)/analysis copy build/nbval
