@@ -126,7 +126,7 @@ class Experiment:
                 return None
             found = computed(p, code, "", self._computed)
             p.store.prune()
-        return self.judged(p, *found, code)
+        return self.judged(p, found[0], found[1], code)
 
     def judged(
         self, p: Setting, record: Record, result: xr.Dataset | str, code: str | None = None
