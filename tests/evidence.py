@@ -12,6 +12,9 @@ import time
 from analysis import catalogue, results
 from analysis.notebook import definitions, evidence, protocols, saving
 
+# Megabytes that only the explorers read, and no claim or figure.
+LEFT_OUT = {"interaction": ["active", "in_example", "score", "correlation", "picture"]}
+
 
 class Evidence:
     def __init__(self, name, cells=None, output_dir="build/evidence"):
@@ -42,6 +45,7 @@ class Evidence:
         found = {name: found[name] for name in self.study.experiments if name in found}
         for name, outcome in found.items():
             outcome.code = self.protocols[name]
+            outcome.result = outcome.result.drop_vars(LEFT_OUT.get(name, []), errors="ignore")
         values = self.study.values() | {"experiments": [*found], "output_dir": "results"}
         tree = saving.assemble(self.p, values, found, [])
         tree.attrs["protocols"] = json.dumps({name: self.protocols[name] for name in found})

@@ -19,6 +19,7 @@ import papermill
 import pytest
 import torch
 from PIL import Image
+from scipy.io import savemat
 
 import analysis
 from analysis import catalogue
@@ -279,7 +280,7 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
             "feature_interaction",
             {},
             "confidence examples agreement shared_errors mixed thresholds merging repartition "
-            "rare_codes label_noise shift",
+            "rare_codes label_noise shift checkpoints",
         ),
         ("gradient_directions", {"architectures": "mlp,cnn1d,lstm"}, ""),
     ],
@@ -330,7 +331,7 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
 
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
-    """A little of MNIST and of CIFAR-10, where torchvision keeps them and in their formats."""
+    """A little of MNIST, CIFAR-10 and SVHN, where torchvision keeps them and in their formats."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANALYSIS_DATA", str(tmp_path))
     pixels, labels = (
@@ -349,8 +350,14 @@ def downloads(tmp_path, monkeypatch):
     for name in [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]:
         (batches / name).write_bytes(pickle.dumps({"data": pixels, "labels": labels.tolist()}))
     (batches / "batches.meta").write_bytes(pickle.dumps({"label_names": [*"abcdefghij"]}))
+    (svhn := tmp_path / "SVHN").mkdir()
+    for split in ("train", "test"):
+        arrays = {"X": pixels.T.reshape(32, 32, 3, -1), "y": labels[:, None] + 1}
+        savemat(svhn / f"{split}_32x32.mat", arrays)
     # torchvision accepts only the checksums of the real files.
     monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    monkeypatch.setattr("torchvision.datasets.svhn.check_integrity", lambda *_: True)
+    monkeypatch.setattr("torchvision.datasets.svhn.download_url", lambda *_: None)
 
 
 @pytest.mark.slow
@@ -395,6 +402,11 @@ def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
             "feature_interaction",
             "paper",
             "experiments=interaction members=2 steps=1 n_examples=4 n_test=8 k=2",
+        ),
+        (
+            "feature_interaction",
+            "paper_svhn",
+            "experiments=checkpoints members=2 steps=1 n_examples=4 n_test=8 k=2",
         ),
         (
             "compare_architectures",

@@ -1,4 +1,4 @@
-"""MNIST, Fashion-MNIST and CIFAR, through torchvision."""
+"""MNIST, Fashion-MNIST, CIFAR and SVHN, through torchvision."""
 
 import os
 import socket
@@ -17,6 +17,7 @@ SOURCES = {
     "fashion-mnist": "FashionMNIST",
     "cifar10": "CIFAR10",
     "cifar100": "CIFAR100",
+    "svhn": "SVHN",
 }
 
 
@@ -26,10 +27,15 @@ def read(request: Request) -> Data:
     name = request.name
     source = getattr(datasets, SOURCES[name])
     root = Path(os.environ.get("ANALYSIS_DATA", "~/.cache/inductive-bias-lab")).expanduser()
+    is_svhn = name == "svhn"  # It names its splits and labels otherwise, and makes no folder.
+    kept_in = root / getattr(source, "base_folder", source.__name__)
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(timeout or 10)  # A firewall that drops packets would hang the run.
     try:
-        splits = [source(root, train=train, download=True) for train in (True, False)]
+        if is_svhn:
+            splits = [source(kept_in, split, download=True) for split in ("train", "test")]
+        else:
+            splits = [source(root, train=train, download=True) for train in (True, False)]
     except (OSError, RuntimeError) as error:
         raise ValueError(
             f"{name} is not on disk and could not be downloaded. {_by_hand(source, root)} "
@@ -38,15 +44,16 @@ def read(request: Request) -> Data:
     finally:
         socket.setdefaulttimeout(timeout)
     inputs = [np.asarray(split.data) for split in splits]
-    labels = [np.asarray(split.targets) for split in splits]
-    kept_in = root / getattr(source, "base_folder", source.__name__)
-    return replace(
-        from_arrays(request, inputs, [labels], splits[0].classes), also_read=(str(kept_in),)
-    )
+    labels = [np.asarray(split.labels if is_svhn else split.targets) for split in splits]
+    classes = [*"0123456789"] if is_svhn else splits[0].classes
+    return replace(from_arrays(request, inputs, [labels], classes), also_read=(str(kept_in),))
 
 
 def _by_hand(source: Any, root: Path) -> str:
     if hasattr(source, "resources"):
         files = ", ".join(file for file, _ in source.resources)
         return f"Fetch {files} from {source.mirrors[0]} into {root / source.__name__ / 'raw'}."
+    if hasattr(source, "split_list"):
+        urls = " and ".join(source.split_list[split][0] for split in ("train", "test"))
+        return f"Fetch {urls} into {root / source.__name__}."
     return f"Fetch {source.url} into {root}."

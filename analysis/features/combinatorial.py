@@ -1,4 +1,7 @@
-"""The combinatorial model of feature learning in closed form. The derivation is ours."""
+"""The combinatorial model of feature learning in closed form.
+
+With two classes and no shift these are the paper's two propositions (§5.1). The rest is ours.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -65,7 +65,7 @@ def tensor_of_models(
         components["prediction"] = ("model", "example"), to_numpy(predictions)
         if labels is not None:
             components["label"] = "example", to_numpy(labels)
-            components.update(summaries.of_errors(components.prediction == components.label))
+            components.update(summaries.of_errors(components.prediction, components.label))
         components.update(agreement(predictions, labels))
     tensor = tensor_of_components(components, **thresholds)
     return tensor.assign(components[["score", "correlation"]])

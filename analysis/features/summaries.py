@@ -32,13 +32,17 @@ def of_tensor(cluster: np.ndarray, active: np.ndarray) -> dict[str, Any]:
     }
 
 
-def of_errors(right: xr.DataArray) -> dict[str, Any]:
-    """From right(model, example)."""
-    both_wrong = _in_common(~right.values)
-    counts = both_wrong.diagonal()
+def of_errors(prediction: xr.DataArray, label: xr.DataArray) -> dict[str, Any]:
+    """From prediction(model, example) and label(example)."""
+    right = prediction == label
+    votes, wrong = prediction.values, ~right.values
+    both_wrong = _in_common(wrong)
+    alike = [(votes[:, own] == row[own]).sum(1) for row, own in zip(votes, wrong, strict=True)]
+    mean_errors = np.add.outer(both_wrong.diagonal(), both_wrong.diagonal()) / 2
     return {
         "confidence": right.mean("model"),
-        "shared_error": (_MODELS, _ratio(both_wrong, np.add.outer(counts, counts) / 2)),
+        "shared_error": (_MODELS, _ratio(both_wrong, mean_errors)),
+        "identical_error": (_MODELS, _ratio(np.array(alike), mean_errors)),
     }
 
 

@@ -5,6 +5,7 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 import torch
+from scipy.io import savemat
 from torch.testing import assert_close
 
 from analysis import data
@@ -138,6 +139,7 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setenv("ANALYSIS_DATA", str(tmp_path))
     for module in ("mnist", "cifar"):
         monkeypatch.setattr(f"torchvision.datasets.{module}.download_and_extract_archive", refuse)
+    monkeypatch.setattr("torchvision.datasets.svhn.download_url", refuse)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +149,7 @@ def offline(monkeypatch, tmp_path):
         ("Fashion-MNIST", "t10k-labels-idx1-ubyte.gz", "FashionMNIST/raw"),
         ("CIFAR-10", "cifar-10-python.tar.gz", ""),
         ("cifar100", "cifar-100-python.tar.gz", ""),
+        ("SVHN", "train_32x32.mat and .*test_32x32.mat", "SVHN"),
     ],
 )
 def test_without_a_network_the_error_says_where_to_put_the_files(
@@ -168,6 +171,22 @@ def test_files_put_there_by_hand_are_read(offline, tmp_path):
     mnist = data.load("mnist")
     assert_close(mnist.test.x, EXPECTED[:, :1])
     assert mnist.classes == ["0 - zero", "1 - one", "2 - two"]
+
+
+def test_svhn_is_read_with_its_examples_last_and_ten_for_zero(offline, tmp_path, monkeypatch):
+    (folder := tmp_path / "SVHN").mkdir()
+    images, digits = IMAGES[:, :, :5], np.arange(30) % 10
+    for split, rows in [("train", slice(20)), ("test", slice(20, 30))]:
+        arrays = {"X": images[rows].transpose(1, 2, 3, 0), "y": (digits[rows, None] - 1) % 10 + 1}
+        savemat(folder / f"{split}_32x32.mat", arrays)
+    # torchvision accepts only the checksums of the real files.
+    monkeypatch.setattr("torchvision.datasets.svhn.download_url", lambda *_: None)
+    monkeypatch.setattr("torchvision.datasets.svhn.check_integrity", lambda *_: True)
+    svhn = data.load("svhn")
+    assert_close(svhn.train.x, EXPECTED[:20, :, :, :5])
+    assert_close(svhn.test.x, EXPECTED[20:, :, :, :5])
+    assert [svhn.classes[y] for y in svhn.test.y] == [*"0123456789"]
+    assert svhn.also_read == (str(folder),)
 
 
 def test_tiny_imagenet_is_read_from_its_folder(tiny_imagenet):

@@ -9,6 +9,7 @@ import analysis
 from analysis import features, models, runtime
 from analysis.features.clustering import greedy_clusters
 from analysis.features.interaction import _percentile
+from analysis.features.summaries import of_errors
 
 OWNED = [[0, 1, 2], [0, 1, 3], [0, 2, 4], [1, 0, 5]]
 SIZES = [400, 200, 100, 50, 20, 10]
@@ -128,6 +129,11 @@ def test_models_and_a_shuffling_loader_give_the_tensor_in_one_call(tmp_path):
     wrong = [set(torch.nonzero(m(x).argmax(1) != y).flatten().tolist()) for m in members]
     shared = [[2 * len(a & b) / (len(a) + len(b)) for b in wrong] for a in wrong]
     assert_allclose(result.shared_error, shared)
+    said = [
+        {(n, m(x[n, None]).argmax().item()) for n in w} for m, w in zip(members, wrong, strict=True)
+    ]
+    identical = [[2 * len(a & b) / (len(a) + len(b)) for b in said] for a in said]
+    assert_allclose(result.identical_error, identical)
     assert_allclose(result.confidence, [np.mean([n not in w for w in wrong]) for n in range(50)])
     assert result.accuracy == pytest.approx(result.confidence.mean())
 
@@ -145,6 +151,12 @@ def test_models_and_a_shuffling_loader_give_the_tensor_in_one_call(tmp_path):
     )
     assert looser.sizes["feature"] < result.sizes["feature"]
     assert looser.confidence.equals(result.confidence)
+
+
+def test_two_wrong_answers_are_identical_only_if_they_name_one_class():
+    votes = xr.DataArray([[1, 1, 2, 0, 0], [1, 2, 0, 0, 0]], dims=["model", "example"])
+    found = xr.Dataset(of_errors(votes, xr.DataArray([0] * 5, dims="example")))
+    assert (found.shared_error[0, 1], found.identical_error[0, 1]) == (2 / 2.5, 1 / 2.5)
 
 
 def test_what_cannot_fit_is_refused(monkeypatch):

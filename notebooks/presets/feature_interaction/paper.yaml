@@ -1,4 +1,5 @@
-# The paper's 20 ResNet-18s on CIFAR-10, for a GPU. The subsets and the 100 epochs are our reading.
+# The paper's 10k ensemble on CIFAR-10, for a GPU.
+# The 100 epochs, the momentum and the schedule are our choices.
 estimate: true
 experiments: all
 repeats: 3
@@ -10,7 +11,8 @@ lr: 0.1
 steps: 10000
 n_examples: 10000
 subsets: pooled
-small_members: 20
+corr_percentile: 90
+small_members: 6
 small_examples: 10000
 small_steps: 10000
 small_width: 512

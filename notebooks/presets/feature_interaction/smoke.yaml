@@ -8,6 +8,7 @@ k: 8
 corr_percentile: 90
 corr_percentiles: [80, 90]
 data_percentiles: [80, 90]
+checkpoint_epochs: [1, 4]
 mixed_depths: [1, 2]
 n_examples: 200
 n_test: 300
