@@ -406,8 +406,8 @@ def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
         (
             "feature_interaction",
             "paper_svhn",
-            "experiments=checkpoints checkpoint_epochs=1 members=2 steps=1 n_examples=4 n_test=8 "
-            "k=2",
+            "experiments=checkpoints checkpoint_epochs=1,2 members=2 steps=1 n_examples=4 "
+            "n_test=8 k=2",
         ),
         (
             "compare_architectures",
