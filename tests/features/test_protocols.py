@@ -52,6 +52,7 @@ def test_the_last_checkpoint_is_the_trained_ensemble_and_the_first_the_untrained
     for name in ("head_frequency", "tail_frequency"):
         expected = ends[name].sel(source=["untrained", "trained"])
         assert_allclose(along[name].isel(epoch=[0, -1]), expected, rtol=0.01)
+    assert study.experiments["checkpoints"].run(steps=2).equals(along)  # It outlasts `steps`.
 
 
 def test_a_pool_is_also_tested_at_a_size_that_disjoint_sets_cannot_have(smoke, monkeypatch):
