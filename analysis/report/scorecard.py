@@ -47,7 +47,8 @@ def _rows(found: xr.Dataset) -> Iterator[dict[str, Any]]:
     numbers = claims.rows(found).to_dict("records")
     for row, text in zip(numbers, claims.table(found).to_dict("records"), strict=True):
         if row["origin"] == "paper":
-            interval = f" ({text['95% interval']})" * bool(text["95% interval"])
+            unbroken = text["95% interval"].replace(" ", "\N{NO-BREAK SPACE}")
+            interval = f" ({unbroken})" * bool(unbroken)
             yield row | {"measured": text["effect"] + interval}
 
 
