@@ -64,7 +64,8 @@ class LSTM(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         states = self.embedding(tokens)
-        if self.padding is None or not self.lstm.bidirectional:
+        # An estimate's meta tensors have no lengths to pack by.
+        if self.padding is None or not self.lstm.bidirectional or tokens.is_meta:
             return _answer(self.head, self.lstm(states)[0], tokens, self.padding)
         # Packed, or the backward reading would start in the padding.
         lengths = (tokens != self.padding).sum(1).clamp_min(1).cpu()
