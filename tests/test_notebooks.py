@@ -219,6 +219,7 @@ def test_every_notebook_takes_an_own_model_with_weights_on_a_folder(tmp_path, mo
         "geometry_bias": {"pooling"},
         "partition_density": {"depth", "width", "batch_norm", "gelu", "grokking"},
         "feature_interaction": {"mixed"},
+        "gradient_directions": {"remedies"},
     }.get(name, set())
     assert {"pets", "mine.py", "mine.pt"} <= json.loads(result.attrs["sources"]).keys()
 
@@ -282,7 +283,7 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
             "confidence examples agreement shared_errors mixed thresholds merging repartition "
             "rare_codes label_noise shift checkpoints",
         ),
-        ("gradient_directions", {"architectures": "mlp,cnn1d,lstm"}, ""),
+        ("gradient_directions", {"architectures": "mlp,cnn1d,lstm"}, "remedies"),
     ],
 )
 def test_every_notebook_takes_a_regression_on_series(tmp_path, monkeypatch, name, changes, skipped):
