@@ -1,4 +1,7 @@
 # Every experiment at the small setting.
 experiments: all
-repeats: 5
-n_checkpoints: 20
+repeats: 4
+every_slice: false
+depths: [1, 4]
+widths: [16, 64]
+side_steps: 10000

@@ -11,6 +11,7 @@ peak_at: 0.6
 n_points: 20
 small_radius: 0.2
 n_slices: 2
+n_attacked: 20
 attack_steps: 2
 depths: [1, 2]
 widths: [8, 16]
@@ -18,3 +19,6 @@ sizes: [100, 200]
 random_sizes: [50, 100]
 grokking_examples: 50
 grokking_width: 16
+cnn_steps: 20
+cnn_examples: 32
+cnn_batch_size: 8
