@@ -24,6 +24,9 @@ widths: [20, 100, 500, 1000, 2000]
 decays: [0, 0.01, 0.1, 1.0]
 sizes: [1000, 10000, 60000]
 random_sizes: [1000, 5000, 10000]
+cnn_steps: 100000
+cnn_examples: 1000
+cnn_batch_size: 200
 grokking_examples: 1000
 grokking_width: 200
 grokking_decay: 0.01

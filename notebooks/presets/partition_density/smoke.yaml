@@ -9,9 +9,9 @@ n_checkpoints: 3
 trough_at: 0.3
 peak_at: 0.6
 n_points: 20
+n_compared: 20
 small_radius: 0.2
 n_slices: 2
-n_attacked: 20
 attack_steps: 2
 depths: [1, 2]
 widths: [8, 16]
