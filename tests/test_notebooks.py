@@ -180,7 +180,8 @@ def test_step_0_is_not_tested_against_step_0(tmp_path):
     given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
     study = study_of(name, **given | {"output_dir": tmp_path, "trough_at": 0.001, "repeats": 3})
     study.experiments["phases"].run()
-    assert study.result()["claims"].verdict.values.tolist().count("not tested") == 1
+    first_descent, ascent, *_ = study.result()["claims"].verdict.values
+    assert first_descent == "not tested" != ascent
 
 
 def test_diverged_ensembles_test_no_claim(tmp_path):
