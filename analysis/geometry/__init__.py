@@ -7,6 +7,7 @@ from analysis.geometry.features import (
     gsg_features,
     remove_directions,
     sample_scores,
+    unseen_directions,
     variance_shares,
 )
 from analysis.geometry.matrices import (
@@ -20,6 +21,7 @@ from analysis.geometry.silence import NoSignalError
 from analysis.geometry.stacks import BATCH_NORM_MODES
 from analysis.geometry.tasks import (
     LABEL_RULES,
+    cosine_basis,
     donut,
     gaussian_inputs,
     labelled_along,
@@ -43,6 +45,7 @@ __all__ = [
     "average_geometry",
     "class_visibility",
     "correlation",
+    "cosine_basis",
     "data_matrix",
     "donut",
     "flip",
@@ -59,6 +62,7 @@ __all__ = [
     "sample_scores",
     "spectrum",
     "top_directions",
+    "unseen_directions",
     "variance_shares",
     "velocity",
     "with_coordinates",

@@ -7,7 +7,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from analysis import probing
+from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.runtime import to_float64, to_numpy
 
@@ -33,6 +33,23 @@ def gsg_features(g: Any, s: Any) -> xr.Dataset:
     _require_size(len(s), len(g))
     product = matrices.labelled(g @ s.to(g.device) @ g)
     return matrices.spectrum(product).assign(GSG=product)
+
+
+def unseen_directions(g: Any, s: Any, *, ridge: float = 1e-6) -> xr.DataArray:
+    """Orthonormal rows (direction, input), from where the data varies most and G responds least.
+
+    The first k span the k solutions of Sv = μGv with the largest μ (Movahedi et al., Sec. 5).
+    G may be singular, so eigenvalues below `ridge` times its largest are raised to that.
+    """
+    g, s = matrices.square(g), matrices.square(s)
+    _require_size(len(s), len(g))
+    values, vectors = torch.linalg.eigh(g)
+    if not values[-1] > 0:
+        raise ValueError("G has no positive eigenvalue, so it sees no direction. Check its sign.")
+    whitening = vectors / values.clamp(min=checks.real("ridge", ridge) * values[-1]).sqrt()
+    solutions = whitening @ torch.linalg.eigh(whitening.T @ s.to(g.device) @ whitening)[1]
+    rows = matrices.signed(torch.linalg.qr(solutions.flip(1)).Q.T)
+    return xr.DataArray(to_numpy(rows), dims=("direction", "input"))
 
 
 def variance_shares(s: Any, directions: Any) -> xr.DataArray:

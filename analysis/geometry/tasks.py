@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor
 
 from analysis import checks
@@ -17,6 +19,7 @@ LABEL_RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "linear": lambda z, standard: z,
     "quadratic": lambda z, standard: z**2,
     "sine": lambda z, standard: torch.sin(math.pi * standard),
+    "plain sine": lambda z, standard: torch.sin(z),
 }
 
 
@@ -31,6 +34,27 @@ def gaussian_inputs(
         return gaussian(source, n, *input_shape)
     scaled = _floats(variances).sqrt()[:, None] * _axes(axes, math.prod(input_shape))
     return (gaussian(source, n, len(scaled)) @ scaled).reshape(n, *input_shape)
+
+
+def cosine_basis(input_shape: Sequence[int]) -> xr.DataArray:
+    """The Fourier basis of signals that do not wrap around (DCT-II), as (direction, input).
+
+    The shape is (channel, ...), and each channel has its own waves. They come in order of rising
+    `frequency`, a coordinate in cycles per pixel.
+    """
+    from scipy.fft import dctn
+
+    channels, *sides = checks.shape("input_shape", input_shape)
+    if not sides:
+        raise ValueError("Frequency needs a shape (channel, ...), such as an image's.")
+    size = channels * math.prod(sides)
+    pixels = np.eye(size).reshape(size * channels, *sides)
+    waves = dctn(pixels, axes=range(1, pixels.ndim), norm="ortho").reshape(size, size).T
+    cycles = np.indices(sides).reshape(len(sides), -1).T / (2 * np.array(sides))
+    frequency = np.tile(np.linalg.norm(cycles, axis=1), channels)
+    order = frequency.round(12).argsort(kind="stable")
+    coordinates = {"frequency": ("direction", frequency[order])}
+    return xr.DataArray(waves[order], coordinates, ("direction", "input"))
 
 
 def with_coordinates(x: Tensor, axes: Any, coordinates: Any) -> Tensor:
@@ -67,7 +91,8 @@ def labelled_along(
 ) -> tuple[Split, Split, float]:
     """Both splits with binary labels from z = ⟨x, direction⟩, and the true rule's test accuracy.
 
-    The label says whether z, z² or sin(π × standardised z) exceeds its median in training.
+    The label says whether z, z², sin(π × standardised z) or, for "plain sine", sin z exceeds its
+    median in training. The first sine is that of the authors' code, and the second of their text.
     Gaussian `noise` is added to z for the labels alone, which lowers the attainable accuracy.
     """
     function = LABEL_RULES[checks.one_of("rule", rule, LABEL_RULES)]

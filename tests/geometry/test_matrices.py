@@ -3,6 +3,7 @@ import pytest
 import torch
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.linalg import eigh
 
 from analysis import geometry
 
@@ -40,6 +41,20 @@ def test_features_are_the_eigenvectors_of_gsg():
     assert_allclose(geometry.variance_shares(s, result.eigenvector[:2]), np.array([4, 1]) / 8.01)
 
 
+def test_unseen_directions_span_the_leading_generalised_eigenvectors():
+    s = ROWS.T @ ROWS
+    rows, solutions = geometry.unseen_directions(G, s).values, eigh(s, G)[1][:, ::-1]
+    assert_allclose(rows @ rows.T, np.eye(6), atol=1e-12)
+    assert_allclose(np.tril(rows @ solutions, -1), 0, atol=1e-12)
+
+
+def test_a_blind_direction_comes_first_only_if_the_data_varies_along_it():
+    g = BASIS.T * np.array([9, 5, 4, 2, 0, 0]) @ BASIS
+    s = BASIS.T * np.array([9, 1, 8, 1, 0, 0.1]) @ BASIS
+    rows = geometry.unseen_directions(g, s).values
+    assert_allclose(np.abs(rows @ BASIS.T), np.eye(6)[[5, 2, 0, 3, 1, 4]], atol=1e-6)
+
+
 def test_scores_are_rayleigh_quotients_that_ignore_scale():
     x = np.vstack([BASIS * np.arange(1, 7)[:, None], 1e-3 * (BASIS[0] + BASIS[1]), np.zeros(6)])
     assert_allclose(geometry.sample_scores(G, x), [*VALUES, 7, 0])
@@ -57,6 +72,8 @@ def test_removal_projects_out_the_span_and_leaves_the_rest():
     [
         (lambda: geometry.remove_directions(X, BASIS[[0, 0]]), "independent"),
         (lambda: geometry.sample_scores(G, X[:, 0]), "shape of these examples"),
+        (lambda: geometry.unseen_directions(-G, G), "no positive eigenvalue"),
+        (lambda: geometry.cosine_basis((6,)), "channel"),
         (lambda: geometry.flip(xr.Dataset()), "result.G"),
         (lambda: geometry.correlation(G, ROWS), "one D x D matrix"),
         (lambda: geometry.data_matrix(torch.zeros(1, 3, 224, 224)), "91 GB"),

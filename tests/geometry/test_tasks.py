@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -20,6 +21,14 @@ def test_the_donut_needs_two_different_axes():
         geometry.donut(torch.eye(3)[[0, 0]], (3,), 10)
 
 
+def test_the_cosine_basis_is_orthonormal_waves_of_rising_frequency():
+    basis = geometry.cosine_basis((2, 3, 5))
+    assert_close(basis.values @ basis.values.T, np.eye(30))
+    assert_close(basis.frequency.values[:8], np.repeat([0, 1 / 10, 1 / 6, np.hypot(0.1, 1 / 6)], 2))
+    wave = np.cos(2 * np.pi * (np.arange(5) + 0.5) / 10) * np.sqrt(2 / 15)
+    assert_close(basis.values[3].reshape(2, 3, 5), np.stack([np.zeros((3, 5)), [wave] * 3]))
+
+
 def test_gaussian_inputs_have_the_asked_covariance():
     axes, variances = torch.linalg.qr(torch.randn(4, 4)).Q, torch.tensor([1, 0.5, 0.1, 0])
     x = geometry.gaussian_inputs((2, 2), 20000, variances=variances, axes=axes).flatten(1)
@@ -32,6 +41,7 @@ def test_gaussian_inputs_have_the_asked_covariance():
         ("linear", lambda z: z > 0),
         ("quadratic", lambda z: z.abs() > 0.6745),
         ("sine", lambda z: z % 2 < 1),
+        ("plain sine", lambda z: 5 * z % (2 * np.pi) < np.pi),
     ],
 )
 def test_labels_follow_their_rule_and_are_balanced(rule, expected):
