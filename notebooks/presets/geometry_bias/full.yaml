@@ -1,3 +1,5 @@
-# Every experiment at the small setting.
+# Every experiment at the small setting, with the lighter architectures and fewer tracked runs.
 experiments: all
-repeats: 5
+repeats: 4
+survey: [mlp, lenet, resnet, small_vit]
+members: 10

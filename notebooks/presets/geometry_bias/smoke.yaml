@@ -18,3 +18,8 @@ tracking_steps: 2
 n_images: 200
 image_steps: 10
 removed: [4]
+removed_variance: [0.5]
+pruned_share: [0.5]
+simplicity_steps: 5
+n_fitted: 32
+rounds: 1
