@@ -229,7 +229,7 @@ def test_every_notebook_takes_an_own_model_with_weights_on_a_folder(tmp_path, mo
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("geometry_bias", {"experiments": "spectrum,donut,pooling,pruning,theorem_conv"}),
+        ("geometry_bias", {"experiments": "spectrum,donut,pooling,pruning,conjecture"}),
         ("partition_density", {"experiments": "phases,slice,depth,robustness,byol"}),
         ("guidance", {"experiments": "guides,noise,vit_guide", "guide_model": "lstm"}),
         ("feature_interaction", {"experiments": "interaction,shift,agreement"}),
@@ -267,7 +267,7 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
         (
             "geometry_bias",
             {"survey": "mlp,cnn1d"},
-            "tracking removal accumulated_delta pruning",
+            "tracking unseen_removal removal pruning accumulated_delta conditioning",
         ),
         ("partition_density", {}, "robustness migration loss byol"),
         (
