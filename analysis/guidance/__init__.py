@@ -8,6 +8,7 @@ from analysis.guidance.metrics import METRICS
 from analysis.guidance.noise import NOISES, align_on_noise
 from analysis.guidance.pairing import COLLISIONS, layer_pairs, spread_pairs
 from analysis.guidance.representations import (
+    dimension_penalty,
     effective_rank,
     intrinsic_dimension,
     layer_dimensions,
@@ -26,6 +27,7 @@ __all__ = [
     "align_on_noise",
     "cka",
     "compare_layers",
+    "dimension_penalty",
     "effective_rank",
     "error_consistency",
     "intrinsic_dimension",

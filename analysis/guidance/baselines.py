@@ -32,7 +32,8 @@ class _Wrapper(nn.Module):
 class Distillation(_Wrapper):
     """½ cross-entropy + ½ τ² KL(teacher ‖ target) at temperature τ (Hinton et al. 2015).
 
-    For a regression, ½ the squared error against the targets + ½ that against the teacher.
+    `reverse` takes KL(target ‖ teacher), as the guidance paper's Eq. 8 is written. For a regression,
+    ½ the squared error against the targets + ½ that against the teacher.
     """
 
     def __init__(
@@ -41,10 +42,11 @@ class Distillation(_Wrapper):
         teacher: nn.Module,
         *,
         temperature: float = 2.0,
+        reverse: bool = False,
         task: str | Task | None = None,
     ) -> None:
         super().__init__(target, task)
-        self.temperature = checks.real("temperature", temperature)
+        self.temperature, self.reverse = checks.real("temperature", temperature), reverse
         self._teacher = [teacher]  # In a list, so that it is no submodule and is never trained.
         self._teachers_task: Task | None = None
 
@@ -67,6 +69,8 @@ class Distillation(_Wrapper):
             (t.logits(scores) / self.temperature).log_softmax(1)
             for t, scores in zip([task, self._teachers_task], output, strict=True)
         )
+        if self.reverse:
+            ours, theirs = theirs, ours
         theirs = theirs.clamp_min(torch.finfo(theirs.dtype).min)  # It may rule a class out.
         divergences = kl_div(ours.clamp_min(-1e4), theirs, reduction="none", log_target=True).sum(1)
         if targets.is_floating_point():

@@ -34,8 +34,8 @@ def doubly_centred(grams: Tensor, debiased: bool, *, in_place: bool = False) -> 
     return centred
 
 
-def centred_cosines(x: Tensor) -> Tensor:
-    """The cosines between rows, less their mean."""
+def centred_cosines(x: Tensor, triangle: bool = False) -> Tensor:
+    """The cosines between rows, less their mean. With `triangle` the diagonal is left out, as 0."""
     x = rescaled(floating(x))
     lengths = x.norm(dim=1, keepdim=True)
     rows = x / lengths.where(lengths > 0, 1)
@@ -43,7 +43,10 @@ def centred_cosines(x: Tensor) -> Tensor:
     products = row_products(rows - rows[:1])
     halves = (products.diagonal()[:, None] + (lengths == 0)) / 2
     cosines = products - halves - halves.T
-    return cosines - cosines.mean()
+    if not triangle:
+        return cosines - cosines.mean()
+    apart = 1 - torch.eye(len(x), dtype=x.dtype, device=x.device)
+    return (cosines - (cosines * apart).sum() / apart.sum()) * apart
 
 
 def normalised(matrices: Tensor) -> tuple[Tensor, Tensor]:

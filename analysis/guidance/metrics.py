@@ -81,8 +81,14 @@ def _stacked_units(matrices: list[Tensor]) -> Tensor:
     return grams.unit(torch.stack(matrices))
 
 
-def _rsa(ours: Sequence[Tensor], theirs: Tensor) -> Tensor:
-    k = _stacked_units([grams.centred_cosines(x) for x in ours])
+def _rsa(*, triangle: bool) -> Metric:
+    cosines = partial(grams.centred_cosines, triangle=triangle)
+    compare = partial(_correlations, cosines)
+    return Metric(compare, torch.clone, cosines, _stacked_units, 3 if triangle else 2)
+
+
+def _correlations(cosines: Callable[..., Tensor], ours: Sequence[Tensor], theirs: Tensor) -> Tensor:
+    k = _stacked_units([cosines(x) for x in ours])
     return (k * theirs.to(k)).sum((1, 2))
 
 
@@ -98,8 +104,9 @@ def _pair_by_pair(function: Similarity, ours: Sequence[Tensor], theirs: Sequence
 _NAMED = {
     "cka": _cka(debiased=False),
     "debiased_cka": _cka(debiased=True),
-    "rsa": Metric(_rsa, reduce=grams.centred_cosines, gather=_stacked_units),
+    "rsa": _rsa(triangle=False),
     "ridge": Metric(partial(_pair_by_pair, ridge_similarity), fewest_examples=4),
+    "triangle_rsa": _rsa(triangle=True),
 }
 METRICS = list(_NAMED)
 

@@ -10,11 +10,13 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import checks, probing
+from analysis.guidance import grams
 from analysis.guidance.similarity import ridge_prediction, z_scores
 from analysis.guidance.taps import Taps
 from analysis.probing.rows import Rows
+from analysis.products import row_products
 from analysis.progress import progress
-from analysis.runtime import require_memory, to_float64
+from analysis.runtime import float64_device, require_memory, to_float64
 
 
 def effective_rank(x: Any) -> float:
@@ -28,6 +30,24 @@ def effective_rank(x: Any) -> float:
 def intrinsic_dimension(x: Any, *, share: float = 0.95) -> float:
     """The fewest principal components of (example, ...) x that hold this share of its variance."""
     return _dimension(_singular_values(x), checks.real("share", share, 0, 1))
+
+
+def dimension_penalty(
+    x: Any, dimension: int, *, share: float = 0.95, sharpness: float = 20.0
+) -> Tensor:
+    """A differentiable loss, least where (example, ...) x has this intrinsic dimension t.
+
+    σ(b (share − cₜ)) + Σ over j < t of σ(b (cⱼ − share)), where b is the sharpness and cⱼ the share
+    of the variance in the first j principal components (the guidance paper's Eqs. 10 to 14).
+    """
+    checks.whole("dimension", dimension)
+    x = grams.from_first(probing.as_tensor(x, "x")).reshape(len(x), -1)
+    x = grams.rescaled(x - x.mean(0))
+    products = row_products(x if len(x) < x.shape[1] else x.T).nan_to_num()  # Or eigvalsh raises.
+    variances = torch.linalg.eigvalsh(products.to(float64_device(x.device))).to(x.device).flip(0)
+    held = (variances.cumsum(0) / (variances.sum() + 1e-12))[:dimension]
+    excess = checks.real("sharpness", sharpness) * (held - checks.real("share", share, 0, 1))
+    return excess[:-1].sigmoid().sum() + (-excess[-1]).sigmoid()
 
 
 def layer_dimensions(

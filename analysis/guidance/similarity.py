@@ -3,17 +3,19 @@
 Each takes (example, ...) tensors, flattens the other axes, and works in float32 or better.
 """
 
+import math
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, pad
 
 from analysis import checks
 from analysis.guidance import grams
 from analysis.probing import as_tensor
 from analysis.products import own_precision, row_products
-from analysis.runtime import float64_device
+from analysis.runtime import CPU, float64_device, generator
 
 _TINY = 1e-12
 
@@ -36,24 +38,40 @@ def cka(x: Any, y: Any, *, debiased: bool = False) -> Tensor:
     return (k * m).sum()
 
 
-def rsa(x: Any, y: Any) -> Tensor:
-    """Pearson correlation of the two cosine-similarity matrices, diagonal included.
+def rsa(x: Any, y: Any, *, triangle: bool = False) -> Tensor:
+    """Pearson correlation of the two cosine-similarity matrices.
 
-    This is the form used for guidance. Textbook RSA takes one triangle and gives another value.
+    The paper takes one `triangle` (App. J.1). Its code takes all entries, and then the diagonal
+    makes unrelated data of width d score about d / (d + n).
     """
-    k, m = (grams.unit(grams.centred_cosines(side)) for side in _matched(x, y, least=2))
+    sides = _matched(x, y, least=3 if triangle else 2)
+    k, m = (grams.unit(grams.centred_cosines(side, triangle)) for side in sides)
     return (k * m).sum()
 
 
-def ridge_similarity(x: Any, y: Any, *, penalty: float = 100.0) -> Tensor:
+def ridge_similarity(
+    x: Any,
+    y: Any,
+    *,
+    penalty: float = 100.0,
+    standardise: bool = True,
+    distortion: float | None = None,
+) -> Tensor:
     """The mean cosine between y and its ridge prediction from x. Not symmetric.
 
     The first half of the examples fits the z-scores and the map, and the second half is scored.
+    The paper (App. J.2) does not `standardise`, but centres over all examples. It also projects at
+    random, to the width at which distances suffer this `distortion` (Johnson and Lindenstrauss).
     """
     x, y = _matched(x, y, least=4)
     half = len(x) // 2
     with own_precision(x):
-        (x_fit, x_new), (y_fit, y_new) = (z_scores(side, half) for side in (x, y))
+        if distortion is not None:
+            error = checks.real("distortion", distortion, 0, 1)
+            width = int(4 * math.log(len(x)) / (error**2 / 2 - error**3 / 3))
+            x, y = (_projected(grams.from_first(side), width) for side in (x, y))
+        split = z_scores if standardise else _centred
+        (x_fit, x_new), (y_fit, y_new) = split(x, half), split(y, half)
         predicted = ridge_prediction(x_fit, y_fit, x_new, penalty)
         return cosine_similarity(predicted, y_new, dim=1).mean()
 
@@ -79,6 +97,30 @@ def z_scores(x: Tensor, n_fit: int) -> tuple[Tensor, Tensor]:
     deviation = x[:n_fit].norm(dim=0) / (n_fit - 1) ** 0.5  # Unlike std, has a gradient at 0.
     x = x / (deviation + 1e-5)
     return x[:n_fit], x[n_fit:]
+
+
+def _centred(x: Tensor, n_fit: int) -> tuple[Tensor, Tensor]:
+    x = grams.from_first(x)
+    x = x - x.mean(0)
+    return x[:n_fit], x[n_fit:]
+
+
+def _projected(x: Tensor, width: int) -> Tensor:
+    """A sparse projection: each column is added to one of `width`, with a random sign."""
+    if x.shape[1] <= width:
+        return x
+    order, signs = _scramble(x.shape[1], x.device)
+    mixed = pad(x.index_select(1, order) * signs, (0, -x.shape[1] % width))
+    return mixed.unflatten(1, (-1, width)).sum(1)
+
+
+@lru_cache(maxsize=64)
+def _scramble(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    source = generator(0, "projection")
+    with torch.inference_mode(False):  # A later call may need them in a backward pass.
+        order = torch.randperm(size, generator=source, device=CPU)
+        signs = 2 * torch.randint(2, (size,), generator=source, device=CPU) - 1
+        return order.to(device), signs.to(device)
 
 
 def _matched(x: Any, y: Any, least: int) -> tuple[Tensor, Tensor]:

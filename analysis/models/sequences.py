@@ -12,7 +12,7 @@ from analysis import checks
 
 
 class Recurrent(nn.Module):
-    """Stacked tanh RNNs. A whole sequence is answered from its last real position."""
+    """Stacked RNNs, "tanh" or "relu". A whole sequence is answered from its last real position."""
 
     def __init__(
         self,
@@ -22,13 +22,16 @@ class Recurrent(nn.Module):
         width: int = 64,
         depth: int = 2,
         embedding: int | None = None,
+        activation: str = "tanh",
         padding: int | None = None,
     ) -> None:
         super().__init__()
         sizes = [embedding or width] + [checks.whole("width", width)] * checks.whole("depth", depth)
         self.padding = self.padding_token = padding
         self.embedding = nn.Embedding(vocabulary, sizes[0])
-        self.rnn = nn.ModuleList(nn.RNN(size, width, batch_first=True) for size in sizes[:-1])
+        self.rnn = nn.ModuleList(
+            nn.RNN(size, width, nonlinearity=activation, batch_first=True) for size in sizes[:-1]
+        )
         self.head = nn.Linear(width, outputs)
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -20,6 +20,11 @@ def test_distillation_is_half_the_task_and_half_the_softened_divergence_on_score
     expected = cross_entropy(target(x), y) / 2 + 9 * (p * (p / q).log()).sum(1).mean() / 2
     distilled = guidance.Distillation(target, teacher, temperature=3)
     assert_close(distilled.loss(distilled(x), y), expected)
+    expected = cross_entropy(target(x), y) / 2 + 9 * (q * (q / p).log()).sum(1).mean() / 2
+    distilled = guidance.Distillation(target, teacher, temperature=3, reverse=True)
+    losses = distilled.loss(distilled(x), y), expected
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(value, target.head.weight) for value in losses))
 
 
 def test_training_a_distillation_changes_the_target_and_not_the_teacher():

@@ -140,6 +140,12 @@ def test_first_and_second_derivatives_of_the_penalty(metric):
     assert torch.autograd.gradgradcheck(penalty, x)
 
 
+def test_the_triangle_metric_is_the_triangle_of_rsa():
+    target, guide, x = mlp(1), mlp(1, width=4), torch.randn(9, 5).double()
+    expected = 1 - guidance.rsa(target.dense1(x), guide.dense1(x), triangle=True)
+    assert_close(guidance.Guidance(target, guide, metric="triangle_rsa")(x)[1], expected)
+
+
 def test_the_cka_gradient_is_orthogonal_to_the_layer_and_its_columns_sum_to_zero():
     x = torch.randn(12, 5, dtype=torch.float64, requires_grad=True)
     target = nn.Sequential(nn.Identity())

@@ -14,6 +14,18 @@ def with_singular_values(*values):
     return left.Q[:, 1:] * torch.tensor(values) @ right.Q.T + torch.randn(7)
 
 
+def test_the_dimension_penalty_of_a_known_spectrum_is_least_at_its_dimension():
+    x, held = with_singular_values(4, 2, 2, 1), torch.tensor([16, 20, 24]).double() / 25
+    expected = (5 * (held[:2] - 0.9)).sigmoid().sum() + (5 * (0.9 - held[2])).sigmoid()
+    for rows in (x, nn.functional.pad(x, (0, 20))):
+        assert_allclose(guidance.dimension_penalty(rows, 3, share=0.9, sharpness=5), expected)
+    penalties = [guidance.dimension_penalty(x, t, share=0.9, sharpness=100) for t in range(1, 7)]
+    assert 1 + np.argmin(penalties) == guidance.intrinsic_dimension(x, share=0.9) == 3
+    assert torch.autograd.gradcheck(lambda x: guidance.dimension_penalty(x, 3), x.requires_grad_())
+    dead = torch.ones(5, 3, requires_grad=True)
+    assert not torch.autograd.grad(guidance.dimension_penalty(dead, 9), dead)[0].any()
+
+
 def test_effective_rank_of_known_spectra():
     assert guidance.effective_rank(with_singular_values(3, 1)) == pytest.approx(1.754765, abs=1e-6)
     assert guidance.effective_rank(with_singular_values(2, 2, 2)) == pytest.approx(3)

@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 
 from analysis import guidance
 
@@ -68,11 +68,30 @@ def test_unrelated_wide_data_looks_alike_unless_debiased(n, d):
     assert 1 < n * values["debiased"].std() < 2.2
 
 
-def test_rsa_is_the_whole_matrix_form_and_not_the_textbooks_triangle():
+def test_rsa_takes_the_whole_matrix_or_the_papers_triangle():
     k, m = (1 - squareform(pdist(side, "cosine")) for side in (X, Y))
     triangle = np.triu_indices(100, 1)
     assert np.corrcoef(k[triangle], m[triangle])[0, 1] == pytest.approx(0.493616188063, abs=1e-11)
+    assert guidance.rsa(X, Y, triangle=True).item() == pytest.approx(0.493616188063, abs=1e-11)
     assert guidance.rsa(X, Y).item() == pytest.approx(np.corrcoef(k.flat, m.flat)[0, 1])
+    assert abs(guidance.rsa(*torch.randn(2, 256, 2048), triangle=True)) < 0.03
+
+
+def test_the_papers_ridge_centres_all_examples_and_does_not_standardise():
+    x, y = (3 * X + 5 - (3 * X + 5).mean(0)), Y[:, :7] - Y[:, :7].mean(0)
+    guess = x[50:] @ np.linalg.inv(x[:50].T @ x[:50] + 10 * np.eye(10)) @ x[:50].T @ y[:50]
+    expected = 1 - cdist(guess, y[50:], "cosine").diagonal().mean()
+    found = guidance.ridge_similarity(3 * X + 5, Y[:, :7], penalty=10, standardise=False)
+    assert found.item() == pytest.approx(expected, abs=1e-11)
+
+
+def test_ridge_projects_only_wide_layers_and_that_barely_moves_it():
+    ridge = partial(guidance.ridge_similarity, standardise=False)
+    assert ridge(X, Y, distortion=0.2).item() == pytest.approx(ridge(X, Y).item(), abs=1e-12)
+    x, y = (side @ np.random.default_rng(0).random((10, 5000)) / 20 for side in (X, Y))
+    assert 1e-9 < abs(ridge(x, y, distortion=0.2) - ridge(x, y)) < 0.02
+    wide = torch.randn(2, 4, 90, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda both: ridge(*both, distortion=0.9), wide)
 
 
 @pytest.mark.parametrize("width", [2, 12])
