@@ -27,3 +27,12 @@ language_depth: 2
 language_steps: 2
 language_guide_width: 8
 language_guide_steps: 2
+large_width: 12
+large_depth: 3
+large_guide_width: 12
+wide_guide_steps: 5
+scarce_examples: 32
+n_validation: 16
+kept_dimension: 4
+weight_factors: [0.5, 2]
+baselines: [distillation, untrained teacher, auxiliary, raw input, other batch]
