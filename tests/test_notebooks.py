@@ -450,9 +450,11 @@ def test_the_guidance_paper_preset_runs_at_a_reduced_size(
     reduced |= {"experiments": "guides,error_consistency,probes,language", "vit_model": "small_vit"}
     reduced |= {"width": 8, "depth": 3, "steps": 2, "guide_steps": 1, "disconnect_step": 1}
     reduced |= {"language_width": 8, "language_guide_width": 32, "sequence_batch_size": 4}
-    reduced |= {"language_steps": 1, "language_guide_steps": 1}
+    reduced |= {"language_steps": 1, "language_guide_steps": 1, "language_guide_context": 80}
+    reduced |= {"lr_factors": "1,2", "baselines": "distillation"}
     result = run("guidance", preset="paper", estimate=False, **reduced)
     assert result["guides"].paired.sel(guide="trained").isel(step=0).sum() == 21
+    assert result["guides"].learning_rate.sel(guide="trained").item() in (5e-5, 1e-4)
     assert np.isfinite(result["language"].word_perplexity).all()
 
 

@@ -1,5 +1,3 @@
 # Every experiment at the small setting. For a text of your own, add -p text FILE.
 experiments: all
 repeats: 5
-baselines: [distillation, untrained teacher, auxiliary, raw input, other batch]
-lr_factors: [0.33, 1, 3]

@@ -25,6 +25,7 @@ plain_guide_model: imagenet_resnet50
 vit_model: imagenet_vit
 lr: 0.0001
 guided_lr: 0.00005
+wide_lr: 0.0001
 plain_lr: 0.001
 schedule: constant
 steps: 500400

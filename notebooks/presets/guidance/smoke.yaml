@@ -35,4 +35,4 @@ scarce_examples: 32
 n_validation: 16
 kept_dimension: 4
 weight_factors: [0.5, 2]
-baselines: [distillation, untrained teacher, auxiliary, raw input, other batch]
+baselines: [distillation, auxiliary, raw input]
