@@ -14,6 +14,7 @@ n_validation: 10000 # Cut from the training split, for images and text too.
 dataset: imagenet
 n_examples: 1281167
 scarce_examples: null
+scarce_depth: null
 top: 5
 model: deep_fcn
 width: 2048

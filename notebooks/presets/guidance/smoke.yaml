@@ -32,6 +32,7 @@ large_depth: 3
 large_guide_width: 12
 wide_guide_steps: 5
 scarce_examples: 32
+scarce_depth: 4
 n_validation: 16
 kept_dimension: 4
 weight_factors: [0.5, 2]
