@@ -21,7 +21,8 @@ def test_the_dimension_penalty_of_a_known_spectrum_is_least_at_its_dimension():
         assert_allclose(guidance.dimension_penalty(rows, 3, share=0.9, sharpness=5), expected)
     penalties = [guidance.dimension_penalty(x, t, share=0.9, sharpness=100) for t in range(1, 7)]
     assert 1 + np.argmin(penalties) == guidance.intrinsic_dimension(x, share=0.9) == 3
-    assert torch.autograd.gradcheck(lambda x: guidance.dimension_penalty(x, 3), x.requires_grad_())
+    x = with_singular_values(4, 3, 2, 1).requires_grad_()  # Equal ones would make a kink.
+    assert torch.autograd.gradcheck(lambda x: guidance.dimension_penalty(x, 3), x)
     dead = torch.ones(5, 3, requires_grad=True)
     assert not torch.autograd.grad(guidance.dimension_penalty(dead, 9), dead)[0].any()
 
