@@ -29,6 +29,7 @@ language_guide_width: 8
 language_guide_steps: 2
 large_width: 12
 large_depth: 3
+large_steps: 2
 large_guide_width: 12
 wide_guide_steps: 5
 scarce_examples: 32
