@@ -32,8 +32,8 @@ class _Wrapper(nn.Module):
 class Distillation(_Wrapper):
     """½ cross-entropy + ½ τ² KL(teacher ‖ target) at temperature τ (Hinton et al. 2015).
 
-    `reverse` takes KL(target ‖ teacher), as the guidance paper's Eq. 8 is written. For a regression,
-    ½ the squared error against the targets + ½ that against the teacher.
+    `reverse` takes KL(target ‖ teacher), as the guidance paper's Eq. 8 is written. For a
+    regression, ½ the squared error against the targets + ½ that against the teacher.
     """
 
     def __init__(
