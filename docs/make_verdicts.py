@@ -63,12 +63,15 @@ def exceptions(name):
     )
 
 
+def summary(name):
+    own = claims.by_origin(claims.rows(claims_of(name)))["paper"]
+    link = f"[{PAGES[name].title()}](docs/{PAGES[name]}.md)"
+    return [link, *counts(own), str(sum(map(claims.goes_against, own)))]
+
+
 def overview():
-    rows = [
-        [f"[{PAGES[name].title()}](docs/{PAGES[name]}.md)", *counts(grouped(name)["paper"])]
-        for name in PAPERS
-    ]
-    return table(["The paper's own claims", *map(str.capitalize, tables.COLOURS)], rows)
+    titles = [*map(str.capitalize, tables.COLOURS), "Of the last two, measured against it"]
+    return table(["The paper's own claims", *titles], [*map(summary, PAPERS)])
 
 
 def filled(page, text):

@@ -1,7 +1,7 @@
 """Claims: an effect against a control, its interval, and a verdict from a region set beforehand."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -105,6 +105,12 @@ def inside(region: str, effect: float) -> float:
     """How far the effect lies inside the region. It is negative outside."""
     low, high = bounds(region)
     return min(effect - low, high - effect)
+
+
+def goes_against(row: Mapping[str, Any]) -> bool:
+    """Whether a row's interval is wholly outside its region, on a test too weak to fail it."""
+    low, high = bounds(row["region"]) if row["region"] else (-math.inf, math.inf)
+    return row["verdict"] != "fails" and (row["high"] < low or row["low"] > high)
 
 
 def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:

@@ -125,7 +125,10 @@ def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not():
 )
 def test_a_paper_is_not_failed_by_repeats_that_could_not_have_shown_its_effect(published, verdict):
     reversed_ = claims.greater("", np.array([-4.0, -5, -6]), 0, "")  # The interval is ±2.48.
-    assert reversed_.paper("Table 1", effect=published).verdict == verdict
+    claim = reversed_.paper("Table 1", effect=published)
+    assert claim.verdict == verdict
+    assert claims.goes_against(vars(claim)) == (verdict == "inconclusive")
+    assert not claims.goes_against(vars(claims.greater("", np.array([-1.0, 0, 0.5]), 0, "")))
 
 
 def test_origins_are_saved_and_never_counted_together():
