@@ -26,7 +26,8 @@ _CENTRE, _REACH = 7.95, 0.85
 
 def picture(papers: Mapping[str, xr.Dataset]) -> bytes | None:
     """A PNG of the groups `claims`, by title. None if they hold no claim of a paper."""
-    figure = Figure(layout="none")
+    figure = Figure()
+    figure.set_layout_engine("none")
     ax, top = figure.add_axes((0.01, 0, 0.99, 1)), _GAP
     for title, found in papers.items():
         if rows := [*_rows(found)]:
