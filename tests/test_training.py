@@ -57,9 +57,13 @@ def test_data_starts_again_when_it_runs_out(data, sizes):
 def test_evaluation_weighs_batches_and_needs_every_label_right():
     scores, y = torch.randn(11, 3, 2), torch.randint(3, (11, 2))
     y[:4] = scores[:4].argmax(1)
-    result = training.evaluate(nn.Identity(), (scores, y), batch_size=4)
+    result = training.evaluate(nn.Unflatten(1, (3, 2)), (scores.flatten(1), y), batch_size=4)
     assert result["loss"] == pytest.approx(cross_entropy(scores, y).item())
     assert result["accuracy"] == pytest.approx((scores.argmax(1) == y).all(1).sum().item() / 11)
+    # An output as long as its input is a map, unless the task is given.
+    assert training.evaluate(nn.Identity(), (scores, y), batch_size=4, task="classes") == result
+    by_place = training.evaluate(nn.Identity(), (scores, y))["accuracy"]
+    assert by_place == pytest.approx((scores.argmax(1) == y).float().mean().item())
 
 
 def test_divergence_is_reported_and_gives_no_accuracy():
