@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from analysis import (
         data,
         features,
+        forecast,
         geometry,
         gradients,
         guidance,
@@ -26,6 +27,7 @@ sys.meta_path.append(Moved())
 __all__ = [
     "data",
     "features",
+    "forecast",
     "geometry",
     "gradients",
     "guidance",

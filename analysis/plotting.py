@@ -1,4 +1,4 @@
-"""The look of all figures, and the two kinds of plot that every instrument uses."""
+"""The look of all figures, and the kinds of plot that every instrument uses."""
 
 import re
 from collections.abc import Iterator
@@ -158,6 +158,18 @@ def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | Non
         ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0, gid="stripe")
     # Inside the axes, the legend's dots would pass for data.
     return _labelled(ax, values, x, hue, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def ranked(values: xr.DataArray, y: str, *, highest: bool = False, ax: Axes | None = None) -> Axes:
+    """As `dots`, but a row for each label, with the lowest mean on top, or else the `highest`."""
+    ax = ax or panels(1)[0]
+    values = values.sortby(values.mean("repeat") * (-1 if highest else 1)).transpose(y, "repeat")
+    places = np.arange(values.sizes[y])
+    ax.scatter(values, places.repeat(values.sizes["repeat"]), 18, color=COLOURS[0], alpha=0.6)
+    ax.vlines(values.mean("repeat"), places - 0.3, places + 0.3, COLOURS[0], gid=legends.MEAN)
+    ax.set_yticks(places, [_words(label) for label in values[y].values])
+    ax.set(xlabel=_words(values.name or ""), ylim=(len(places) - 0.5, -0.5))
+    return ax
 
 
 def groups(values: Any, hue: str | None) -> Iterator[tuple[str, str | None, Any]]:

@@ -13,7 +13,7 @@ LEVELS = [
     {"__init__", "__main__", "cli", "batch", "report"},
     {"legacy"},
     {"notebook"},
-    {"tracking"},
+    {"tracking", "forecast"},
     INSTRUMENTS,
     {"data", "models", "training", "hastening", "plotting", "legends"},
     {"resume", "catalogue"},
@@ -48,4 +48,4 @@ def test_a_file_imports_only_what_its_level_may(file):
             assert level_of(inner[0]) >= level_of(own)
             assert "plotting" not in inner or file.name in DRAWING
             if inner[0] in INSTRUMENTS:
-                assert own in (inner[0], "tracking", "__init__")
+                assert own in (inner[0], "tracking", "forecast", "__init__")

@@ -3,6 +3,7 @@
 from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
+from analysis.models.families import family
 from analysis.models.resetting import reinitialise, untrained
 from analysis.models.scaling import stated_normalisation
 from analysis.models.sequences import LSTM, Recurrent, Transformer
@@ -20,6 +21,7 @@ __all__ = [
     "Transformer",
     "build",
     "check",
+    "family",
     "is_own",
     "load_weights",
     "reinitialise",

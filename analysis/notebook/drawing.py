@@ -22,6 +22,7 @@ class Drawing:
     figures: list[Figure] = field(default_factory=list)
     findings: list[str | pd.DataFrame] = field(default_factory=list)
     explorers: list[Explorer] = field(default_factory=list)
+    opening: list[pd.DataFrame] = field(default_factory=list)  # Tables that came before any figure.
 
     def pictures(self) -> list[bytes]:
         files = [io.BytesIO() for _ in self.figures]
@@ -32,10 +33,7 @@ class Drawing:
 
     def html(self) -> str:
         """The caption and the findings."""
-        return tables.paragraphs([self.caption], tables.QUIET) + "".join(
-            tables.paragraphs([found]) if isinstance(found, str) else found.to_html(border=0)
-            for found in self.findings
-        )
+        return tables.paragraphs([self.caption], tables.QUIET) + tables.findings(self.findings)
 
 
 def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawing:
@@ -51,8 +49,10 @@ def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawin
 
 
 def gathered(drawing: Iterator[Any], caption: str) -> Drawing:
+    things, opening = list[Any](), list[pd.DataFrame]()
     with plotting.collected() as figures, warnings_noted(Record()):
-        things = [*drawing]
+        for thing in drawing:
+            (opening if isinstance(thing, pd.DataFrame) and not figures else things).append(thing)
     explorers = [thing for thing in things if isinstance(thing, Explorer)]
     findings = [thing for thing in things if isinstance(thing, str | pd.DataFrame)]
-    return Drawing(caption, figures, findings, explorers)
+    return Drawing(caption, figures, findings, explorers, opening)

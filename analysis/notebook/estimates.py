@@ -1,9 +1,12 @@
 """The time and memory of a run, from its models on the `meta` device, which computes nothing."""
 
+import math
+import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +38,14 @@ class Work:
     def __mul__(self, times: float) -> "Work":
         return replace(self, steps=self.steps * times)
 
+    @property
+    def operations(self) -> float:
+        """Of the matrix products and convolutions in one step, or NaN if they cannot be counted."""
+        try:
+            return _one_step(self)[0]
+        except (RuntimeError, ValueError):
+            return math.nan
+
 
 def estimate(works: Iterable[Work | float], device: torch.device) -> tuple[float, int]:
     """Seconds for all the work, and the bytes of its largest step. A number is seconds as such."""
@@ -60,6 +71,20 @@ def summary(works: Iterable[Work | float], device: torch.device, data_bytes: int
         f"{n_bytes / 1e9:,.2f} GB there for the largest training step, "
         f"and {data_bytes / 1e9:,.1f} GB for the data."
     )
+
+
+def seconds_per_step(model: nn.Module, batch: Any) -> float:
+    """The median of a few timed steps of Adam, which change the model."""
+    (x, y), times = probing.placed(next(probing.batches(batch, len(batch))), model), []
+    update, scoring = torch.optim.Adam(model.parameters(), 1e-6), probing.Scoring(model, None, None)
+    while len(times) < 3 or (len(times) < 30 and sum(times) < 0.2):
+        started = time.perf_counter()
+        update.zero_grad()
+        (loss := scoring.loss(x, probing.call(model, x), y)).backward()
+        update.step()
+        loss.item()  # Reading it waits for a GPU.
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
 
 
 def in_words(seconds: float) -> str:

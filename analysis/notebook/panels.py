@@ -29,7 +29,8 @@ def show_experiment(experiment: Experiment) -> None:
     if name in study.asked(p):
         following.announce("done", name)
     html = tables.remarks(study.cells.suspects()) + sheet.html()
-    showing.stand(sheet.pictures, html, tables.as_text(sheet.claims), covered=not in_batch())
+    text = tables.as_text(sheet.claims)
+    showing.stand(sheet.pictures, html, text, covered=not in_batch(), opening=sheet.opening)
     if not in_batch():
         display(Panel(experiment, sheet))
 
@@ -43,8 +44,9 @@ def show_view(view: View) -> None:
     except SkippedError as reason:
         tables.show([str(reason)], [])
         return
-    if made.figures or made.findings:
-        showing.stand(made.pictures(), made.html(), "", covered=False)
+    if made.figures or made.findings or made.opening:
+        opening = tables.findings(made.opening)
+        showing.stand(made.pictures(), made.html(), "", covered=False, opening=opening)
     for explorer in made.explorers:
         showing.stand([bytes(explorer.image.value)], made.html(), "", covered=not in_batch())
         if not in_batch():
@@ -124,7 +126,7 @@ class Panel(showing.Live):
 
     def _show_pictures(self) -> None:
         sheet = self._own if self._own and self.which.index else self._sheet
-        self.pictures.value = showing.images(sheet.pictures)
+        self.pictures.value = tables.block(sheet.opening) + showing.images(sheet.pictures)
 
     def _offer_likely(self) -> None:
         with suppress(ValueError):

@@ -39,6 +39,7 @@ class Sheet:
     words: str
     reads: dict[str, Any]
     made: list[claims.Claim] = field(default_factory=list)
+    opening: str = ""
 
     @classmethod
     def of(cls, experiment: Experiment, p: Setting, outcome: Outcome | None) -> "Sheet":
@@ -51,7 +52,8 @@ class Sheet:
         made = drawing.drawn(experiment.draw, outcome.result.copy(), p)
         said = [*p.record.notes.values(), *p.record.doubts.values()]
         words = made.html() + tables.remarks(said)
-        return cls(outcome, made.pictures(), words, p.record.reads, outcome.claims)
+        opening = tables.findings(made.opening)
+        return cls(outcome, made.pictures(), words, p.record.reads, outcome.claims, opening)
 
     @classmethod
     def _not_run(cls, experiment: Experiment, p: Setting) -> "Sheet":
@@ -70,9 +72,8 @@ class Sheet:
             figure.suptitle(title, color="#9a6f00", fontsize=9.5)
         about = f"{invitation} The figure and verdicts here are the shipped result of the full "
         about += f"preset: {given.model} on {given.dataset}, with {given.repeats} repeats."
-        return cls(
-            None, made.pictures(), tables.remarks([about]) + made.html(), {}, found[0].claims
-        )
+        words = tables.remarks([about]) + tables.findings(made.opening) + made.html()
+        return cls(None, made.pictures(), words, {}, found[0].claims)
 
     @property
     def claims(self) -> Any:
@@ -96,9 +97,11 @@ def images(pictures: list[bytes]) -> str:
     return "".join(f'<img style="{style}" src="data:image/png;base64,{s}">' for s in sources)
 
 
-def stand(pictures: list[bytes], html: str, text: str, *, covered: bool) -> None:
+def stand(pictures: list[bytes], html: str, text: str, *, covered: bool, opening: str = "") -> None:
     """Show what stays in the saved notebook. If `covered`, a live widget hides it."""
     marks = "lab-static lab-under-picture" * covered
+    if opening:
+        display(tables.Shown(tables.block(opening, "lab-static" * covered), ""))
     for number, picture in enumerate(pictures, 1):
         display(
             {"image/png": base64.b64encode(picture).decode(), "text/plain": "<Figure>"}, raw=True

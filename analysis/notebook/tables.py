@@ -13,6 +13,7 @@ QUIET = "opacity:0.7;font-size:0.9em"
 
 _CELL = "text-align:left;vertical-align:top;padding:0.3em 0.8em;max-width:none"
 COLOURS = {"holds": "#00805c", "fails": "#c62828", "inconclusive": "#9a6f00", "not tested": "#777"}
+_WIDE = 'style="overflow-x:auto"'
 _REMARK = "border-left:3px solid #e69f00;padding-left:0.6em;white-space:pre-wrap"
 
 
@@ -24,6 +25,14 @@ def paragraphs(lines: Iterable[str], style: str = "") -> str:
 
 def remarks(lines: Iterable[str]) -> str:
     return paragraphs(lines, _REMARK)
+
+
+def findings(found: Iterable[Any]) -> str:
+    """Sentences and pandas tables."""
+    return "".join(
+        paragraphs([x]) if isinstance(x, str) else f"<div {_WIDE}>{x.to_html(border=0)}</div>"
+        for x in found
+    )
 
 
 def totals(found: Any) -> list[str]:

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import (
     features,
+    forecast,
     geometry,
     gradients,
     guidance,
@@ -71,6 +72,8 @@ INSTRUMENTS = {
     "tensor_of_models": lambda m: (
         features.tensor_of_models([m, OTHER], X, k=2, corr_threshold=0.5).soft_overlap
     ),
+    "rank_architectures": lambda m: forecast.rank_architectures({"": lambda: m}, (X, Y)).directions,
+    "estimate_accuracy": lambda m: forecast.estimate_accuracy([m, OTHER], (X, Y), -X).accuracy,
     "tracker": lambda m: tracked(m),
     "evaluate": lambda m: training.evaluate(m, (X, Y))["loss"],
 }

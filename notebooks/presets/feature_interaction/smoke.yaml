@@ -17,3 +17,5 @@ small_examples: 100
 small_steps: 5
 code_counts: [3, 30]
 draws: 2000
+forecast_members: 3
+forecast_examples: 60

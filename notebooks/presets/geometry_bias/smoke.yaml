@@ -23,3 +23,6 @@ pruned_share: [0.5]
 simplicity_steps: 5
 n_fitted: 32
 rounds: 1
+candidates: 4
+candidate_sizes: [1000]
+candidate_steps: 8

@@ -22,3 +22,4 @@ grokking_width: 16
 cnn_steps: 20
 cnn_examples: 32
 cnn_batch_size: 8
+forecast_runs: 4

@@ -1,0 +1,6 @@
+"""The instruments turned into predictions: which architecture to train, and accuracy on new data."""
+
+from analysis.forecast.accuracy import estimate_accuracy
+from analysis.forecast.ranking import rank_architectures
+
+__all__ = ["estimate_accuracy", "rank_architectures"]

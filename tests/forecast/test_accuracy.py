@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from analysis.forecast import estimate_accuracy, shares
+
+
+class Member(nn.Module):
+    """The inputs are (example, model, class), and hold every model's logits."""
+
+    def __init__(self, i, then=lambda logits: logits):
+        super().__init__()
+        self.i, self.then = i, then
+
+    def forward(self, x):
+        return self.then(x[:, self.i])
+
+
+MEMBERS = [Member(i) for i in range(3)]
+
+
+def drawn(n=1500, signal=2.5, bias=0.0, classes=(1, 1, 1, 1)):
+    """The models share half of their noise. A `bias` draws them all to the first class."""
+    y = torch.tensor(classes).float().multinomial(n, replacement=True)
+    k = len(classes)
+    x = signal * torch.eye(k)[y, None] + 0.7 * (torch.randn(n, 1, k) + torch.randn(n, 3, k))
+    return x + bias * torch.eye(k)[0], y
+
+
+def truth(x, y):
+    return (x.argmax(2) == y[:, None]).float().mean().item()
+
+
+def test_balanced_votes_are_the_best_assignment_with_those_shares():
+    logits = torch.randn(200, 4, dtype=torch.float64) + torch.tensor([3, 0, 0, -1])
+    seats = np.repeat(range(4), [20, 40, 60, 80])
+    best = seats[linear_sum_assignment(logits[:, seats], maximize=True)[1]]
+    found = shares.balanced_votes(logits, torch.tensor([0.1, 0.2, 0.3, 0.4]))
+    assert (found.numpy() == best).mean() > 0.95
+
+
+def test_models_that_fall_for_one_class_agree_and_the_estimate_is_not_fooled():
+    x, y = drawn(bias=5)
+    assert (x[:, 0].argmax(1) == x[:, 1].argmax(1)).float().mean() > truth(x, y) + 0.5
+    found = estimate_accuracy(MEMBERS, drawn(), x)
+    assert abs(found.accuracy - truth(x, y)) < 0.03
+    assert not found.trusted and "large" in found.reason
+
+
+def test_a_mild_shift_is_trusted_and_lies_in_the_interval():
+    x, y = drawn(bias=1.2)
+    found = estimate_accuracy(MEMBERS, drawn(), x)
+    assert found.trusted and found.low < truth(x, y) < found.high
+    assert found.accuracy < found.labelled_accuracy - 0.02
+
+
+def test_other_class_shares_are_no_loss_of_accuracy():
+    x, y = drawn(classes=(8, 1, 1, 0))
+    found = estimate_accuracy(MEMBERS, drawn(), x)
+    assert found.kept < 0.7
+    assert found.trusted and abs(found.accuracy - truth(x, y)) < 0.03
+
+
+def test_without_a_shift_the_interval_covers_the_truth_and_is_narrow():
+    cases = [(estimate_accuracy(MEMBERS, drawn(400), (new := drawn(400))), new) for _ in range(40)]
+    assert np.mean([found.low < truth(*new) < found.high for found, new in cases]) >= 0.87
+    assert np.median([found.high - found.low for found, _ in cases]) < 0.08
+
+
+def test_probabilities_one_logit_and_a_shuffling_loader_give_the_same():
+    labelled, (x, y) = drawn(600, classes=(1, 1)), drawn(600, bias=1.5, classes=(1, 1))
+    expected = estimate_accuracy(MEMBERS, labelled, x).accuracy.item()
+    for then in (lambda z: z.softmax(1), lambda z: z[:, 1] - z[:, 0]):
+        loader = DataLoader(TensorDataset(x, y), 50, shuffle=True)
+        found = estimate_accuracy([Member(i, then) for i in range(3)], labelled, loader)
+        assert found.accuracy.item() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("members", "options", "words"),
+    [
+        ([Member(0)] * 2, {}, "never differ"),
+        (MEMBERS, {"signal": 0}, "hardly beat guessing"),
+        (MEMBERS, {"n": 30}, "chance alone"),
+    ],
+)
+def test_what_cannot_be_trusted_says_why(members, options, words):
+    found = estimate_accuracy(members, drawn(**options), drawn(**options, bias=1)[0])
+    assert not found.trusted and words in found.reason
+
+
+X, Y = drawn(20)
+
+
+@pytest.mark.parametrize(
+    ("members", "labelled", "new", "message"),
+    [
+        (MEMBERS[0], (X, Y), X, "two or more models, not 1"),
+        (MEMBERS, X, X, "has no labels"),
+        (MEMBERS, (X, Y + 3), X, "models have 4 classes"),
+        (MEMBERS, (X, X[:, 0]), X, "the task is regression"),
+        (MEMBERS, (X, Y), X * torch.nan, "unlabelled data is NaN"),
+        ([Member(0), Member(1, lambda z: z.repeat(1, 2))], (X, Y), X, "models of one task"),
+    ],
+)
+def test_a_wrong_request_says_what_to_give(members, labelled, new, message):
+    with pytest.raises(ValueError, match=message):
+        estimate_accuracy(members, labelled, new)
