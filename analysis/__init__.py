@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         tracking,
         training,
     )
+    from analysis.inspection import inspect
     from analysis.report.saved import reopen
     from analysis.results import load, save
 
@@ -31,6 +32,7 @@ __all__ = [
     "geometry",
     "gradients",
     "guidance",
+    "inspect",
     "load",
     "models",
     "partition",
@@ -45,6 +47,8 @@ def __getattr__(name: str) -> Any:
     # Importing on first use keeps torch out of `analysis --help`.
     if name in ("load", "save"):
         return getattr(import_module("analysis.results"), name)
+    if name == "inspect":
+        return import_module("analysis.inspection").inspect
     if name == "reopen":
         return import_module("analysis.report.saved").reopen
     if name in __all__:

@@ -16,7 +16,8 @@ NOTEBOOKS = [  # One for each paper. These run when none is named.
     "feature_interaction",
     "gradient_directions",
 ]
-EVERY_NOTEBOOK = [*NOTEBOOKS, "compare_architectures"]
+STUDIES = [*NOTEBOOKS, "compare_architectures"]  # These train, and have shipped results.
+EVERY_NOTEBOOK = [*STUDIES, "inspect_model"]
 
 Cell = dict[str, Any]
 

@@ -49,6 +49,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_shared(run, "notebooks at a time (default: one per core on the embedded data, else 1)")
     run.set_defaults(command=_run)
 
+    inspect = commands.add_parser("inspect", help="find what one trained model has learned")
+    inspect.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a timm, Hugging Face or torchvision name, or file.py:factory with -p weights FILE",
+    )
+    inspect.add_argument("data", metavar="DATA", help="a folder of images, a table or an .npz file")
+    _add_shared(inspect, argparse.SUPPRESS)
+    inspect.set_defaults(command=_inspect)
+
     sweep = commands.add_parser(
         "sweep", help="execute a notebook at each point of a grid, and merge"
     )
@@ -75,7 +85,20 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--out", type=_path, metavar="DIR", help="default: RESULT_export beside it")
     export.add_argument("--width", type=float, default=3.25, metavar="INCHES", help="default: 3.25")
     export.add_argument("--notebook", metavar="PATH", help="the edited copy that made the result")
+    export.add_argument("--experiments", nargs="+", default=[], metavar="NAME", help="default: all")
+    export.add_argument(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("MODEL", "SHOWN"),
+        help="a model's name in figures and tables; may be repeated",
+    )
     export.set_defaults(command=_export)
+
+    report = commands.add_parser("report", help="write index.html for the results in a folder")
+    report.add_argument("folder", type=_path, metavar="DIR")
+    report.set_defaults(command=_report)
 
     listed = commands.add_parser("list", help="show notebooks, experiments, presets and parameters")
     listed.add_argument(
@@ -122,6 +145,17 @@ def _run(given: Any) -> int:
     return 0 if commands.run(jobs, given.out, workers, given.fresh) else 1
 
 
+def _inspect(given: Any) -> int:
+    given.notebooks = ["inspect_model"]
+    given.parameter += [("model", given.model), ("dataset", given.data)]
+    if not (status := _run(given)):
+        from analysis.results import load
+
+        if "findings" in (result := load(given.out / "inspect_model.nc")).children:
+            print("", *(f"- {text}" for text in result["findings"].text.values), sep="\n")
+    return status
+
+
 def _sweep(given: Any) -> int:
     from analysis.batch import grids
 
@@ -141,12 +175,21 @@ def _export(given: Any) -> int:
     from analysis.report.export import export
 
     out = given.out or given.result.with_name(f"{given.result.stem}_export")
+    width = checks.real("--width", given.width, 2, 20, closed=True)
+    chosen = [name for word in given.experiments for name in word.split(",")]
     files = export(
-        given.result, out, checks.real("--width", given.width, 2, 20, closed=True), given.notebook
+        given.result, out, width, given.notebook, experiments=chosen, names=dict(given.name)
     )
     print(f"{len(files)} files are in {out}.")
-    if not any(file.suffix == ".pdf" for file in files):
-        print("There are no figures. For those of a sweep, export the results of its points.")
+    return 0
+
+
+def _report(given: Any) -> int:
+    if not any(given.folder.glob("*.nc")):
+        raise ValueError(f"{given.folder} holds no .nc file. Give a folder with results.")
+    from analysis.report.page import write_report
+
+    print(f"Report: {write_report(given.folder)}")
     return 0
 
 

@@ -11,9 +11,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
-from matplotlib.text import Text
 
-from analysis import legends
+from analysis import columns, legends
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
@@ -54,7 +53,7 @@ def collected() -> Iterator[list[Figure]]:
             figures.append(plt.figure(number))
             plt.close(number)
     for figure in figures:
-        legends.move_out(figure, _COLUMN.get())
+        legends.move_out(figure, (width := _COLUMN.get()) and 1.2 * width)  # Its text is smaller.
 
 
 def panels(
@@ -91,21 +90,7 @@ def for_a_column(width: float) -> Iterator[None]:
         _COLUMN.reset(token)
 
 
-def fit_to_column(figure: Figure, width: float) -> None:
-    """Give a finished figure that width, and text of a size that suits a paper."""
-    across, down = figure.get_size_inches()
-    is_mosaic = len(figure.axes) > 8
-    figure.set_size_inches(
-        width, down * width / across if is_mosaic else down if across == width else min(down, 2.4)
-    )
-    for text in figure.findobj(Text):
-        text.set_fontsize(min(float(text.get_fontsize()), 6 if is_mosaic else 7))
-    for ax in figure.axes:
-        ax.tick_params(which="both", labelsize=6)
-        names = [label for label in ax.get_xticklabels() if label.get_text()[:1].isalpha()]
-        is_crowded = sum(len(name.get_text()) for name in names) > 7 * width
-        if len(names) > 3 and is_crowded and names[0].get_rotation() != 90:
-            plt.setp(names, rotation=40, ha="right", rotation_mode="anchor")
+fit_to_column = columns.fit
 
 
 def wide_panel(width: float = 6.5) -> Axes:
@@ -152,7 +137,7 @@ def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | Non
         ax.scatter(centres[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
         ends = centres - 0.4 * spacing, centres + 0.4 * spacing
         ax.hlines(heights.mean(1), *ends, colour, gid=legends.MEAN)
-    ax.set_xticks(places, [_words(label) for label in values[x].values])
+    ax.set_xticks(places, [words(label) for label in values[x].values])
     ax.set_xlim(-0.5, len(places) - 0.5)
     for place in places[1::2] if hue else []:
         ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0, gid="stripe")
@@ -167,8 +152,8 @@ def ranked(values: xr.DataArray, y: str, *, highest: bool = False, ax: Axes | No
     places = np.arange(values.sizes[y])
     ax.scatter(values, places.repeat(values.sizes["repeat"]), 18, color=COLOURS[0], alpha=0.6)
     ax.vlines(values.mean("repeat"), places - 0.3, places + 0.3, COLOURS[0], gid=legends.MEAN)
-    ax.set_yticks(places, [_words(label) for label in values[y].values])
-    ax.set(xlabel=_words(values.name or ""), ylim=(len(places) - 0.5, -0.5))
+    ax.set_yticks(places, [words(label) for label in values[y].values])
+    ax.set(xlabel=words(values.name or ""), ylim=(len(places) - 0.5, -0.5))
     return ax
 
 
@@ -178,15 +163,16 @@ def groups(values: Any, hue: str | None) -> Iterator[tuple[str, str | None, Any]
         yield COLOURS[0], None, values
         return
     for i, label in enumerate(values[hue].values):
-        yield COLOURS[i % len(COLOURS)], _words(label), values.isel({hue: i})
+        yield COLOURS[i % len(COLOURS)], words(label), values.isel({hue: i})
 
 
 def _labelled(ax: Axes, values: xr.DataArray, x: str, hue: str | None, **place: Any) -> Axes:
-    ax.set(xlabel=_words(x), ylabel=_words(values.name or ""))
+    ax.set(xlabel=words(x), ylabel=words(values.name or ""))
     if hue is not None:
-        ax.legend(title=_words(hue), title_fontsize=9, alignment="left", **place)
+        ax.legend(title=words(hue), title_fontsize=9, alignment="left", **place)
     return ax
 
 
-def _words(name: object) -> str:
+def words(name: object) -> str:
+    """A variable's name, as it stands on an axis."""
     return re.sub(r"\br2$", "R²", str(name).replace("_", " "))

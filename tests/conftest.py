@@ -1,6 +1,9 @@
 import gzip
 import json
+import os
+import shutil
 import sys
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -109,3 +112,22 @@ def amazon(tmp_path):
     (folder / "reviews_Books_5.json.gz").write_bytes(gzip.compress(lines))
     (folder / "Movies_and_TV_5.json").write_bytes(lines)
     return folder
+
+
+def without_a_browser(reason):
+    (pytest.fail if os.environ.get("ANALYSIS_NEEDS_BROWSER") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        without_a_browser("Playwright is missing: pip install playwright")
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or playwright.chromium.executable_path
+        if not Path(path).exists():
+            without_a_browser("There is no Chromium: playwright install chromium")
+        quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+        with playwright.chromium.launch(executable_path=path, args=quiet) as chromium:
+            yield chromium

@@ -64,7 +64,7 @@ class Evidence:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("notebooks", nargs="*", default=catalogue.EVERY_NOTEBOOK)
+    parser.add_argument("notebooks", nargs="*", default=catalogue.STUDIES)
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--again", action="store_true")
     asked = parser.parse_args()

@@ -1,6 +1,10 @@
 """What every figure of a notebook must have."""
 
+from itertools import combinations
+
 from matplotlib.patches import Rectangle
+
+from analysis.columns import crowded, shown_ticks
 
 
 def faults(drawing):
@@ -28,3 +32,24 @@ def faults(drawing):
         alike = [(ax.get_title(), ax.get_xlabel(), ax.get_ylabel()) for ax in panels if ax.lines]
         if len({*alike}) < len(alike):
             yield "twin panels without titles"
+
+
+def overprints(figure):
+    """Text that lies over other text, or beyond the figure's edge."""
+    figure.draw_without_rendering()
+    texts = [*figure.texts]
+    for legend in [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]:
+        texts += [*legend.get_texts(), legend.get_title()] * legend.get_visible()
+    for ax in figure.axes:
+        texts += [ax.title, *[ax.xaxis.label, ax.yaxis.label] * ax.axison]
+        for labels in map(shown_ticks, (ax.xaxis, ax.yaxis)):
+            if crowded(labels):
+                yield f"crowded ticks at {labels[0].get_text()!r}"
+            texts += [label for label in labels if not label.get_rotation() % 90]
+    boxes = [(t.get_text(), t.get_window_extent().padded(-1)) for t in texts if t.get_text()]
+    for (a, first), (b, second) in combinations(boxes, 2):
+        if first.overlaps(second):
+            yield f"{a!r} lies over {b!r}"
+    for text, box in boxes:
+        if not all(figure.bbox.contains(*corner) for corner in box.corners()):
+            yield f"{text!r} is cut off"

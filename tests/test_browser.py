@@ -2,12 +2,10 @@
 
 import os
 import secrets
-import shutil
 import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import papermill
 import pytest
@@ -26,25 +24,6 @@ EXPERIMENTS = {
     "compare_architectures": ("fit", "steps", "steps", "partition"),
 }
 PANEL = "jupyterapp.shell.currentWidget"
-
-
-def without_a_browser(reason):
-    (pytest.fail if os.environ.get("ANALYSIS_NEEDS_BROWSER") else pytest.skip)(reason)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        without_a_browser("Playwright is missing: pip install playwright")
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or playwright.chromium.executable_path
-        if not Path(path).exists():
-            without_a_browser("There is no Chromium: playwright install chromium")
-        quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-        with playwright.chromium.launch(executable_path=path, args=quiet) as chromium:
-            yield chromium
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +54,7 @@ def lab(browser, tmp_path_factory):
             server.terminate()
 
 
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_a_reader_can_explore(browser, lab, name):
     from playwright.sync_api import expect
 

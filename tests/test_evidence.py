@@ -21,7 +21,7 @@ def edited(name, right, wrong):
     return [cell | {"source": cell["source"].replace(right, wrong)} for cell in cells]
 
 
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_the_shipped_result_is_of_todays_protocols_preset_and_claims(tmp_path, name):
     today = Evidence(name, output_dir=tmp_path)
     current = today.current()
@@ -72,7 +72,7 @@ def test_what_has_not_run_shows_the_shipped_result_unless_its_protocol_is_anothe
 
 
 def test_the_shipped_results_are_small():
-    assert sum(evidence.path_of(name).stat().st_size for name in catalogue.EVERY_NOTEBOOK) < 15e6
+    assert sum(evidence.path_of(name).stat().st_size for name in catalogue.STUDIES) < 15e6
 
 
 def test_the_docs_tables_are_those_of_the_shipped_results():

@@ -13,13 +13,14 @@ LEVELS = [
     {"__init__", "__main__", "cli", "batch", "report"},
     {"legacy"},
     {"notebook"},
+    {"inspection"},
     {"tracking", "forecast"},
     INSTRUMENTS,
-    {"data", "models", "training", "hastening", "plotting", "legends"},
+    {"data", "models", "training", "hastening", "plotting", "legends", "columns"},
     {"resume", "catalogue"},
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]
-DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "export.py"}
+DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
 DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py"}
 
 
@@ -48,4 +49,4 @@ def test_a_file_imports_only_what_its_level_may(file):
             assert level_of(inner[0]) >= level_of(own)
             assert "plotting" not in inner or file.name in DRAWING
             if inner[0] in INSTRUMENTS:
-                assert own in (inner[0], "tracking", "forecast", "__init__")
+                assert own in (inner[0], "tracking", "forecast", "inspection", "__init__")

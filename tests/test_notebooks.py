@@ -22,13 +22,13 @@ from PIL import Image
 from scipy.io import savemat
 
 import analysis
-from analysis import catalogue
+from analysis import catalogue, columns
 from analysis.batch.planning import plan
 from analysis.cli import main
 from analysis.notebook import definitions
 from analysis.report.saved import Saved
 from analysis.resume.code import Reach
-from tests.figures import faults
+from tests.figures import faults, overprints
 from tests.references.pinning import departures
 
 PACKAGE = Path(analysis.__file__).parent
@@ -52,7 +52,8 @@ def test_every_parameter_has_help_and_a_kind_and_every_experiment_its_tag_and_he
     study, path = study_of(name), catalogue.find(name)
     cells = catalogue.cells(path)
     declared = definitions.defaults(path, cells).keys()
-    assert declared == study.values().keys() >= EVERY_NOTEBOOK_HAS
+    assert declared == study.values().keys()
+    assert declared >= EVERY_NOTEBOOK_HAS or name not in catalogue.STUDIES
     assert {k for k, found in papermill.inspect_notebook(path).items() if found["help"]} == declared
     assert all(study.cells.help.values())
     headings = re.findall(r"^###? .*\(`(\w+)`.*\)$", "\n".join(c["source"] for c in cells), re.M)
@@ -105,7 +106,7 @@ def assert_complete(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     result = run(name, preset="smoke")
@@ -118,7 +119,10 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     ).all()
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
+    fitted, fit = [], columns.fit
+    monkeypatch.setattr(columns, "fit", lambda *given: fitted.append(given[0]) or fit(*given))
     assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
+    assert not [fault for figure in fitted for fault in overprints(figure)]
     shown = Path("out/index.html").read_text().count("<img src")
     assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown > 1
     assert all('width="234pt"' in file.read_text("utf-8") for file in Path("paper").glob("*.svg"))
@@ -151,7 +155,7 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_a_small_change_of_protocol_departs_from_the_references(tmp_path, name):
     (experiment, right, wrong), path = PLANTED[name], catalogue.find(name)
     given = catalogue.preset(path, "smoke", name) | {"output_dir": tmp_path}
@@ -202,7 +206,7 @@ def make():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_every_notebook_takes_an_own_model_with_weights_on_a_folder(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     for i, pixels in enumerate(
@@ -218,7 +222,7 @@ def test_every_notebook_takes_an_own_model_with_weights_on_a_folder(tmp_path, mo
     result = run(name, preset="smoke", repeats=1, **own)
     assert {*assert_complete(result)} == {
         "geometry_bias": {"pooling"},
-        "partition_density": {"depth", "width", "batch_norm", "gelu", "grokking"},
+        "partition_density": {"depth", "width", "batch_norm", "gelu", "grokking", "forecast"},
         "feature_interaction": {"mixed"},
         "gradient_directions": {"remedies"},
     }.get(name, set())
@@ -267,9 +271,9 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
         (
             "geometry_bias",
             {"survey": "mlp,cnn1d"},
-            "tracking unseen_removal removal pruning accumulated_delta conditioning",
+            "tracking unseen_removal removal pruning accumulated_delta conditioning search",
         ),
-        ("partition_density", {}, "robustness migration loss byol"),
+        ("partition_density", {}, "robustness migration loss byol forecast"),
         (
             "guidance",
             {
@@ -282,7 +286,7 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
             "feature_interaction",
             {},
             "confidence examples agreement shared_errors mixed thresholds merging repartition "
-            "rare_codes label_noise shift checkpoints",
+            "rare_codes label_noise shift checkpoints estimation",
         ),
         ("gradient_directions", {"architectures": "mlp,cnn1d,lstm"}, "remedies"),
     ],
@@ -315,10 +319,13 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
     Path("mine.py").write_text(
         "from torch.nn import *\n"
         "def pooled():\n"
-        "    return Sequential(AvgPool2d(2), Flatten(), Linear(16, 16), ReLU(), Linear(16, 2))"
+        "    return Sequential(AvgPool2d(2), Flatten(), Linear(16, 16), ReLU(), Linear(16, 2))\n"
+        "def thin():\n"
+        "    return Sequential(Flatten(), Linear(64, 1), ReLU(), Linear(1, 2))"
     )
     sizes = {"repeats": 3, "steps": 60, "n_examples": 1600, "n_test": 400, "n_models": 200}
-    asked = {"model": "mine.py:pooled", "rivals": "mlp", "experiments": "fit,geometry"}
+    asked = {"model": "mine.py:pooled", "rivals": "mlp,mine.py:thin", "shortlist": 2}
+    asked |= {"experiments": "decision,fit,geometry"}
     result = run("compare_architectures", preset="smoke", dataset="planted.npz", **asked, **sizes)
     verdicts = result["claims"].verdict.to_series()
     for claim in ("fits its training set", "sees the directions that separate the classes"):
@@ -329,6 +336,9 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
     )[0]
     assert "NEVER FITS" in blind and "is BLIND" in blind
     assert "NEVER" not in seeing and "It sees" in seeing
+    page = Path("out/index.html").read_text()
+    assert "<p>mlp: Train this one: it beats" in page and "pooled: It does not fit" in page
+    assert "thin: Its forecast kept it off" in page and "time per step" in page
 
 
 @pytest.fixture
@@ -520,7 +530,7 @@ BROKEN_FORMULAS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_nbval_fails_a_notebook_whose_instrument_has_a_broken_formula(tmp_path, name):
     file, right, wrong = BROKEN_FORMULAS[name]
     copy = shutil.copytree(
@@ -553,5 +563,5 @@ def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
     for command in (["copy", "mine"], ["run", *small, "--out", "out"], ["export", result]):
         done = python("-m", "analysis", *command, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
-    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 12
+    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 14
     assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text()

@@ -79,7 +79,7 @@ def _execute(
         notebook = nbformat.read(executed if executed.exists() else source, as_version=4)
     record = notebook.metadata.setdefault("papermill", {})
     record |= {"input_path": job.notebook.name, "output_path": job.path(".ipynb").name}
-    notebook.metadata["analysis"] = {"problem": problem}
+    notebook.metadata["analysis"] = {"problem": problem} | job.chosen
     with replacing(job.path(FAILED if problem else ".ipynb")) as temporary:
         nbformat.write(notebook, temporary)
     if problem is None:

@@ -34,6 +34,7 @@ class Job:
     notes: tuple[str, ...] = ()
     n_experiments: int = 0
     working_folder: Path = field(default_factory=Path.cwd)
+    chosen: dict[str, Any] = field(default_factory=dict)  # The preset, and what overrides it.
 
     @property
     def name(self) -> str:

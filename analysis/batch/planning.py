@@ -45,7 +45,15 @@ class Draft:
         self.notebook, self.cells = notebook, catalogue.cells(notebook)
         self.defaults = defaults(notebook, self.cells)
         original = self.defaults["result_name"]
+        self.preset_name = preset
         self.preset = catalogue.preset(notebook, preset, original) if preset else {}
+        if preset and catalogue.presets(notebook, original)[preset].is_relative_to(
+            catalogue.FOLDER
+        ):
+            # A copy of an earlier version lacks the newer parameters.
+            shipped = defaults(path := catalogue.find(original), catalogue.cells(path))
+            newer = shipped.keys() - self.defaults.keys()
+            self.preset = {name: v for name, v in self.preset.items() if name not in newer}
         for name in self.preset:
             checks.one_of(f"parameter of the preset for {notebook.stem}", name, self.defaults)
         self._hash_of = cache(fingerprints.of_path)  # A sweep's points share their data.
@@ -53,7 +61,9 @@ class Draft:
     def job(self, overrides: Mapping[str, Any], out: Path, name: str) -> Job:
         given = self.preset | {key: overrides[key] for key in overrides if key in self.defaults}
         given |= {"output_dir": str(out), "result_name": name}
-        return Job(self.notebook, given, out, self.cells, jobs.request(self.cells, given))
+        request = jobs.request(self.cells, given)
+        chosen = {"preset": self.preset_name, "changed": [k for k in overrides if k in given]}
+        return Job(self.notebook, given, out, self.cells, request, chosen=chosen)
 
     def checked(self, job: Job, fresh: bool) -> Job:
         """Check the parameters here, so that the last job's error is not found last."""

@@ -71,7 +71,11 @@ def _streams(request: Request, count: int, n_splits: int) -> bool:
     if not request.stream or request.image_size == images.AUTO:
         return False
     size = checks.whole("image_size", request.image_size)
-    return n_splits > 1 or 2.5 * images.bytes_for(count, (size, size)) > free_memory(CPU)
+    return (
+        request.stream == "always"
+        or n_splits > 1
+        or 2.5 * images.bytes_for(count, (size, size)) > free_memory(CPU)
+    )
 
 
 def _streamed(request: Request, paths: list[Path], found: Labels) -> Data:

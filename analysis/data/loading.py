@@ -39,7 +39,7 @@ def load(
     image_size: int | str = 224,
     text_length: int = 100,
     tokens: str | os.PathLike[str] | list[str] | None = None,
-    stream: bool = True,
+    stream: bool | str = True,
     name_or_path: Any = None,
 ) -> Data:
     """Load a dataset by name, from a file or folder, or from Python; see docs/your-data.md.
@@ -47,9 +47,9 @@ def load(
     `label` names the label array or column, or a list of them, and `drop` columns to leave out.
     `missing` is "refuse" or "impute". `task` is "classes" or "regression"; None infers it. With
     `series`, inputs are (N, C, T). Image files are scaled and cropped to `image_size`; "auto" keeps
-    small ones as they are. Without `stream` they are always held in memory. Texts are cut to
-    `text_length` words, or to that many of the `tokens` of a tokenizer.json. Images come back as
-    float32 (N, C, H, W) in [0, 1]. `name_or_path` is another name for `source`.
+    small ones as they are. Without `stream` they stay in memory; with "always", on disk.
+    Texts are cut to `text_length` words, or to that many `tokens` of a tokenizer or tokenizer.json.
+    Images come back as float32 (N, C, H, W) in [0, 1]. `name_or_path` is another name for `source`.
     """
     source = name_or_path if source is None else source
     is_named = isinstance(source, str | os.PathLike)

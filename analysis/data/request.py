@@ -20,7 +20,7 @@ class Request:
     image_size: Any
     text_length: int
     tokens: Any  # None for words, a vocabulary of words to reuse, or a tokenizer.json.
-    stream: bool
+    stream: bool | str
     notes: dict[str, bool] = field(default_factory=dict)  # Each with whether it is a warning too.
 
     def note(self, sentence: str) -> None:

@@ -68,10 +68,10 @@ def next_tokens(path: Path, context: int, tokens: Any) -> Data:
 
 
 def encoded_texts(
-    texts: Sequence[str], tokens: str | os.PathLike[str], length: int
+    texts: Sequence[str], tokens: Any, length: int
 ) -> tuple[list[list[int]], list[str], int]:
     """Each text as a pretrained model expects it, the vocabulary, and the padding token."""
-    tokenizer = _tokenizer(Path(tokens).expanduser(), length)
+    tokenizer = _tokenizer(tokens, length)
     vocabulary = _vocabulary(tokenizer)
     pads = [name for name in ("[PAD]", "<pad>", "<|endoftext|>") if name in vocabulary]
     rows = [encoding.ids for encoding in tokenizer.encode_batch(list(texts))]
@@ -117,7 +117,7 @@ def _characters(texts: Sequence[str]) -> tuple[list[str], list[Tensor]]:
 
 
 def _pieces(texts: Sequence[str], tokens: str) -> tuple[list[str], list[Tensor]]:
-    tokenizer = _tokenizer(Path(tokens).expanduser())
+    tokenizer = _tokenizer(tokens)
 
     def encode(lines: list[str]) -> Tensor:
         parts = []
@@ -134,9 +134,12 @@ def _vocabulary(tokenizer: Any) -> list[str]:
     return [tokenizer.id_to_token(i) for i in range(max(tokenizer.get_vocab().values()) + 1)]
 
 
-def _tokenizer(path: Path, length: int | None = None) -> Any:
+def _tokenizer(given: Any, length: int | None = None) -> Any:
+    """From a tokenizer.json, or one of Hugging Face's tokenizers."""
+    loaded = getattr(given, "backend_tokenizer", None)
+    path = Path(given.name_or_path if loaded else given).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
-    if not path.is_file():
+    if not (loaded or path.is_file()):
         raise ValueError(f"tokens must name a tokenizer.json here, and there is no file {path}.")
     try:
         from tokenizers import Tokenizer
@@ -146,7 +149,10 @@ def _tokenizer(path: Path, length: int | None = None) -> Any:
         ) from None
     try:
         cut = {"max_length": length, "strategy": "LongestFirst", "stride": 0} if length else None
-        settings = json.loads(_read(path)) | {"truncation": cut, "padding": None}
+        settings = json.loads(loaded.to_str() if loaded else _read(path)) | {
+            "truncation": cut,
+            "padding": None,
+        }
         tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # The library raises nothing narrower.
         raise ValueError(f"{path} is no tokenizer ({error}). Give a tokenizer.json.") from None

@@ -1,4 +1,4 @@
-"""The instruments turned into predictions: which architecture to train, and accuracy on new data."""
+"""The instruments as predictions: which architecture to train, and the accuracy on new data."""
 
 from analysis.forecast.accuracy import estimate_accuracy
 from analysis.forecast.ranking import rank_architectures

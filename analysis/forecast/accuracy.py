@@ -39,10 +39,11 @@ def estimate_accuracy(
     those are balanced to the usual class shares. The estimate is the `labelled_accuracy` times the
     share of that agreement which is `kept`. If other class shares alone explain the new outputs, it
     is the labelled accuracy at those shares. The attribute `reason` says why it is trusted or not.
+    Checkpoints that lie close together miss more of a shift than an ensemble does.
     """
     members = _members(models)
-    known, labels, task = _logits(members, labelled, batch_size, task, "labelled")
-    new = _logits(members, unlabelled, batch_size, task, "unlabelled")[0]
+    known, labels, tasks = _logits(members, labelled, batch_size, task, "labelled")
+    new = _logits(members, unlabelled, batch_size, tasks, "unlabelled")[0]
     y, votes = _classes(labels, known), known.argmax(2)
     right = (votes == y).double().mean(0)
     usual = shares.of_votes(known)

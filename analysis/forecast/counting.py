@@ -68,7 +68,7 @@ def _moving(model: nn.Module, x: Any, stack: ExitStack) -> list[Tensor]:
 
 
 class _Ranks:
-    """The spectrum of the channels at each nonlinearity, with every place of every example a row."""
+    """The channels' spectrum at each nonlinearity, with every place of every example a row."""
 
     def __init__(self, real: Tensor | None) -> None:
         self._real, self._axis = real, 1
@@ -79,9 +79,9 @@ class _Ranks:
             self._axis = 1 if call.function.startswith("conv") else -1
         z = call.argument(0, "input")
         for i, kind in enumerate(_KINDS):
-            if call.function in kind and not any(self._covariances[:i]):
-                if z.is_floating_point() and z.ndim > 1:
-                    self._covariances[i].append(self._covariance(z.detach()))
+            is_wanted = call.function in kind and not any(self._covariances[:i])
+            if is_wanted and z.is_floating_point() and z.ndim > 1:
+                self._covariances[i].append(self._covariance(z.detach()))
 
     def geometric_mean(self) -> float:
         """Of the effective ranks (Roy and Vetterli 2007), but for layers that get a constant."""

@@ -50,10 +50,10 @@ def class_visibility(
             shape, x = _at_layer(make_model(), x, at)
     rows = to_float64(x).flatten(1)
     y, source = y.to(rows.device), generator(seed, "shuffles")
-    first, second = _class_means(rows, y)
+    first, second = class_means(rows, y)
     total, size = (first * second).sum(), rows.shape[1]
     orders = (torch.randperm(len(y), generator=source, device=CPU) for _ in range(_SHUFFLES))
-    by_chance = torch.stack([_class_means(rows, y[order]).prod(0).sum() for order in orders])
+    by_chance = torch.stack([class_means(rows, y[order]).prod(0).sum() for order in orders])
     scale = total if total > 3 * by_chance.square().mean().sqrt() else math.nan
 
     n_probes = BATCH_OF_PROBES if batch_norm == "train" else SEVERAL_PROBES
@@ -94,7 +94,7 @@ def _at_layer(model: nn.Module, x: Tensor, at: str) -> tuple[Sequence[int], Tens
     return x.shape[1:], moved
 
 
-def _class_means(rows: Tensor, y: Tensor) -> Tensor:
+def class_means(rows: Tensor, y: Tensor) -> Tensor:
     """(half, class, input): centred means, weighted so that B = firstᵀ second."""
     if y.ndim != 1 or y.is_floating_point():
         raise ValueError("Give one class for each example, as a whole number.")

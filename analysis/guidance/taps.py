@@ -41,10 +41,10 @@ class Taps:
         self._asked = {str(label).removeprefix(prefix): label for label in asked}
         probing.check_layer_names(self.model, self._asked)
         if labels is None:
-            self._modules = {name for name, module in self.model.named_modules() if _is_tap(module)}
+            self.modules = {name for name, module in self.model.named_modules() if _is_tap(module)}
         else:
-            self._modules = {label.partition("#")[0] for label in self._asked}
-        if not self._modules:
+            self.modules = {label.partition("#")[0] for label in self._asked}
+        if not self.modules:
             raise ValueError("There is no layer to read. Name at least one from named_modules().")
         self._axes: dict[str, int] | None = None
         self._positions: probing.Positions | None = None
@@ -52,7 +52,7 @@ class Taps:
     def keep_only(self, labels: Sequence[str]) -> None:
         """Stop reading the usual layers other than these."""
         self._asked = {label: label for label in labels}
-        self._modules = {label.partition("#")[0] for label in labels}
+        self.modules = {label.partition("#")[0] for label in labels}
 
     def count(self, inputs: Any) -> int:
         return probing.count_examples(self._examples_first(inputs))
@@ -101,7 +101,7 @@ class Taps:
                 take(label, output)
 
         taps: dict[str, Tensor] = {}
-        with probing.watching_layers(self.model, self._modules, see):
+        with probing.watching_layers(self.model, self.modules, see):
             yield taps
         if unclear and self._axes is None:
             with probing.borrowed(self.model):
@@ -150,7 +150,7 @@ class Taps:
         def keep(label: str, output: Tensor) -> None:
             outputs[label] = _real(output).clone()
 
-        with probing.watching_layers(self.model, self._modules, keep):
+        with probing.watching_layers(self.model, self.modules, keep):
             probing.call(self.model, probing.placed(inputs, self.model))
         return outputs
 

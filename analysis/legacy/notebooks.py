@@ -58,4 +58,4 @@ def drawings(
         shown: list[Any] = []
         namespace["display"] = shown.append
         made = gathered(replay(source), "")
-        yield next(iter(asked), "definitions"), made
+        yield next(iter(asked), "overview"), made

@@ -5,6 +5,7 @@ from typing import Any
 
 # Imported on first use, since `analysis list` and a merge of finished results do without torch.
 _HOMES = {
+    "Basic": "notebook.parameters",
     "Common": "notebook.parameters",
     "begin": "notebook.live",
     "require": "notebook.experiments",

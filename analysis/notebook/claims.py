@@ -196,8 +196,12 @@ def rows(claims: xr.Dataset) -> pd.DataFrame:
 
 
 def csv(claims: xr.Dataset) -> str:
-    """The rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    found = rows(claims).replace(r"^(\s*[-+=@])", r"'\1", regex=True)
+    return as_csv(rows(claims))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    found = table.replace(r"^(\s*[-+=@])", r"'\1", regex=True)
     return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
 
 

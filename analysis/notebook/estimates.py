@@ -75,7 +75,7 @@ def summary(works: Iterable[Work | float], device: torch.device, data_bytes: int
 
 def seconds_per_step(model: nn.Module, batch: Any) -> float:
     """The median of a few timed steps of Adam, which change the model."""
-    (x, y), times = probing.placed(next(probing.batches(batch, len(batch))), model), []
+    (x, y), times = probing.placed(next(probing.batches(batch, len(batch))), model), list[float]()
     update, scoring = torch.optim.Adam(model.parameters(), 1e-6), probing.Scoring(model, None, None)
     while len(times) < 3 or (len(times) < 30 and sum(times) < 0.2):
         started = time.perf_counter()

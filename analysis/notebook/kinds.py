@@ -6,7 +6,7 @@ papermill and the controls hand over `1e-3`, `false` and `[1,2]` as text, which 
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -122,6 +122,16 @@ def _folder(name: str) -> str:
     return name
 
 
+def _pairs(value: Any) -> dict[str, str]:
+    """A mapping, or text such as `a=b, c=d`."""
+    if isinstance(value, Mapping):
+        return {str(key): str(own) for key, own in value.items()}
+    entries = value.split(",") if isinstance(value, str) else [*map(str, value)]
+    if not all("=" in entry for entry in entries):
+        raise ValueError(f"must be pairs such as 'cat=tabby, dog=beagle', not {value!r}.")
+    return {a.strip(): b.strip() for a, _, b in (entry.partition("=") for entry in entries)}
+
+
 def _input_scale(value: Any) -> Any:
     if value in ("auto", "raw", "standardised", "standardized"):
         return value.replace("z", "s")
@@ -142,6 +152,8 @@ Flag: Any = _kind(bool, "true or false")
 Text: Any = _kind(str, "text (with papermill, pass it with -r)", _as_text, min_length=1)
 Source: Any = Annotated[Text, Field(json_schema_extra={"watched": "file"})]  # A name or a path.
 Model: Any = Annotated[Text, AfterValidator(_model), Field(json_schema_extra={"watched": "model"})]
+Pairs: Any = Annotated[dict[str, str], BeforeValidator(_pairs)]
+TrainedModel: Any = Annotated[Text, Field(json_schema_extra={"watched": "model"})]
 FileName: Any = Annotated[Text, AfterValidator(_file_name)]
 Folder: Any = Annotated[Text, AfterValidator(_folder)]
 ImageSize: Any = _kind(Literal["auto"] | Whole, "auto, or a whole number of at least 1")

@@ -27,7 +27,7 @@ def begin(
     """The study of the notebook with these `globals()`. Beginning again forgets nothing.
 
     `takes` lists which of "streamed images", "texts", "several labels" and "real targets" the
-    notebook can use.
+    notebook can use, and whether `model` may be one of the "published models".
     """
     study = namespace.setdefault("__study__", LiveStudy(namespace))
     study.declared, study.takes = declared, takes
@@ -171,7 +171,7 @@ class LiveStudy:
             raise ParameterError("\n".join(["Every experiment was skipped.", *notes]))
         notes = [*p.record.notes.values(), *notes]
         notes += [p.loaded.summary()] * (p.dataset != EMBEDDED)
-        return running, [*notes, self.estimate(p, running)] if p.estimate else notes
+        return running, [*notes, self.estimate(p, running)] if p.peek("estimate") else notes
 
     def estimate(self, p: Setting, names: Iterable[str]) -> str:
         return p.estimated([w for name in names for w in self.experiments[name].works(p.anew())])
@@ -217,7 +217,9 @@ class LiveStudy:
 
     def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
         notes = _remarks(found, missing)
-        if p.estimate and (running := [n for n in self.asked(p) if n in found and found[n].code]):
+        if p.peek("estimate") and (
+            running := [n for n in self.asked(p) if n in found and found[n].code]
+        ):
             notes.append(self.estimate(p, running))
         return saving.assemble(p, self.values() | {"experiments": [*found]}, found, notes)
 

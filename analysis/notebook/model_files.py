@@ -8,7 +8,7 @@ from importlib import invalidate_caches
 from pathlib import Path
 
 from analysis import fingerprints
-from analysis.models import factories
+from analysis.models import factories, published
 from analysis.resume.code import is_own
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -22,8 +22,15 @@ def note_layers(model: str, classes: Iterable[type]) -> None:
     _files.cache_clear()
 
 
+def is_factory(model: str) -> bool:
+    """The others are the names and folders of models that come trained."""
+    return model != published.EXAMPLE and published.library_of(model) not in ("timm", "hf")
+
+
 def of_model(model: str) -> list[str]:
     """Those that define it and its layers, and all your own imported modules."""
+    if not is_factory(model):
+        return [model] * Path(model).expanduser().is_dir()
     return _files(model, factories.find(model), len(sys.modules), Path.cwd().resolve())
 
 

@@ -21,7 +21,7 @@ _ERROR = "color:#c62828;white-space:pre-wrap"
 def show_experiment(experiment: Experiment) -> None:
     study, name = experiment.study, experiment.name
     p = study.now()
-    if p.estimate and name in study.asked(p):
+    if p.peek("estimate") and name in study.asked(p):
         tables.show([study.estimate(p, [name])], [])
     with following.in_cell(name, shown=not in_batch()):
         outcome = study.outcome(name, p, compute=name in study.asked(p))

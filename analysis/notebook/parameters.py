@@ -29,11 +29,10 @@ class ParameterError(ValueError):
         return str(self).splitlines()
 
 
-class Common(BaseModel):
-    """A notebook declares its other parameters in a subclass."""
+class Basic(BaseModel):
+    """Those of a notebook that trains nothing."""
 
     seed: AtLeastZero
-    repeats: kinds.Whole
     device: kinds.Text
     experiments: Names
     dataset: kinds.Source
@@ -48,13 +47,19 @@ class Common(BaseModel):
     model: kinds.Model
     weights: OptionalSource
     input_scale: kinds.InputScale = "auto"
+    output_dir: kinds.Folder
+    result_name: kinds.FileName
+
+
+class Common(Basic):
+    """A notebook declares its other parameters in a subclass."""
+
+    repeats: kinds.Whole
     optimizer: Optimizer
     lr: kinds.Positive
     steps: kinds.Whole
     batch_size: AtLeastTwo
     estimate: kinds.Flag
-    output_dir: kinds.Folder
-    result_name: kinds.FileName
 
 
 def checked(declared: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import torch
 from analysis import checks, data, fingerprints, models, probing
 from analysis.data import Data, Split
 from analysis.data.loading import EMBEDDED
-from analysis.models import adapting
+from analysis.models import adapting, published
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
 from analysis.resume.reading import Reader, Shared
@@ -221,7 +221,14 @@ def _plain(
 def _read(p: Setting, path: str, words: list[str] | None) -> Data:
     options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
     streams = "streamed images" in p._takes
-    found = data.load(path, label=p.labels, tokens=p.tokenizer or words, stream=streams, **options)
+    options |= {"stream": streams, "tokens": p.tokenizer or words}
+    if "published models" in p._takes and (own := published.find(p.model, p.weights)):
+        if own.tokenizer:
+            length = min(p.text_length, own.tokenizer.model_max_length)
+            options |= {"tokens": p.tokenizer or own.tokenizer, "text_length": length}
+        elif Path(path).expanduser().is_dir():
+            options |= {"stream": "always", "image_size": 64}  # The model reads the files itself.
+    found = data.load(path, label=p.labels, **options)
     for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
         p.watch(file)
     return found

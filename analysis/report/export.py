@@ -1,68 +1,131 @@
-"""Figures, tables and references for a paper, from a saved result."""
+"""Figures, their numbers, tables and references for a paper, from a saved result."""
 
 import json
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
-from analysis import catalogue, plotting
+from analysis import catalogue, checks, columns, plotting
 from analysis.files import replacing
 from analysis.notebook import claims
+from analysis.report import latex
 from analysis.report.saved import Saved
 
-_IN_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
-_IN_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_IN_LATEX |= {
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    "[": "{[}",
-    "]": "{]}",
-    "−": "$-$",
-    "×": r"$\times$",
-}
-_IN_LATEX |= {"±": r"$\pm$", "≤": r"$\leq$", "ᵗ": "$^t$", "₁": "$_1$", "₀": "$_0$"}
+_MOST_NUMBERS = 200_000  # Of one variable, in a CSV file.
 
 
-def export(result: Path, out: Path, width: float, notebook: str | None = None) -> list[Path]:
-    """Write the files into `out`, and return them. `width` is in inches."""
-    saved = Saved(result, notebook)
-    found = saved.tree["claims"].to_dataset()
+def export(
+    result: Path,
+    out: Path,
+    width: float,
+    notebook: str | None = None,
+    *,
+    experiments: Sequence[str] = (),
+    names: Mapping[str, str] = {},
+) -> list[Path]:
+    """Write the files into `out`, and return them. `width` is in inches.
+
+    `experiments` are those to export, if not all. `names` gives models the names to show.
+    """
+    saved, rename = Saved(result, notebook), _renaming(names)
+    chosen = {checks.one_of("experiment", name, saved.groups) for name in experiments}
+    found = saved.claims
+    is_chosen = found.experiment.isin([*chosen]).any([*{*found.experiment.dims} - {"claim"}])
+    found = found.isel(claim=is_chosen.values) if chosen else found
+    shown = xr.apply_ufunc(
+        rename,
+        found[["claim", "control"]].reset_index("claim").reset_coords(),
+        vectorize=True,
+        output_dtypes=[object],
+    )
+    found = found.assign(control=shown.control.variable).assign_coords(claim=shown.claim.values)
     folder = catalogue.FOLDER / "references"
-    cited = [*folder.glob(f"{saved.original}.bib")] or sorted(folder.glob("*.bib"))
+    own = [] if saved.is_tracked else [*folder.glob(f"{saved.original}.bib")]
+    cited = (file.read_text("utf-8") for file in own or sorted(folder.glob("*.bib")))
     texts = {
-        "claims.csv": claims.csv(found),
-        "claims.tex": _latex(found),
-        "references.bib": "\n".join(file.read_text("utf-8") for file in cited),
+        "references.bib": "\n".join(cited),
         "provenance.json": _provenance(saved),
+        "captions.txt": "",
     }
+    if "claims" in saved.tree.children:
+        texts |= {"claims.csv": claims.csv(found), "claims.tex": latex.long_table(found)}
+        texts["claims_tabular.tex"] = latex.tabular(found)
+    files: list[Path] = []
+    with plotting.for_a_column(width):
+        for name, made in saved.drawings():
+            if chosen and name not in chosen:
+                continue
+            stem = re.sub(r"[^\w.-]", "_", name)
+            files += _figures(made.figures, out, stem, width, rename, files)
+            texts["captions.txt"] += f"{name}: {rename(made.caption)}\n" * bool(made.figures)
+            if name in saved.groups:
+                texts[f"{stem}.csv"] = claims.as_csv(_numbers(saved.tree[name]))
+            tables = [t for t in [*made.opening, *made.findings] if isinstance(t, pd.DataFrame)]
+            for i, table in enumerate(tables, 1):
+                texts[f"{stem}_table_{i}.csv"] = claims.as_csv(
+                    table.rename(index=rename).reset_index(names="")
+                )
     for name, text in texts.items():
         with replacing(out / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
-    figures = [] if saved.is_sweep else [*_figures(saved, out, width)]
-    return [*(out / name for name in texts), *figures]
+    if undrawn := [name for name in saved.undrawn if name in chosen or not chosen]:
+        warnings.warn(
+            f"{', '.join(undrawn)}: drawn in a standard layout. For your own figure, name the "
+            "notebook that has it, with --notebook.",
+            stacklevel=2,
+        )
+    return [*(out / name for name in texts), *files]
 
 
-def _figures(saved: Saved, out: Path, width: float) -> Iterator[Path]:
-    counts: Counter[str] = Counter()
-    captions = {}
-    with plotting.for_a_column(width):
-        for name, made in saved.drawings():
-            for figure in made.figures:
-                plotting.fit_to_column(figure, width)
-                counts[name] += 1
-                captions[name] = f"{name}: {made.caption}\n"
-                stem = name if counts[name] == 1 else f"{name}_{counts[name]}"
-                for kind in ("pdf", "svg"):
-                    with replacing(out / f"{stem}.{kind}") as temporary:
-                        figure.savefig(temporary, format=kind, dpi=300)
-                    yield out / f"{stem}.{kind}"
-    with replacing(out / "captions.txt") as temporary:
-        temporary.write_text("".join(captions.values()), encoding="utf-8")
-    yield out / "captions.txt"
+def _renaming(names: Mapping[str, str]) -> Callable[[str], str]:
+    """Figures write a name with spaces for underscores, and a long one by its end."""
+    forms = {
+        form: shown
+        for name, shown in names.items()
+        for short in (name, f"…{name[-29:]}")
+        for form in (short, plotting.words(short))
+    }
+    either = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
+    pattern = re.compile(rf"(?<![\w:/])(?:{either})(?!\w|[.:/]\w)")
+    return lambda text: pattern.sub(lambda found: forms[found[0]], str(text))
+
+
+def _figures(
+    figures: list[Any], out: Path, stem: str, width: float, rename: Any, taken: list[Path]
+) -> Iterator[Path]:
+    count = sum(bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?\.pdf", f.name)) for f in taken)
+    for number, figure in enumerate(figures, 1 + count):
+        columns.reword(figure, rename)
+        columns.fit(figure, width)
+        for kind in ("pdf", "svg"):
+            path = out / f"{stem}{f'_{number}' * (number > 1)}.{kind}"
+            with replacing(path) as temporary:
+                figure.savefig(temporary, format=kind, dpi=300)
+            yield path
+
+
+def _numbers(node: Any) -> pd.DataFrame:
+    """A row for each value of each variable, with its labels. Pictures stay in the result file."""
+    parts = [pd.DataFrame({"variable": []})]
+    for group in (own.to_dataset() for own in node.subtree):
+        labels = {name: c.item() for name, c in group.coords.items() if not c.ndim}
+        for name, values in group.items():
+            if values.size <= _MOST_NUMBERS and name != "picture":
+                rows = (
+                    values.to_series().reset_index(name="value")
+                    if values.ndim
+                    else pd.DataFrame({"value": [values.item()]})
+                )
+                parts.append(
+                    rows.dropna(subset="value").astype(object).assign(variable=name, **labels)
+                )
+    whole = pd.concat(parts)
+    return whole.reindex(columns=[*whole.columns.drop("value", errors="ignore"), "value"])
 
 
 def _provenance(saved: Saved) -> str:
@@ -71,39 +134,3 @@ def _provenance(saved: Saved) -> str:
         k: json.loads(v) if k in (*as_json, "records") else v for k, v in saved.tree.attrs.items()
     }
     return json.dumps(facts, indent=2, ensure_ascii=False, default=str) + "\n"
-
-
-def _latex(found: xr.Dataset) -> str:
-    table = claims.table(found)
-    widths = {"claim": 0.23, "control": 0.2, "verdict": 0.14}
-    columns = "".join(
-        f"p{{{widths.get(name, 0.32 / (table.shape[1] - 3)):.2f}\\linewidth}}" for name in table
-    )
-    header, body = _line(name.capitalize() for name in table), []
-    for origin, rows in claims.by_origin(claims.table(found, in_full=True)).items():
-        title = f"\\emph{{{claims.ORIGINS[origin]}}}"
-        body.append(f"\\multicolumn{{{table.shape[1]}}}{{l}}{{{title}}}\\\\*")
-        body += [_line(row[name] for name in table) for row in rows]
-    lines = [
-        "% Needs \\usepackage{booktabs,longtable}",
-        "{\\footnotesize\\setlength{\\tabcolsep}{3pt}",
-    ]
-    lines += [f"\\begin{{longtable}}{{{columns}}}", f"\\caption{{{_escaped(claims.NOTE)}}}\\\\"]
-    lines += ["\\toprule", header, "\\midrule", "\\endhead", *body, "\\bottomrule"]
-    return "\n".join([*lines, "\\end{longtable}}", ""])
-
-
-def _line(cells: Iterable[object]) -> str:
-    return "\\raggedright " + " & \\raggedright ".join(map(_escaped, cells)) + " \\tabularnewline"
-
-
-def _escaped(value: object) -> str:
-    def plain(character: str) -> str:
-        *kind, letter = unicodedata.name(character, "?").lower().replace("lamda", "lambda").split()
-        if kind == ["greek", "small", "letter"]:
-            return f"$\\{letter}$"
-        if character in "ΓΔΘΛΞΠΣΦΨΩ":
-            return f"$\\{letter.capitalize()}$"
-        return _IN_LATEX.get(character, character)
-
-    return "".join(map(plain, " ".join(str(value).split()))).replace("$_1$$_0$", "$_{10}$")

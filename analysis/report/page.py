@@ -1,4 +1,4 @@
-"""index.html: the claims, figures and parameters of every run and sweep in a folder."""
+"""index.html: the claims, figures and parameters of every result in a folder."""
 
 import base64
 import json
@@ -6,38 +6,54 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import xarray as xr
-
-from analysis import results
 from analysis.batch import jobs
 from analysis.batch.jobs import FAILED
 from analysis.catalogue import EVERY_NOTEBOOK
 from analysis.files import replacing
-from analysis.notebook import claims
+from analysis.notebook import claims, tables
 from analysis.report import figures, scorecard
+from analysis.report import notebooks as pages
+from analysis.report.saved import Saved
 
 _POINTS_WITH_FIGURES = 12  # Of a sweep. The figures of all would make the page too large to open.
+_MOST_UNFOLDED = 8  # A page with more figures folds them away.
+
+Section = dict[str, Any]
 
 
 def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
     """`notebooks` are those that have just run, by the names of their results."""
-    loader = jinja2.PackageLoader("analysis.report", ".")
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
     with jobs.locked(folder / "index.html"):
-        stems = [path.with_suffix("") for path in folder.glob("*.nc")]
-        saved = {stem.name for stem in stems if Path(f"{stem}.ipynb").exists() or stem.is_dir()}
+        saved = {path.stem for path in folder.glob("*.nc")}
         failed = {path.name.removesuffix(FAILED) for path in folder.glob(f"*{FAILED}")}
         names = [
             n
             for n in dict.fromkeys([*EVERY_NOTEBOOK, *sorted(saved | failed)])
             if n in saved | failed
         ]
-        sections = [_section(folder, n, n in saved, n in failed, notebooks.get(n)) for n in names]
+        found = [_section(folder, n, n in saved, n in failed, notebooks.get(n)) for n in names]
+        sections = [section for section in found if section]
+        runs = [run for section in sections for run in [section, *section.get("points", ())]]
+        for i, run in enumerate(runs):
+            shown = [figure["name"] for figure in run.get("figures", ())]
+            run["anchors"] = {name: f"figure-{i}-{j}" for j, name in enumerate(shown)}
+        rows = [
+            (run, row) for run in runs for own in run.get("by_origin", {}).values() for row in own
+        ]
+        rows = [(run, row) for run, row in rows if row["verdict"] in tables.COLOURS]
         card = scorecard.picture({s["name"]: s["claims"] for s in sections if "claims" in s})
-        about = {"note": claims.NOTE, "origins": claims.ORIGINS, "legend": scorecard.CAPTION}
-        page = template.render(
-            sections=sections, card=base64.b64encode(card or b"").decode(), **about
+        shipped = {section.get("original") for section in sections}
+        page = pages.TEMPLATES.get_template("page.html").render(
+            sections=sections,
+            absent=[name for name in EVERY_NOTEBOOK if name not in shipped] * (len(sections) > 1),
+            failing=[(run, row) for run, row in rows if row["verdict"] == "fails"],
+            n_claims=len(rows),
+            unfolded=sum(len(run["anchors"]) for run in runs) <= _MOST_UNFOLDED,
+            card=base64.b64encode(card or b"").decode(),
+            legend=scorecard.CAPTION,
+            note=claims.NOTE,
+            origins=claims.ORIGINS,
+            verdicts=[*tables.COLOURS],
         )
         with replacing(folder / "index.html") as temporary:
             temporary.write_text(page, encoding="utf-8")
@@ -46,40 +62,52 @@ def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
 
 def _section(
     folder: Path, name: str, saved: bool, failed: bool, notebook: Path | None
-) -> dict[str, Any]:
-    section: dict[str, Any] = {"name": name, "title": name, "failed": failed}
+) -> Section | None:
+    """None for a file that is none of ours."""
+    section: Section = {"name": name, "title": name, "failed": failed}
     try:
         if failed:
-            section["problem"] = json.loads((folder / f"{name}{FAILED}").read_bytes())["metadata"][
-                "analysis"
-            ]["problem"]
+            pages.write_page(path := folder / f"{name}{FAILED}", name)
+            section["problem"] = json.loads(path.read_bytes())["metadata"]["analysis"]["problem"]
         if saved:
-            result = results.load(folder / f"{name}.nc")
-            is_sweep = "grid" in result.attrs
-            section |= (
-                _sweep(folder / name, result, notebook)
-                if is_sweep
-                else figures.of_run(folder / name, notebook)
-            )
-            found = result["claims"].to_dataset()
-            section |= {} if is_sweep else {"claims": found}
-            section |= {
-                "parameters": json.loads(result.attrs["parameters"]),
-                "versions": json.loads(result.attrs["versions"]),
-                "notes": json.loads(result.attrs.get("notes", "[]")),
-                "by_origin": claims.by_origin(claims.table(found, in_full=True)),
-                "run": result.attrs,
-            }
+            section |= _of_result(folder / name, Saved(folder / f"{name}.nc", None), notebook)
     except (ValueError, KeyError, AttributeError, OSError) as error:
         # One stray file must not cost the page.
+        if not (failed or (folder / f"{name}.ipynb").exists() or (folder / name).is_dir()):
+            return None
         section["problem"] = f"Its files could not be read as a notebook's result: {error}"
     return section
 
 
-def _sweep(folder: Path, result: xr.DataTree, notebook: Path | None) -> dict[str, Any]:
-    grid, names, failed = (json.loads(result.attrs[key]) for key in ("grid", "points", "failed"))
-    table = claims.table(result["claims"].to_dataset(), in_full=True)
-    size = result["claims"].sizes["claim"]
+def _of_result(stem: Path, saved: Saved, notebook: Path | None) -> Section:
+    attrs, found = saved.tree.attrs, figures.of_run(stem, notebook)
+    if saved.is_sweep:
+        found |= _sweep(stem, saved, notebook)
+    else:
+        by_origin = claims.by_origin(claims.table(saved.claims, in_full=True))
+        found |= {"claims": saved.claims, "by_origin": by_origin}
+    chosen = found.get("chosen", {})
+    preset = f"preset {chosen['preset']}" if chosen.get("preset") else "the defaults"
+    changed = f", but for {', '.join(chosen['changed'])}" if chosen.get("changed") else ""
+    every = [*found.get("experiments", ()), *json.loads(attrs.get("skipped", "{}"))]
+    return found | {
+        "is_read": True,
+        "original": None if saved.is_tracked else saved.original,
+        "ran": [*saved.groups],
+        "not_run": [name for name in dict.fromkeys(every) if name not in saved.groups],
+        "preset": preset + changed if "preset" in chosen else "a tracker" * saved.is_tracked,
+        "parameters": saved.parameters,
+        "versions": json.loads(attrs.get("versions", "{}")),
+        "notes": json.loads(attrs.get("notes", "[]")),
+        "run": attrs,
+    }
+
+
+def _sweep(folder: Path, saved: Saved, notebook: Path | None) -> Section:
+    grid, names, failed = (
+        json.loads(saved.tree.attrs[key]) for key in ("grid", "points", "failed")
+    )
+    table, size = claims.table(saved.claims, in_full=True), saved.claims.sizes["claim"]
     points = [
         {
             "name": name,
@@ -93,9 +121,9 @@ def _sweep(folder: Path, result: xr.DataTree, notebook: Path | None) -> dict[str
     for point in shown:
         point |= figures.of_run(folder / point["name"], notebook)
     title = f"{shown[0].get('title', folder.name)} (a sweep over {', '.join(grid)})"
-    return {
-        "title": title,
-        "points": points,
-        "grid": grid,
-        "statements": table.claim[:size].tolist(),
-    }
+    first = {key: shown[0][key] for key in ("chosen", "experiments") if key in shown[0]}
+    statements = (
+        table[table.experiment != ""].drop_duplicates("claim").set_index("claim").experiment
+    )
+    rows = [{"claim": claim, "experiment": statements.get(claim)} for claim in table.claim[:size]]
+    return first | {"title": title, "points": points, "statements": rows}

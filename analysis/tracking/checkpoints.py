@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 from torch import nn
 
-from analysis import fingerprints, probing
+from analysis import checks, fingerprints, probing
 from analysis.models import weights
 from analysis.progress import progress
 from analysis.tracking.copying import frozen_copy
@@ -40,6 +40,18 @@ def track_checkpoints(
         tracker.step(step)
         tracker.measure()
     return tracker.result
+
+
+def load_checkpoints(
+    model: nn.Module, folder: str | os.PathLike[str], last: int = 5
+) -> list[nn.Module]:
+    """Copies of the model with the weights of the `last` few checkpoints, as for an ensemble."""
+    files = _by_step(Path(folder).expanduser())
+    steps = sorted(files)[-checks.whole("last", last) :]
+    copies = [frozen_copy(probing.unwrap(model)) for _ in steps]
+    for twin, step in zip(copies, steps, strict=True):
+        weights.load_weights(twin, files[step])
+    return copies
 
 
 def _by_step(folder: Path) -> dict[int, Path]:

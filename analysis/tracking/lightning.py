@@ -4,6 +4,7 @@ from typing import Any
 
 import xarray as xr
 
+from analysis.tracking.loggers import as_functions
 from analysis.tracking.tracker import Tracker
 
 try:
@@ -17,6 +18,7 @@ class TrackerCallback(Callback):
 
     `part` names the submodule to measure, for a LightningModule without a `forward` of its own.
     Only the first process measures. A run resumed from a checkpoint continues the saved result.
+    The scalars go to the trainer's own loggers, and to any in `log`.
     """
 
     def __init__(self, *arguments: Any, part: str = "", **options: Any) -> None:
@@ -26,9 +28,9 @@ class TrackerCallback(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.is_global_zero:
             model = pl_module.get_submodule(self.part)
-            self.tracker = Tracker(
-                model, *self.arguments, **self.options, start=trainer.global_step
-            )
+            log = [*trainer.loggers, *as_functions(self.options.get("log"))]
+            options: Any = self.options | {"log": log, "start": trainer.global_step}
+            self.tracker = Tracker(model, *self.arguments, **options)
 
     def on_train_batch_end(self, trainer: Any, *others: Any, **named: Any) -> None:
         if self.tracker:

@@ -13,6 +13,7 @@ from torch import nn
 
 from analysis import checks, probing, results
 from analysis.runtime import random_state_kept
+from analysis.tracking import loggers
 from analysis.tracking.readings import INSTRUMENTS, READINGS, Reading, Setting
 from analysis.training import Loss
 
@@ -29,6 +30,9 @@ class Tracker:
     at           for a token model, the layer where geometry and partition work.
     path         where the result is saved after each measurement.
     start        the steps already taken. Measurements up to there are kept from `path`.
+    log          where each measurement's scalars go: a function(scalars, step), TensorBoard's
+                 SummaryWriter, a Lightning logger, or a list of these.
+    live         whether a notebook shows the curves, and redraws them after each measurement.
 
     Training is not disturbed. An instrument that fails the first time raises; later it only warns.
     """
@@ -48,7 +52,10 @@ class Tracker:
         path: str | os.PathLike[str] | None = None,
         start: int = 0,
         seed: int = 0,
+        log: Any = None,
+        live: bool = False,
     ) -> None:
+        self._loggers, self._view = loggers.as_functions(log), _live_view() if live else None
         self.model, self.count = probing.unwrap(model), checks.whole("start", start, least=0)
         self.path = None if path is None else Path(path).expanduser()
         self._every, self._steps = _schedule(steps)
@@ -79,7 +86,8 @@ class Tracker:
             self.measure()
 
     def measure(self) -> None:
-        """Measure now, at the present step, and save."""
+        """Measure now, at the present step, and save, log and draw."""
+        scalars: dict[str, float] = {}
         for name, read in self._readings.items():
             try:
                 with random_state_kept(probing.placement(self.model)[0]):
@@ -92,7 +100,12 @@ class Tracker:
                 continue
             self._proven.add(name)
             self._groups[name] = _extended(self._groups.get(name), found)
+            scalars |= loggers.scalars_of(name, found.isel(step=0))
         self._save()
+        with random_state_kept(probing.placement(self.model)[0]):
+            loggers.send(self._loggers, scalars, self.count, is_first=self.result.sizes["step"] < 2)
+            if self._view:
+                self._view.update(self.result)
 
     @property
     def result(self) -> xr.DataTree:
@@ -116,6 +129,12 @@ class Tracker:
             warnings.warn(
                 f"{self.path} was not updated, and will be next time: {error}", stacklevel=4
             )
+
+
+def _live_view() -> Any:
+    from analysis.tracking.plots import LiveView  # Only now is matplotlib needed.
+
+    return LiveView()
 
 
 def _schedule(steps: Any) -> tuple[int, set[int]]:

@@ -47,7 +47,13 @@ def test_a_run_cut_off_in_every_way_ends_as_an_uninterrupted_one(small, processe
     assert main([*command, "cut"]) == 0
     same("cut/small.nc", "whole/small.nc")
     assert 180 <= len(processes.steps()) <= 180 + 20  # Each start repeats a step or two.
-    assert {*os.listdir("cut")} == {"small.nc", "small.ipynb", "index.html", ".resume"}  # noqa: PTH208
+    assert {file.name for file in Path("cut").iterdir()} == {
+        "small.nc",
+        "small.ipynb",
+        "small.ipynb.html",
+        "index.html",
+        ".resume",
+    }
 
 
 def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small, processes):

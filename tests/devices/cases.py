@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from analysis import (
     features,
+    forecast,
     geometry,
     gradients,
     guidance,
@@ -109,9 +110,15 @@ FOR_ALL = {
     "gradient_bias": lambda s: gradients.gradient_bias(s.model, cross_entropy, *s.halves).products,
     "step_bias": adam_step,
     "tracker": tracked,
+    "rank_architectures": lambda s: (
+        forecast.rank_architectures({"": s.factory}, s.data, device=s.device).score
+    ),
 }
 # These count, so rounding may move a few.
 COUNTING = {
+    "estimate_accuracy": lambda s: (
+        1 + forecast.estimate_accuracy([s.model, s.other], s.data, s.x).labelled_accuracy
+    ),
     "local_complexity": lambda s: partition.local_complexity(
         s.model, s.x, radius=1, at=s.at
     ).crossings.sum("example"),

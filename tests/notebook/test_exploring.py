@@ -142,7 +142,7 @@ class Explorer:
         return {(file, file.stat().st_ino) for file in Path("results/.resume").rglob("*.npz")}
 
 
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_whatever_is_saved_equals_a_fresh_run_and_nothing_finished_is_lost(
     tmp_path, monkeypatch, name
 ):

@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 import analysis
-from analysis.catalogue import EVERY_NOTEBOOK
+from analysis.catalogue import STUDIES
 from tests.references.pinning import pin
 
 # The libraries' own switches stand in for other processors.
@@ -29,6 +29,6 @@ def smoke(name, arithmetic):
         return analysis.load(f"{out}/{name}.nc")
 
 
-for name in sys.argv[1:] or EVERY_NOTEBOOK:
+for name in sys.argv[1:] or STUDIES:
     first, *others = (smoke(name, arithmetic) for arithmetic in ARITHMETICS)
     pin(name, first, others)

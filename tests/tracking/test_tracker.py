@@ -2,6 +2,7 @@ import copy
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import xarray as xr
@@ -172,7 +173,8 @@ def test_the_lightning_callback_counts_optimiser_steps_and_disturbs_nothing(tmp_
             return torch.optim.Adam(self.parameters())
 
     def fitted(callbacks, steps, **resume):
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+        logger = lightning.pytorch.loggers.CSVLogger(tmp_path, f"{len(callbacks)}-{steps}")
+        quiet = {"logger": logger, "enable_progress_bar": False, "enable_checkpointing": False}
         module, loader = Module(), DataLoader(TensorDataset(X, Y), 4, shuffle=True)
         trainer = lightning.Trainer(
             accelerator="cpu",
@@ -192,6 +194,8 @@ def test_the_lightning_callback_counts_optimiser_steps_and_disturbs_nothing(tmp_
     assert callback.result.step.values.tolist() == [0, 5, 10]
     live = callback.result["performance"].train_loss.sel(step=10)
     assert track_checkpoints(network(), tmp_path, (X, Y))["performance"].train_loss == live
+    logged = pd.read_csv(tmp_path / "1-10/version_0/metrics.csv", index_col="step")
+    assert logged["performance/train_loss"][10] == pytest.approx(live.item())
     fitted([callback], 15, ckpt_path=tmp_path / "last.ckpt")
     assert analysis.load(tmp_path / "run.nc").step.values.tolist() == [0, 5, 10, 15]
 

@@ -1,0 +1,173 @@
+"""The readings in plain sentences, each with its control. Defects come first."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import xarray as xr
+
+_DEAD = 0.99  # Of a layer's units.
+_REPEATED = 0.97  # CKA.
+_UNSTRUCTURED = 1.08  # Fresh matrices lie within a few percent of 1.
+
+
+def findings(readings: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """text(finding), with the `reading` that it comes from, and any `defect` that it names."""
+    rows = (
+        [("health", *found) for found in _defects(readings["health"])]
+        if "health" in readings
+        else []
+    )
+    for name, describe in _DESCRIBERS.items():
+        rows += [
+            (name, "", text) for text in (describe(readings[name]) if name in readings else ())
+        ]
+    columns = np.array(rows, str).reshape(-1, 3).T
+    return xr.Dataset(
+        {k: ("finding", v) for k, v in zip(["reading", "defect", "text"], columns, strict=True)}
+    )
+
+
+def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
+    """The values, their name for a reader, and their format."""
+    if f"{prefix}_r2" in found:
+        return found[f"{prefix}_r2"], "R²", ".3f"
+    return found[f"{prefix}_accuracy"], "accuracy", ".1%"
+
+
+def _defects(found: xr.Dataset) -> Iterator[tuple[str, str]]:
+    own, fresh = found.dead_share
+    if dead := [name for name in own.layer.values.tolist() if own.sel(layer=name) >= _DEAD]:
+        later = f" {len(dead) - 1} later layers are dead too." * (len(dead) > 1)
+        yield (
+            "dead layer",
+            (
+                f"Layer {dead[0]} is dead: {own.sel(layer=dead[0]):.0%} of its units respond to no "
+                f"example, against {fresh.sel(layer=dead[0]):.0%} when re-initialised.{later}"
+            ),
+        )
+    noise = 1 / math.sqrt(found.n_examples)
+    if "follows_corner" in found:
+        *others, worst = found.follows_corner.sortby(found.follows_corner)
+        if worst > (usual := max(float(np.median(others)), 0)) * 3 and worst > max(
+            0.1, 1.5 * noise
+        ):
+            yield (
+                "shortcut",
+                (
+                    f"It has learned a shortcut in the {worst.corner.item()} corner: given that "
+                    "corner of another training image, it names that image's class "
+                    f"{100 * worst:.0f} points more often, against {100 * usual:.0f} for the "
+                    "other corners."
+                ),
+            )
+    if "scale" in found.coords and not dead:  # Large inputs can wake a dead layer.
+        (scores, word, form), losses = _score(found, "train"), found.train_loss.fillna(np.inf)
+        fed, best = scores.fillna(-np.inf)[0], scores.fillna(-np.inf).idxmax().item()
+        is_better = scores.sel(scale=best) > max(float(fed), 0) + max(0.1, 1.5 * noise)
+        is_wild = found.n_classes and losses[0] > max(math.log(found.n_classes), 3 * losses.min())
+        if is_wild and not is_better:
+            best = losses.idxmin().item()
+            is_wild = scores.sel(scale=best) > max(fed - noise, 1 / found.n_classes + 3 * noise)
+        if is_better or is_wild:
+            yield (
+                "input scale",
+                (
+                    f"The inputs are on the wrong scale: taken {best}, its training {word} is "
+                    f"{scores.sel(scale=best):{form}} and its loss {losses.sel(scale=best):.3g}, "
+                    f"against {scores[0]:{form}} and {losses[0]:.3g} as fed. Set input_scale."
+                ),
+            )
+
+
+def _performance(found: xr.Dataset) -> Iterator[str]:
+    (score, word, form), n = _score(found, "test"), found.n_examples.item()
+    error = f" ± {1.96 * math.sqrt(score * (1 - score) / n):.1%}" if word == "accuracy" else ""
+    of = f" of the {found.n_available:,}" * (found.n_available > n)
+    yield (
+        f"Its {word} on {n:,}{of} test examples is {score:{form}}{error}, against "
+        f"{_score(found, 'control')[0]:{form}} when re-initialised. {found.notes}"
+    ).strip()
+    if "confusion" in found and (rates := found.class_accuracy[0]).min() < rates.max():
+        worst = rates.idxmin().item()
+        mistaken = found.confusion.sel(label=worst).drop_sel(predicted=worst).idxmax().item()
+        yield (
+            f"Its worst class is {worst}, at {rates.min():.1%} against {rates.max():.1%} for its "
+            f"best, and is most often taken for {mistaken}."
+        )
+
+
+def _directions(found: xr.Dataset) -> Iterator[str]:
+    own, fresh = found.class_share.clip(0, 1)
+    if own.notnull():
+        yield (
+            f"The {found.k} input directions that it responds to most hold {own:.0%} of what "
+            f"separates the classes' means, against {fresh:.0%} when re-initialised and "
+            f"{found.chance:.1%} by chance."
+        )
+
+
+def _nonlinearity(found: xr.Dataset) -> Iterator[str]:
+    own, fresh = found.share_switching
+    if own.max() > 0:
+        layer = own.idxmax().item()
+        yield (
+            f"Its nonlinearity is densest in {layer}, where {own.max():.1%} of the units switch "
+            f"near an example, against {fresh.sel(layer=layer):.1%} when re-initialised."
+        )
+
+
+def _layers(found: xr.Dataset) -> Iterator[str]:
+    own, names = found.similarity.values[0], found.layer_a.values.tolist()
+    if alike := [(own[i, i + 1], i) for i in range(len(own) - 1) if own[i, i + 1] > _REPEATED]:
+        value, i = max(alike)
+        yield (
+            f"{len(alike)} of {len(own) - 1} layers all but repeat the one before, most of all "
+            f"{names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
+            f"{found.similarity.values[1, i + 1, i]:.3f} with that layer re-initialised."
+        )
+    trained, fresh = found.structure
+    if (plain := trained.matrix.values[trained < _UNSTRUCTURED].tolist()) and trained.size:
+        yield (
+            f"{len(plain)} of {trained.size} weight matrices seem not to have changed in training: "
+            f"{', '.join(plain[:4])}{', …' * (len(plain) > 4)}. Their structure is at most "
+            f"{trained.sel(matrix=plain).max():.2f}, against {fresh.median():.2f} when "
+            "re-initialised."
+        )
+
+
+def _features(found: xr.Dataset) -> Iterator[str]:
+    own, fresh = found.explained.isel(feature=0).clip(0, 1)
+    if own.notnull():
+        yield (
+            f"The labels explain {own:.0%} of its strongest feature, against {fresh.fillna(0):.0%} "
+            "when re-initialised."
+        )
+
+
+def _shift(found: xr.Dataset) -> Iterator[str]:
+    score, word, form = _score(found, "shifted")
+    yield (
+        f"On the shifted set its {word} is {score:{form}}. The gradient gap to that set is "
+        f"{found.gap[0]:.3g}, against a floor of {found.floor[0]:.3g} between two test samples."
+    )
+
+
+def _estimate(found: xr.Dataset) -> Iterator[str]:
+    yield (
+        f"Without labels, the mean accuracy of {found.n_models} checkpoints on the new inputs is "
+        f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "
+        f"{found.labelled_accuracy:.1%} on the labelled ones. "
+        f"{'' if found.trusted else 'Do not trust it. '}{found.reason}"
+    )
+
+
+_DESCRIBERS = {
+    "performance": _performance,
+    "shift": _shift,
+    "estimate": _estimate,
+    "directions": _directions,
+    "nonlinearity": _nonlinearity,
+    "layers": _layers,
+    "features": _features,
+}

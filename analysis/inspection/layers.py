@@ -1,0 +1,60 @@
+"""Which layers of a trained model repeat each other, and which did not change."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from analysis import guidance
+from analysis.inspection.subject import BATCH, Subject
+from analysis.runtime import generator
+
+_MOST_LAYERS = 24
+
+
+def layers(s: Subject) -> xr.Dataset:
+    """The CKA between the model's layers and with the control's, and its weights' `structure`.
+
+    That is a matrix's largest singular value over that of its entries shuffled: 1 as initialised.
+    The last matrix is left out, since a trained classifier's spectrum is flat too.
+    """
+    x = s.test_points.x[:128]
+    names = guidance.tapped_layers(s.model, x[:4])
+    names = [
+        names[i]
+        for i in np.unique(np.linspace(0, len(names) - 1, _MOST_LAYERS).round().astype(int))
+    ]
+    with warnings.catch_warnings(action="ignore"):  # Of constant layers, which `health` names.
+        alike = s.both(
+            lambda model: guidance.compare_layers(
+                s.model, model, x, layers_a=names, layers_b=names, batch_size=BATCH
+            )
+        )
+
+    def structures(model: nn.Module) -> dict[str, Any]:
+        matrices = {
+            name.removesuffix(".weight"): w.detach().flatten(1).float().cpu()
+            for name, w in [(n, w) for n, w in model.named_parameters() if w.ndim > 1][:-1]
+            if min(len(w), w[0].numel()) >= 8 and w.numel() >= 256
+        }
+        source = generator(s.seed, "shuffling")
+        values = [_structure(w, source) for w in matrices.values()]
+        return {"structure": xr.DataArray(np.array(values), {"matrix": np.array([*matrices], str)})}
+
+    return alike.assign(s.both(structures))
+
+
+def _structure(w: Tensor, source: torch.Generator) -> float:
+    def largest(matrix: Tensor) -> Tensor:
+        v = torch.randn(matrix.shape[1], 4, generator=source, device="cpu")
+        for _ in range(15):
+            v = torch.linalg.qr(matrix.T @ (matrix @ v)).Q
+        return torch.linalg.matrix_norm(matrix @ v, 2)
+
+    w = w[: 2**20 // w.shape[1] + 8]
+    w = w - w.mean()
+    shuffled = w.flatten()[torch.randperm(w.numel(), generator=source, device="cpu")].view_as(w)
+    return (largest(w) / largest(shuffled)).item()

@@ -1,0 +1,181 @@
+"""A figure for each reading of a trained model. Some yield a table too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from analysis import plotting
+
+_MOST_ROWS = 16
+_NETWORKS = {"trained": "trained", "control": "re-initialised"}
+
+
+def plot_performance(found: xr.Dataset) -> None:
+    if "target" in found:
+        ax = plotting.panels(1)[0]
+        for name, label in [("prediction", "trained"), ("control", "re-initialised")]:
+            ax.scatter(found.target, found[name], 10, alpha=0.6, label=label)
+        ax.axline([found.target.mean().item()] * 2, slope=1, label="exact", **plotting.REFERENCE)
+        ax.set(xlabel="target", ylabel="prediction")
+        ax.legend()
+        return
+    worst = np.sort(found.class_accuracy[0].fillna(2).argsort().values[:_MOST_ROWS])
+    found = found.isel(label=worst, predicted=worst)
+    left, right = plotting.panels(2, size=(9, 3.8))
+    _rows(left, found.class_accuracy, "test accuracy").set_xlim(-0.03, 1.03)
+    _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
+
+
+def plot_health(found: xr.Dataset) -> None:
+    score = next((found[n] for n in ("train_accuracy", "train_r2") if n in found), None)
+    worst = np.sort((-found.dead_share[0]).argsort().values[:10])
+    shown = [(found.dead_share.isel(layer=worst), "share of dead units")]
+    if "follows_corner" in found:
+        shown.append((found.follows_corner, "follows a swapped corner"))
+    if score is not None:
+        shown.append((score.clip(min=-1), plotting.words(score.name)))
+    for ax, (values, label) in zip(plotting.panels(len(shown)), shown, strict=True):
+        _rows(ax, values, label).set_xlim(min(values.min().item(), 0) - 0.05, 1.05)
+
+
+def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
+    if "picture" in found:
+        pictures = found.picture / abs(found.picture).quantile(0.995, ["row", "column", "channel"])
+        axes = _mosaic(2, found.direction.size)
+        for (i, j), ax in np.ndenumerate(axes):
+            ax.imshow(
+                (pictures[i, j].clip(-1, 1).fillna(0) + 1).squeeze() / 2, "RdBu_r", vmin=0, vmax=1
+            )
+            ax.set(title=f"direction {j + 1}" * (not i), ylabel=[*_NETWORKS.values()][i] * (not j))
+        return
+    share, *others = plotting.panels(1 + ("weight" in found))
+    inside = found.class_share.clip(0, 1).expand_dims(directions=[f"top {found.k}"], axis=1)
+    _rows(share, inside, "share of the classes' scatter").set_xlim(-0.03, 1.03)
+    share.axvline(found.chance, label="chance", **plotting.REFERENCE)
+    for ax in others:
+        weights = abs(found.weight.isel(direction=0))
+        _rows(ax, weights.isel(input=(-weights[0]).argsort().values[:10]), "weight in direction 1")
+    if "words" in found:
+        words = found.words[0].values.T
+        yield pd.DataFrame(words, [f"direction {i + 1}" for i in range(len(words))], ["from", "to"])
+
+
+def plot_nonlinearity(found: xr.Dataset) -> None:
+    left, *others = plotting.panels(3)
+    step = -(-found.layer.size // _MOST_ROWS)
+    _rows(left, found.share_switching[:, ::step], "share of units switching")
+    for ax, (name, title) in zip(others, _NETWORKS.items(), strict=True):
+        own = found.sel(network=name)
+        image = ax.pcolormesh(
+            own.s,
+            own.t,
+            own.cuts,
+            cmap="gist_heat_r",
+            vmin=0,
+            vmax=found.cuts.max(),
+            rasterized=True,
+        )
+        if own.prediction.dtype.kind == "f":
+            ax.contour(own.s, own.t, own.prediction, 6, colors=plotting.COLOURS[0], linewidths=0.8)
+        for label in np.unique(own.prediction)[1:] if own.prediction.dtype.kind != "f" else ():
+            ax.contour(own.s, own.t, own.prediction == label, [0.5], colors=plotting.COLOURS[0])
+        for place, label in zip([(0, 0), (1, 0), (0, 1)], found.corner_label.values, strict=True):
+            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            ax.plot(*place, "o", color="black", markeredgecolor="white")
+            side = "right" if place[0] else "left"
+            ax.annotate(
+                _short(label),
+                place,
+                (0, 6),
+                textcoords="offset points",
+                ha=side,
+                bbox=box,
+                parse_math=False,
+            )
+        ax.set(title=title, xticks=[], yticks=[])
+    ax.figure.colorbar(image, ax=ax, label="share switching per cell")
+
+
+def plot_layers(found: xr.Dataset) -> None:
+    axes = plotting.panels(2 + bool(found.matrix.size), size=(11, 4))
+    for ax, (name, title) in zip(axes, _NETWORKS.items(), strict=False):
+        _matrix(ax, found.similarity.sel(network=name), "CKA", top=1)
+        ax.set(xlabel=f"{title} layer", ylabel="trained layer")
+    for ax in axes[2:]:
+        least = np.sort(found.structure[0].argsort().values[:_MOST_ROWS])
+        _rows(ax, found.structure.isel(matrix=least), "structure of the weights")
+
+
+def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
+    if "picture" in found:
+        pictures = found.picture.values.reshape(found.feature.size, -1, *found.picture.shape[3:])
+        axes, n = _mosaic(*pictures.shape[:2]), found.example.size
+        for (i, j), ax in np.ndenumerate(axes):
+            ax.imshow(pictures[i, j].squeeze(), "gray", vmin=0, vmax=255)
+            ax.set_ylabel(f"{i + 1}: {found.explained[0, i].clip(0, 1):.0%}" * (not j))
+            ax.set_title({0: "highest", n: "lowest"}.get(j, "") * (not i), loc="left")
+        return
+    _rows(
+        plotting.panels(1)[0], found.explained.clip(0, 1), "share that the labels explain"
+    ).set_ylabel("feature")
+    cells = (
+        found.label.str.cat(found.text.str.slice(0, 90), sep=": ")
+        if "text" in found
+        else found.label
+    )
+    joined = cells[..., : 2 if "text" in found else None].str.join("example", " | ")
+    yield joined.to_pandas()
+
+
+def plot_shift(found: xr.Dataset) -> None:
+    both = found[["gap", "floor"]].rename(gap="to the shifted set", floor="between test samples")
+    _rows(plotting.wide_panel(), both.to_dataarray("gradient gap").T, "gradient gap")
+
+
+def plot_estimate(found: xr.Dataset) -> None:
+    ax = plotting.panels(1, size=(6.5, 1.8))[0]
+    ax.plot([found.labelled_accuracy, found.accuracy], [0, 1], "o")
+    ax.hlines(1, found.low, found.high)
+    ax.set_yticks([0, 1], ["labelled", "new, estimated" + ", not trusted" * (not found.trusted)])
+    ax.set(xlabel="the checkpoints' mean accuracy", ylabel="inputs", ylim=(1.5, -0.5))
+
+
+def _short(name: Any) -> str:
+    return text if len(text := str(name)) <= 22 else f"{text[:7]}…{text[-14:]}"
+
+
+def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:
+    """A row for each name along the last dimension, and a mark for each network."""
+    names, has_control = values[values.dims[-1]].values, "network" in values.dims
+    for own, kind, face in zip(
+        values if has_control else [values], _NETWORKS.values(), [None, "none"], strict=False
+    ):
+        ax.plot(own, range(len(names)), "o", markerfacecolor=face, label=kind, clip_on=False)
+    ax.set_yticks(range(len(names)), [*map(_short, names)], parse_math=False)
+    ax.set(xlabel=label, ylabel=plotting.words(values.dims[-1]), ylim=(len(names) - 0.5, -0.5))
+    ax.grid(axis="y", color="0.92")
+    ax.legend()
+    return ax
+
+
+def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None) -> Axes:
+    image = ax.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=label)
+    places = range(0, len(values), -(-len(values) // 12))
+    names = [_short(values[values.dims[0]].values[i]) for i in places]
+    ax.set_yticks(places, names, parse_math=False, size=8)
+    ax.set_xticks(places, names, parse_math=False, size=8, rotation=90)
+    return ax
+
+
+def _mosaic(rows: int, columns: int) -> Any:
+    side = min(1.9, 9 / columns)
+    figure = plotting.new_figure((side * columns + 0.3, side * rows + 0.3))
+    axes = figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for ax in axes.flat:
+        ax.spines[:].set_visible(False)
+    return axes
