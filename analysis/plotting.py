@@ -25,6 +25,7 @@ _COLLECTED: ContextVar[list[Figure] | None] = ContextVar("collected", default=No
 
 
 def use_style() -> None:
+    """Give all later figures the look of the notebooks' own."""
     plt.rc("axes", prop_cycle=plt.cycler(color=COLOURS), titlesize=10.5)
     plt.rc("axes.spines", top=False, right=False)
     plt.rc("figure", dpi=100, figsize=(5, 3.4))

@@ -4,13 +4,30 @@ import inspect
 from importlib import import_module
 from typing import Any
 
-MODULES = ["", "data", "models", "training", "geometry", "partition", "guidance", "features"]
-MODULES += ["gradients", "tracking", "probing"]
+from analysis.notebook.claims import Claim
+from analysis.notebook.experiments import Experiment
+from analysis.notebook.live import LiveStudy
+from analysis.notebook.setting import Setting
+
+MODULES = ["", "data", "models", "training", "forecast", "geometry", "partition", "guidance"]
+MODULES += ["features", "gradients", "tracking", "probing"]
+IN_FULL = ["notebook", "notebook.claims", "plotting"]  # No other page describes these.
 CHOSEN = {
-    "training": ["train", "evaluate", "predict", "checkpoints"],
-    "probing": ["borrowed", "batches", "run", "from_layer", "layer_output", "watching_layers"],
+    "training": "train evaluate predict checkpoints",
+    "probing": "borrowed batches run from_layer layer_output watching_layers sample Task "
+    "infer_task real_positions",
+    "notebook": "begin require skipping",
+    "notebook.claims": "pair greater less within exact computed",
+    "plotting": "panels curves dots ranked groups use_style for_a_column",
 }
-CHOSEN["probing"] += ["sample", "Task", "infer_task", "real_positions"]
+METHODS = {  # Under the names that they have in a notebook.
+    "notebook": [
+        ("study", LiveStudy, "experiment shared view requires check verdicts save"),
+        ("experiment", Experiment, "finish claims figure show run of"),
+        ("p", Setting, "build but pick work note naming doubt excuse"),
+    ],
+    "notebook.claims": [("claim", Claim, "given paper reviewer identity")],
+}
 
 
 class Named(str):
@@ -25,17 +42,30 @@ def signature(thing: Any) -> str:
             default=Named(p.default.__name__) if inspect.isfunction(p.default) else p.default,
         )
         for p in inspect.signature(thing).parameters.values()
+        if p.name != "self"
     ]
     return str(inspect.Signature(parameters))
 
 
-print("# API reference\n\nMade by `make api`. Each instrument also has a `plots` module.")
-for part in MODULES:
+def entry(name: str, thing: Any, in_full: bool) -> str:
+    text = inspect.cleandoc(thing.__doc__ or "")
+    text = " ".join((text if in_full else text.partition("\n\n")[0]).split())
+    return f"- `{name}{signature(thing)}`" + f"\\\n  {text}" * bool(text)
+
+
+print("# API reference\n")
+print("`help(function)` has its arguments and results in full. Each instrument also has a `plots`")
+print("module, which draws its results without running a model.")
+for part in MODULES + IN_FULL:
     module = import_module(f"analysis.{part}".rstrip("."))
-    print(f"\n## {module.__name__}\n\n{inspect.getdoc(module)}")
-    for name in CHOSEN.get(part) or module.__all__:
+    print(f"\n## {module.__name__}\n\n{inspect.getdoc(module)}\n")
+    for name in CHOSEN[part].split() if part in CHOSEN else module.__all__:
         thing = getattr(module, name)
         is_error = inspect.isclass(thing) and issubclass(thing, Exception)
         if inspect.isfunction(thing) or (inspect.isclass(thing) and not is_error):
-            text = f"{name}{signature(thing)}\n\n{inspect.cleandoc(thing.__doc__ or '')}".strip()
-            print(f"\n### {name}\n\n```text\n{text}\n```")
+            print(entry(name, thing, part in IN_FULL))
+    if part == "notebook":
+        print(f"- `Experiment`\\\n  {' '.join(str(Experiment.__doc__).split())}")
+    for owner, kind, names in METHODS.get(part, []):
+        for name in names.split():
+            print(entry(f"{owner}.{name}", getattr(kind, name), in_full=True))

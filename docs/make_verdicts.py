@@ -38,29 +38,18 @@ def counts(rows):
     return [str(found[verdict]) for verdict in tables.COLOURS]
 
 
-def open_by(row):
-    needed = re.search(r"(about|over) [\d,]+ repeats", row["reason"])
-    return row["verdict"] + (f": needs {needed[0]}" if needed else "")
-
-
 def exceptions(name):
-    """The totals, and the claims that do not hold. The scorecard has all of the paper's own."""
+    """The totals, and the claims that fail. The scorecard has all of the paper's own."""
     groups = grouped(name)
     totals = [[claims.ORIGINS[origin], *counts(rows)] for origin, rows in groups.items()]
-    others = [
-        [origin, f"`{row['experiment']}`", row["claim"], row["effect"], open_by(row)]
+    failed = [
+        f"- {row['claim']} (`{row['experiment']}`, {origin})"
         for origin, rows in groups.items()
         for row in rows
-        if row["verdict"] != "holds"
+        if row["verdict"] == "fails"
     ]
-    return "\n\n".join(
-        [
-            table(["", *map(str.capitalize, tables.COLOURS)], totals),
-            "<details><summary>The claims that do not hold</summary>",
-            table(["Origin", "Experiment", "Claim", "Effect", "Verdict"], others),
-            "</details>",
-        ]
-    )
+    titles = ["", *map(str.capitalize, tables.COLOURS)]
+    return "\n".join([table(titles, totals), "", "These fail:", "", *failed])
 
 
 def summary(name):

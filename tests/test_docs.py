@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = ["geometry", "partition", "guidance", "features", "gradients"]
 PAGES += ["your-model", "your-data", "your-training-loop", "architecture"]
+PAGES += ["inspecting", "forecasting"]
 
 
 @pytest.mark.filterwarnings("error")

@@ -130,6 +130,7 @@ def greater(
 
 
 def less(statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False) -> Claim:
+    """As `greater`, the other way round."""
     return _paired(statement, measured, baseline, control, log, (-math.inf, 0), "< 0")
 
 

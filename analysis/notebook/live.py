@@ -75,6 +75,7 @@ class LiveStudy:
         return found
 
     def view(self, function: Callable[..., Any]) -> View:
+        """function(results, p) draws on several results, and yields findings or explorers."""
         self.views[function.__name__] = View(self, function)
         return self.views[function.__name__]
 
