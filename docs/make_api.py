@@ -20,6 +20,17 @@ CHOSEN = {
     "notebook.claims": "pair greater less within exact computed",
     "plotting": "panels curves dots ranked groups use_style for_a_column",
 }
+BY_NAME = {  # These serve one paper's protocols, where they can be seen in use.
+    "models": "LSTM Recurrent ResidualBlock Transformer check is_own",
+    "geometry": "accumulated_delta cosine_basis donut flip gaussian_inputs labelled_along "
+    "require_dense_fits sample_scores unseen_directions with_coordinates",
+    "partition": "boundary_points random_frame",
+    "guidance": "AuxiliaryLosses align_on_noise dimension_penalty spread_pairs",
+    "features": "simulate_feature_model simulate_spectrum_model spectrum_model zipf_model "
+    "zipf_spectrum",
+    "gradients": "Decomposed ShiftedData TwoFactorImages TwoFactorText TwoLabelData "
+    "diagonal_split from_vectors seen_pairs",
+}
 METHODS = {  # Under the names that they have in a notebook.
     "notebook": [
         ("study", LiveStudy, "experiment shared view requires check verdicts save"),
@@ -59,11 +70,15 @@ print("module, which draws its results without running a model.")
 for part in MODULES + IN_FULL:
     module = import_module(f"analysis.{part}".rstrip("."))
     print(f"\n## {module.__name__}\n\n{inspect.getdoc(module)}\n")
+    named = BY_NAME.get(part, "").split()
     for name in CHOSEN[part].split() if part in CHOSEN else module.__all__:
         thing = getattr(module, name)
         is_error = inspect.isclass(thing) and issubclass(thing, Exception)
-        if inspect.isfunction(thing) or (inspect.isclass(thing) and not is_error):
+        is_callable = inspect.isfunction(thing) or (inspect.isclass(thing) and not is_error)
+        if is_callable and name not in named:
             print(entry(name, thing, part in IN_FULL))
+    if named:
+        print("\nFor the notebooks' protocols: " + ", ".join(f"`{name}`" for name in named) + ".")
     if part == "notebook":
         print(f"- `Experiment`\\\n  {' '.join(str(Experiment.__doc__).split())}")
     for owner, kind, names in METHODS.get(part, []):

@@ -21,6 +21,8 @@ def sampled_rows(total: int, n: int, seed: int) -> Tensor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
+    """Examples and their labels."""
+
     x: Tensor
     y: Tensor
 

@@ -159,6 +159,7 @@ def _estimate(found: xr.Dataset) -> Iterator[str]:
         f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "
         f"{found.labelled_accuracy:.1%} on the labelled ones. "
         f"{'' if found.trusted else 'Do not trust it. '}{found.reason}"
+        + " Checkpoints of one run can miss a shift, so it may be too high." * bool(found.trusted)
     )
 
 
