@@ -20,14 +20,16 @@ CHOSEN = {
     "notebook.claims": "pair greater less within exact computed",
     "plotting": "panels curves dots ranked groups use_style for_a_column",
 }
-BY_NAME = {  # These serve one paper's protocols, where they can be seen in use.
-    "models": "LSTM Recurrent ResidualBlock Transformer check is_own",
-    "geometry": "accumulated_delta cosine_basis donut flip gaussian_inputs labelled_along "
-    "require_dense_fits sample_scores unseen_directions with_coordinates",
-    "partition": "boundary_points random_frame",
-    "guidance": "AuxiliaryLosses align_on_noise dimension_penalty spread_pairs",
-    "features": "simulate_feature_model simulate_spectrum_model spectrum_model zipf_model "
-    "zipf_spectrum",
+BY_NAME = {  # Parts of the protocols, which the notebooks show in use.
+    "models": "LSTM Recurrent ResidualBlock Transformer check is_own stated_normalisation",
+    "geometry": "accumulated_delta cosine_basis donut flip gaussian_inputs gradient_correlation "
+    "input_gradients labelled_along require_dense_fits sample_scores unseen_directions "
+    "with_coordinates",
+    "partition": "boundary_points boundary_ratio count_regions random_frame",
+    "guidance": "AuxiliaryLosses align_on_noise dimension_penalty effective_rank "
+    "intrinsic_dimension spread_pairs",
+    "features": "read_out simulate_feature_model simulate_spectrum_model spectrum_model "
+    "zipf_model zipf_spectrum",
     "gradients": "Decomposed ShiftedData TwoFactorImages TwoFactorText TwoLabelData "
     "diagonal_split from_vectors seen_pairs",
 }
