@@ -56,7 +56,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     if not path.is_file():
         raise FileNotFoundError(f"There is no result file at {path}. Check the path.")
     try:
-        groups = _groups(xr.load_datatree(path, engine="h5netcdf"))
+        # DataTree.load leaves a variable in the file if a group has the same name.
+        with xr.open_datatree(path, engine="h5netcdf") as tree:
+            groups = {name: group.load() for name, group in _groups(tree).items()}
     except OSError as error:
         raise ValueError(
             f"{path} is not a whole netCDF-4 file ({error}). Give a file written by analysis.save."

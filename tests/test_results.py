@@ -91,3 +91,11 @@ def test_stacking_fills_missing_labels_and_keeps_shared_settings():
     joined = results.stack("model", {"z": part(["a"], 0), "y": part(["a", "b"], 1)})
     np.testing.assert_array_equal(joined.v, [[1, np.nan], [1, 1]])
     assert (joined.model.values.tolist(), joined.attrs) == (["z", "y"], {"r": 2})
+
+
+def test_a_loaded_result_needs_its_file_no_more_though_a_variable_is_named_like_a_group(tmp_path):
+    tree = xr.DataTree.from_dict({"agreement": xr.Dataset({"agreement": ("repeat", [0.5, 0.7])})})
+    analysis.save(tree, tmp_path / "result.nc")
+    loaded = analysis.load(tmp_path / "result.nc")
+    (tmp_path / "result.nc").unlink()
+    assert loaded["agreement"]["agreement"].values.tolist() == [0.5, 0.7]

@@ -41,7 +41,8 @@ def directions(s: Subject) -> xr.Dataset:
             **_described(s, model, shown),
         }
 
-    return s.both(measure).assign(chance=k / inputs[0].numel()).assign_attrs(k=k)
+    groups = "the means at low and high targets" if s.data.targets else "the classes' means"
+    return s.both(measure).assign(chance=k / inputs[0].numel()).assign_attrs(k=k, groups=groups)
 
 
 def embedded(s: Subject, model: nn.Module, x: Tensor) -> Tensor:

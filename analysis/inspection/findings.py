@@ -84,9 +84,10 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
     (score, word, form), n = _score(found, "test"), found.n_examples.item()
     error = f" ± {1.96 * math.sqrt(score * (1 - score) / n):.1%}" if word == "accuracy" else ""
     of = f" of the {found.n_available:,}" * (found.n_available > n)
+    fewer = f" on {found.n_control.item():,} of them" * bool(found.n_control < n)
     yield (
         f"Its {word} on {n:,}{of} test examples is {score:{form}}{error}, against "
-        f"{_score(found, 'control')[0]:{form}} when re-initialised. {found.notes}"
+        f"{_score(found, 'control')[0]:{form}}{fewer} when re-initialised. {found.notes}"
     ).strip()
     if "confusion" in found and (rates := found.class_accuracy[0]).min() < rates.max():
         worst = rates.idxmin().item()
@@ -100,10 +101,10 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
 def _directions(found: xr.Dataset) -> Iterator[str]:
     own, fresh = found.class_share.clip(0, 1)
     if own.notnull():
+        own, fresh, chance = (f"{100 * float(v):.3g}%" for v in (own, fresh, found.chance))
         yield (
-            f"The {found.k} input directions that it responds to most hold {own:.0%} of what "
-            f"separates the classes' means, against {fresh:.0%} when re-initialised and "
-            f"{found.chance:.1%} by chance."
+            f"The {found.k} input directions that it responds to most hold {own} of what separates "
+            f"{found.groups}, against {fresh} when re-initialised and {chance} by chance."
         )
 
 
@@ -112,8 +113,8 @@ def _nonlinearity(found: xr.Dataset) -> Iterator[str]:
     if own.max() > 0:
         layer = own.idxmax().item()
         yield (
-            f"Its nonlinearity is densest in {layer}, where {own.max():.1%} of the units switch "
-            f"near an example, against {fresh.sel(layer=layer):.1%} when re-initialised."
+            f"Its nonlinearity is densest in layer {layer}, where {own.max():.1%} of the units "
+            f"switch near an example, against {fresh.sel(layer=layer):.1%} when re-initialised."
         )
 
 
@@ -130,7 +131,7 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
     if (plain := trained.matrix.values[trained < _UNSTRUCTURED].tolist()) and trained.size:
         yield (
             f"{len(plain)} of {trained.size} weight matrices seem not to have changed in training: "
-            f"{', '.join(plain[:4])}{', …' * (len(plain) > 4)}. Their structure is at most "
+            f"layer {', '.join(plain[:4])}{', …' * (len(plain) > 4)}. Their structure is at most "
             f"{trained.sel(matrix=plain).max():.2f}, against {fresh.median():.2f} when "
             "re-initialised."
         )
@@ -159,7 +160,8 @@ def _estimate(found: xr.Dataset) -> Iterator[str]:
         f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "
         f"{found.labelled_accuracy:.1%} on the labelled ones. "
         f"{'' if found.trusted else 'Do not trust it. '}{found.reason}"
-        + " Checkpoints of one run can miss a shift, so it may be too high." * bool(found.trusted)
+        + " Checkpoints of one run can miss a shift, so it may be too high."
+        * bool(found.trusted)
     )
 
 

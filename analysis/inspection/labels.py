@@ -62,11 +62,12 @@ def match(
         raise ValueError("All classes stand for the same output. Change label_map.")
     names = ["+".join(name for name in found if found[name] == own) for own in outputs]
     if labels:
-        pairs = (
-            f"{n} is {'|'.join(labels[i][0] for i in o)}"
-            for n, o in zip(names, outputs, strict=True)
-        )
-        note += f"To the model, {', '.join([*pairs][:8])}{', and so on' * (len(names) > 8)}. "
+        called = ["|".join(labels[i][0] for i in own) for own in outputs]
+        pairs = [
+            f"{n} is {c}" for n, c in zip(names, called, strict=True) if _plain(n) != _plain(c)
+        ]
+        listed = f"To the model, {', '.join(pairs[:8])}{', and so on' * (len(pairs) > 8)}. "
+        note += listed if pairs else "Each class is matched with the label of its name. "
     if (used := len({i for own in outputs for i in own})) < n_outputs:
         note += f"It chooses among these {used} of its {n_outputs:,} outputs."
     numbered = {name: outputs.index(own) for name, own in found.items()}
@@ -96,7 +97,7 @@ def _unmatched(
     if not labels:
         return (
             f"The model has {n_outputs} outputs, and the data {n} classes. Say which is which, as "
-            f"in label_map '{name}=0'."
+            f"in label_map '{name}=0'. If the labels are quantities, set task to regression."
         )
     every = [label for names in labels for label in names]
     close = get_close_matches(words, every, 3, 0.5) if len(labels) > 6 else [n[0] for n in labels]

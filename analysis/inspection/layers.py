@@ -18,8 +18,9 @@ _MOST_LAYERS = 24
 def layers(s: Subject) -> xr.Dataset:
     """The CKA between the model's layers and with the control's, and its weights' `structure`.
 
-    That is a matrix's largest singular value over that of its entries shuffled: 1 as initialised.
-    The last matrix is left out, since a trained classifier's spectrum is flat too.
+    That is a matrix's largest singular value over that of its entries shuffled, or the same ratio
+    of ‖WWᵀ‖ if it is larger, as where many directions grew alike. It is 1 as initialised.
+    Small matrices and the last one are left out, since their spectra can stay flat in training.
     """
     x = s.test_points.x[:128]
     names = guidance.tapped_layers(s.model, x[:4])
@@ -38,7 +39,7 @@ def layers(s: Subject) -> xr.Dataset:
         matrices = {
             name.removesuffix(".weight"): w.detach().flatten(1).float().cpu()
             for name, w in [(n, w) for n, w in model.named_parameters() if w.ndim > 1][:-1]
-            if min(len(w), w[0].numel()) >= 8 and w.numel() >= 256
+            if min(len(w), w[0].numel()) >= 16 and w.numel() >= 1024
         }
         source = generator(s.seed, "shuffling")
         values = [_structure(w, source) for w in matrices.values()]
@@ -57,4 +58,5 @@ def _structure(w: Tensor, source: torch.Generator) -> float:
     w = w[: 2**20 // w.shape[1] + 8]
     w = w - w.mean()
     shuffled = w.flatten()[torch.randperm(w.numel(), generator=source, device="cpu")].view_as(w)
-    return (largest(w) / largest(shuffled)).item()
+    grams = [(m @ m.T if len(m) < m.shape[1] else m.T @ m).norm() for m in (w, shuffled)]
+    return torch.maximum(largest(w) / largest(shuffled), grams[0] / grams[1]).item()

@@ -44,7 +44,10 @@ def prepared(
         if "attention_mask" in probing.calling.arguments(model):
             model.register_forward_pre_hook(Feed(padding=data.padding), with_kwargs=True)
     feed = (lambda split: split.x) if prepare is None else _through(prepare)
-    matching = _interpret(model, feed(data.train[[0, -1]]), data, labels, label_map)
+    x = feed(data.train[[0, -1]])
+    matching = _interpret(model, x, data, labels, label_map)
+    notes = [matching.note] if matching and matching.note else []
+    notes += [f"Its own preprocessing gives it images of {tuple(x.shape[1:])}."] * bool(prepare)
 
     def alike(other: Data, part: str = "test") -> Any:
         if (other.columns, other.targets, other.vocabulary) != (
@@ -69,9 +72,7 @@ def prepared(
         test=alike(data),
         classes=matching.names if matching else [],
     )
-    subject = Subject(
-        model, own, feed, notes=[matching.note] if matching and matching.note else [], **sizes
-    )
+    subject = Subject(model, own, feed, notes=notes, **sizes)
     is_settled = data.vocabulary or (prepare and input_scale == "auto")
     if prepare and not is_settled:
         raise ValueError("This model brings its own preprocessing. Set input_scale to auto.")

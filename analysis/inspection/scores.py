@@ -24,6 +24,7 @@ def performance(s: Subject) -> xr.Dataset:
 
     found = xr.Dataset({f"test_{s.score_name}": score(output, y), "n_examples": len(y)})
     found[f"control_{s.score_name}"] = score(fresh, points.y)
+    found["n_control"] = len(fresh)
     found.attrs = {"n_available": len(s.data.test), "notes": " ".join(s.notes)}
     if s.data.targets:
         pairs = {"target": y.reshape(len(y), -1), "prediction": output, "control": fresh}
