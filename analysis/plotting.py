@@ -151,8 +151,8 @@ def ranked(values: xr.DataArray, y: str, *, highest: bool = False, ax: Axes | No
     ax = ax or panels(1)[0]
     values = values.sortby(values.mean("repeat") * (-1 if highest else 1)).transpose(y, "repeat")
     places = np.arange(values.sizes[y])
-    ax.scatter(values, places.repeat(values.sizes["repeat"]), 18, color=COLOURS[0], alpha=0.6)
-    ax.vlines(values.mean("repeat"), places - 0.3, places + 0.3, COLOURS[0], gid=legends.MEAN)
+    ax.scatter(values, places.repeat(values.sizes["repeat"]), 18, color="0.4", alpha=0.6)
+    ax.vlines(values.mean("repeat"), places - 0.3, places + 0.3, "black", gid=legends.MEAN)
     ax.set_yticks(places, [words(label) for label in values[y].values])
     ax.set(xlabel=words(values.name or ""), ylim=(len(places) - 0.5, -0.5))
     return ax

@@ -12,6 +12,7 @@ from analysis.geometry.visibility import class_means
 from analysis.inspection.subject import BATCH, Subject, small, spelt
 
 _SHOWN, _TOP = 4, 10
+_TEXTS = 2048  # Behind the class means, which need only the embedding.
 
 
 def directions(s: Subject) -> xr.Dataset:
@@ -19,8 +20,8 @@ def directions(s: Subject) -> xr.Dataset:
 
     For texts they are directions of the embedding, summed over a text.
     """
-    train = s.train_points
-    inputs = _pooled(s, train.x, embedded(s, s.model, train.x))
+    train = s.fed(s.data.train.sample(_TEXTS, s.seed)) if s.at else s.train_points
+    inputs = torch.cat([_pooled(s, x, embedded(s, s.model, x)) for x in train.x.split(4 * BATCH)])
     y = train.y
     if s.data.targets:  # Five equal groups by the first target stand in for classes.
         y = y.reshape(len(y), -1)[:, 0].argsort().argsort() * 5 // len(y)

@@ -33,8 +33,9 @@ def nonlinearity(s: Subject) -> xr.Dataset:
 
 
 def _one_of_each(groups: Tensor) -> Tensor:
-    """Three rows, of three groups if there are as many."""
-    firsts = [int((groups == group).byte().argmax()) for group in groups.unique()[:3]]
+    """Three rows: of the first, the last and a middle group, if there are as many."""
+    last = int(groups.max())
+    firsts = [int((groups == group).byte().argmax()) for group in (0, last // 2, last)]
     return groups.new_tensor([*dict.fromkeys([*firsts, 0, 1, 2])][:3])
 
 

@@ -1,5 +1,6 @@
 """A figure for each reading of a trained model. Some yield a table too."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -56,6 +57,8 @@ def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     inside = found.class_share.clip(0, 1).expand_dims(directions=[f"top {found.k}"], axis=1)
     _rows(share, inside, "share of the classes' scatter").set_xlim(-0.03, 1.03)
     share.axvline(found.chance, label="chance", **plotting.REFERENCE)
+    if inside.isnull().all():
+        share.text(0.5, 0, "The means do not differ measurably.", ha="center")
     for ax in others:
         weights = abs(found.weight.isel(direction=0))
         _rows(ax, weights.isel(input=(-weights[0]).argsort().values[:10]), "weight in direction 1")
@@ -116,7 +119,8 @@ def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
         axes, n = _mosaic(*pictures.shape[:2]), found.example.size
         for (i, j), ax in np.ndenumerate(axes):
             ax.imshow(pictures[i, j].squeeze(), "gray", vmin=0, vmax=255)
-            ax.set_ylabel(f"{i + 1}: {found.explained[0, i].clip(0, 1):.0%}" * (not j))
+            label = f"{i + 1}:\n{found.explained[0, i].clip(0, 1):.0%}" * (not j)
+            ax.set_ylabel(label, rotation=0, ha="right", va="center")
             ax.set_title({0: "highest", n: "lowest"}.get(j, "") * (not i), loc="left")
         return
     _rows(
@@ -145,7 +149,12 @@ def plot_estimate(found: xr.Dataset) -> None:
 
 
 def _short(name: Any) -> str:
-    return text if len(text := str(name)) <= 22 else f"{text[:7]}…{text[-14:]}"
+    """A layer keeps its block's number, which alone may tell it from the others."""
+    if len(text := str(name)) <= 22:
+        return text
+    head = block[1] if (block := re.search(r"\.(\d+\.)", text)) else text[:7]
+    rest = text[block.end() if block else 7 :]
+    return head + (rest if len(head + rest) <= 22 else f"…{rest[len(head) - 21 :]}")
 
 
 def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:

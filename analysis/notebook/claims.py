@@ -202,7 +202,7 @@ def csv(claims: xr.Dataset) -> str:
 
 def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    found = table.replace(r"^(\s*[-+=@])", r"'\1", regex=True)
+    found = table.replace(r"^(?![-+][\d.]+\Z)(\s*[-+=@])", r"'\1", regex=True)
     return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
 
 

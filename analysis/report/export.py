@@ -68,7 +68,7 @@ def export(
             tables = [t for t in [*made.opening, *made.findings] if isinstance(t, pd.DataFrame)]
             for i, table in enumerate(tables, 1):
                 texts[f"{stem}_table_{i}.csv"] = claims.as_csv(
-                    table.rename(index=rename).reset_index(names="")
+                    table.rename(index=rename).reset_index(allow_duplicates=True)
                 )
     for name, text in texts.items():
         with replacing(out / name) as temporary:
@@ -116,16 +116,18 @@ def _numbers(node: Any) -> pd.DataFrame:
         labels = {name: c.item() for name, c in group.coords.items() if not c.ndim}
         for name, values in group.items():
             if values.size <= _MOST_NUMBERS and name != "picture":
+                column = "value" if values.dtype.kind in "biuf" else "text"
+                cells = values.astype(int) if values.dtype == bool else values
                 rows = (
-                    values.to_series().reset_index(name="value")
+                    cells.to_series().reset_index(name=column)
                     if values.ndim
-                    else pd.DataFrame({"value": [values.item()]})
+                    else pd.DataFrame({column: [cells.item()]})
                 )
                 parts.append(
-                    rows.dropna(subset="value").astype(object).assign(variable=name, **labels)
+                    rows.dropna(subset=column).astype(object).assign(variable=name, **labels)
                 )
     whole = pd.concat(parts)
-    return whole.reindex(columns=[*whole.columns.drop("value", errors="ignore"), "value"])
+    return whole[sorted(whole, key=lambda name: name in ("value", "text"))]
 
 
 def _provenance(saved: Saved) -> str:

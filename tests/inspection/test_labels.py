@@ -1,6 +1,9 @@
 import pytest
 import torch
+import xarray as xr
 
+from analysis import plotting
+from analysis.inspection import plots
 from analysis.inspection.labels import match
 from analysis.probing import Task
 
@@ -51,3 +54,12 @@ def test_a_class_may_stand_for_several_labels_share_one_or_be_left_out():
 def test_what_cannot_be_matched_says_how_to_map_it(classes, labels, given, message):
     with pytest.raises(ValueError, match=message):
         matched(classes, labels, **given)
+
+
+def test_long_layer_names_stay_apart_in_a_figure():
+    names = [f"distilbert.transformer.layer.{i}.attention.output_projection" for i in (0, 1, 11)]
+    found = xr.Dataset({"dead_share": (("network", "layer"), [[0] * 3] * 2)}, {"layer": names})
+    with plotting.collected() as figures:
+        plots.plot_health(found)
+    shown = {label.get_text() for label in figures[0].axes[0].get_yticklabels()}
+    assert len(shown) == 3 and max(map(len, shown)) <= 22
