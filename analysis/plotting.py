@@ -154,7 +154,7 @@ def ranked(values: xr.DataArray, y: str, *, highest: bool = False, ax: Axes | No
     ax.scatter(values, places.repeat(values.sizes["repeat"]), 18, color="0.4", alpha=0.6)
     ax.vlines(values.mean("repeat"), places - 0.3, places + 0.3, "black", gid=legends.MEAN)
     ax.set_yticks(places, [words(label) for label in values[y].values])
-    ax.set(xlabel=words(values.name or ""), ylim=(len(places) - 0.5, -0.5))
+    ax.set(xlabel=words(values.name or ""), ylabel=words(y), ylim=(len(places) - 0.5, -0.5))
     return ax
 
 

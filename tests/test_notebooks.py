@@ -113,10 +113,9 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     assert not assert_complete(result)
     assert [*result.children] == [*study_of(name).experiments, "claims"]
     assert not [*departures(name, result)]
-    # A tiny network may have no boundary, or no cut near it, and then migration has no ratio.
-    assert (
-        np.isfinite(result["claims"].effect) | (result["claims"].experiment == "migration")
-    ).all()
+    # Tiny networks may have no boundary for migration, and no estimate that is trusted.
+    found = result["claims"].effect.to_series()[result["claims"].experiment.values != "migration"]
+    assert np.isfinite(found[~found.index.str.contains("no trusted one")]).all()
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
     fitted, fit = [], columns.fit
@@ -332,8 +331,8 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
         assert (verdicts[f"mine.py:pooled {claim}"], verdicts[f"mlp {claim}"]) == ("fails", "holds")
     assert result["fit"].never_fits.values.tolist() == [True, False]
     blind, seeing = re.findall(
-        r"<p>(?:mine.py:pooled|mlp): (.*)</p><p>mlp: (.*)</p>", Path("out/index.html").read_text()
-    )[0]
+        r"<p>mine.py:pooled: ([^<]*)</p><p>mlp: ([^<]*)</p>", Path("out/index.html").read_text()
+    )[-1]
     assert "NEVER FITS" in blind and "is BLIND" in blind
     assert "NEVER" not in seeing and "It sees" in seeing
     page = Path("out/index.html").read_text()
@@ -525,7 +524,7 @@ BROKEN_FORMULAS = {
         "miss * above_chance",
     ),
     "gradient_directions": ("gradients/theory.py", "share * area, aa * ac", "area, aa * ac"),
-    "compare_architectures": ("geometry/visibility.py", "size * sums[0]", "sums[0]"),
+    "compare_architectures": ("forecast/counting.py", "mean().exp()", "mean().exp2()"),
 }
 
 

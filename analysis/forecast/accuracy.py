@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import reduce
 from typing import Any
 
 import torch
@@ -98,8 +99,8 @@ def _balanced_agreement(logits: Tensor, usual: Tensor) -> Tensor:
     """For each example, how often one model's vote is another's balanced vote."""
     votes = logits.argmax(2)
     balanced = torch.stack([shares.balanced_votes(own, usual) for own in logits])
-    counts = sum(one_hot(own, len(usual)) for own in balanced)
-    others = torch.as_tensor(counts).gather(1, votes.T).T - (votes == balanced).long()
+    counts = reduce(torch.add, (one_hot(own, len(usual)) for own in balanced))
+    others = counts.gather(1, votes.T).T - (votes == balanced).long()
     return others.double().mean(0) / (len(votes) - 1)
 
 

@@ -1,6 +1,7 @@
 """Every instrument, as a function of a device, on small models of each kind."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -146,6 +147,8 @@ FOR_MLP = {
     "count_regions": lambda s: partition.count_regions(s.model, s.x, radius=1).regions,
     "boundary_points": lambda s: partition.boundary_points(s.model, 90 * (s.x - s.x.mean(0))).cpu(),
 }
+if not find_spec("scipy"):  # Which a machine with a GPU may lack.
+    del COUNTING["estimate_accuracy"]
 INSTRUMENTS = FOR_ALL | COUNTING | FOR_IMAGES | FOR_MLP
 CASES = [(instrument, name) for instrument in FOR_ALL for name in MODELS]
 CASES += [(instrument, name) for instrument in COUNTING for name in MODELS if name != "lstm"]

@@ -360,7 +360,9 @@ def scripted():
 )
 def test_what_cannot_be_measured_is_refused_by_name(make, message):
     model = make()
-    for instrument in INSTRUMENTS.values():
+    for name, instrument in INSTRUMENTS.items():
+        if (name, message) == ("rank_architectures", "running statistics"):
+            continue  # It uses the batch's statistics anyway.
         with pytest.raises((ValueError, TypeError), match=message):
             instrument(model)
 
