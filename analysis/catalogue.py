@@ -1,6 +1,7 @@
 """The shipped notebooks and their presets."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -95,3 +96,11 @@ def copy_to(folder: Path) -> list[Path]:
             with replacing(target) as temporary:
                 shutil.copyfile(source, temporary)
     return list(targets.values())
+
+
+def assignments(source: str) -> dict[str, tuple[str, str]]:
+    """Each parameter's value and help comment, as written, also if a formatter wrapped the line."""
+    unwrapped = re.sub(r",?\n(?=[])}])|(?<=[\[({])\n +", "", source)
+    pattern = r"^(\w+)(?::[^=\n]+)? *= *(.*?)(?:  # (.*))?$"
+    found = re.findall(pattern, re.sub(r",\n +", ", ", unwrapped), re.MULTILINE)
+    return {name: (value, meaning) for name, value, meaning in found}

@@ -1,6 +1,5 @@
 """Describe notebooks from their source, without the seconds that running a cell would take."""
 
-import re
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,7 @@ from analysis.legacy import notebooks as legacy
 def describe(notebook: Path, *, in_full: bool) -> str:
     """Its question, experiments, presets and parameters; `in_full` with their values and help."""
     cells = catalogue.cells(notebook)
-    lines = "\n".join(catalogue.tagged(cells, "parameters")[:1]).splitlines()
-    found = filter(None, (re.match(r"(\w+)(?::[^=]+)? = (.*?)(?:  # (.*))?$", x) for x in lines))
-    parameters = {match[1]: (match[2], match[3] or "") for match in found}
+    parameters = catalogue.assignments("".join(catalogue.tagged(cells, "parameters")[:1]))
     original = parameters.get("result_name", [notebook.stem])[0].strip("\"'")
     title = next((c["source"] for c in cells if c["source"].startswith("# ")), "")
     parts = [f"{notebook.stem}: {title.splitlines()[0][2:]}" if title else notebook.stem]

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from analysis import checks, training
+from analysis import catalogue, checks, training
 from analysis.notebook import kinds
 
 AtLeastZero: Any = kinds.whole(0)
@@ -100,7 +100,7 @@ class Cells:
     @property
     def help(self) -> dict[str, str]:
         """For each name, in the order of the parameters cell."""
-        found = dict(re.findall(r"^(\w+)\b.*?(?:  # (.*))?$", self.main, re.MULTILINE))
+        found = {name: meaning for name, (_, meaning) in catalogue.assignments(self.main).items()}
         return {name: found.get(name, "") for name in [*found, *self.names] if name in self.names}
 
     def require_known(self) -> None:

@@ -1,5 +1,6 @@
 """Claims and remarks as HTML. The styles are inline, since Jupyter strips all others."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -29,10 +30,12 @@ def remarks(lines: Iterable[str]) -> str:
 
 def findings(found: Iterable[Any]) -> str:
     """Sentences and pandas tables."""
-    return "".join(
-        paragraphs([x]) if isinstance(x, str) else f"<div {_WIDE}>{x.to_html(border=0)}</div>"
-        for x in found
-    )
+    return "".join(paragraphs([x]) if isinstance(x, str) else _frame(x) for x in found)
+
+
+def _frame(table: Any) -> str:
+    html = re.sub(r"<(t[dh])\b", rf'<\1 style="{_CELL}"', table.to_html(border=0))
+    return f"<div {_WIDE}>{html}</div>"
 
 
 def totals(found: Any) -> list[str]:
