@@ -272,7 +272,11 @@ def test_every_notebook_takes_a_table_of_texts(tmp_path, monkeypatch, name, chan
             {"survey": "mlp,cnn1d"},
             "tracking unseen_removal removal pruning accumulated_delta conditioning search",
         ),
-        ("partition_density", {}, "robustness migration loss byol forecast"),
+        (
+            "partition_density",
+            {"radius": 0.1, "n_slices": 1},
+            "robustness migration loss byol forecast",
+        ),
         (
             "guidance",
             {

@@ -88,7 +88,7 @@ class Explorer:
         if not self.is_defined:
             tags = [f"experiment:{name}" for name in catalogue.experiments(self.cells)]
             for source in catalogue.tagged(self.cells, "definitions", *tags):
-                self.execute(source=source.replace(".show()", ""))
+                self.execute(source=source.replace(".show()", ".name"))
             self.is_defined = True
 
     def show(self, name=None):
