@@ -33,7 +33,6 @@ def fit(figure: Figure, width: float) -> None:
         if taller > figure.get_figheight():
             figure.set_figheight(taller)
         elif not any([_wrapped(figure), *[_spaced(ax) for ax in figure.axes]]):
-            figure.set_layout_engine("none")  # It is settled, and each file would redo it.
             break
 
 

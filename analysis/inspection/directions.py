@@ -81,5 +81,5 @@ def _described(s: Subject, model: nn.Module, top: Tensor) -> dict[str, Any]:
     used = s.data.train.x[:2000].unique()
     along = top @ model.get_parameter(f"{s.at}.weight").detach().float().cpu()[used].T
     ends = [used[(sign * along).topk(min(5, len(used))).indices].tolist() for sign in (1, -1)]
-    words = [[spelt([s.data.vocabulary[t] for t in row]) for row in end] for end in ends]
+    words = [[", ".join(spelt([s.data.vocabulary[t]]) for t in row) for row in end] for end in ends]
     return {"words": (("end", "direction"), np.array(words))}

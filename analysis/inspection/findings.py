@@ -101,7 +101,7 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
 def _directions(found: xr.Dataset) -> Iterator[str]:
     own, fresh = found.class_share.clip(0, 1)
     if own.notnull():
-        own, fresh, chance = (f"{100 * float(v):.3g}%" for v in (own, fresh, found.chance))
+        own, fresh, chance = (f"{v:.{1 if v >= 0.01 else 3}%}" for v in (own, fresh, found.chance))
         yield (
             f"The {found.k} input directions that it responds to most hold {own} of what separates "
             f"{found.groups}, against {fresh} when re-initialised and {chance} by chance."
@@ -113,7 +113,7 @@ def _nonlinearity(found: xr.Dataset) -> Iterator[str]:
     if own.max() > 0:
         layer = own.idxmax().item()
         yield (
-            f"Its nonlinearity is densest in layer {layer}, where {own.max():.1%} of the units "
+            f"Its nonlinearity is densest at {layer!r}, where {own.max():.1%} of the units "
             f"switch near an example, against {fresh.sel(layer=layer):.1%} when re-initialised."
         )
 
