@@ -1,3 +1,5 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import pytest
@@ -9,7 +11,8 @@ from analysis.geometry import matrices, top
 from analysis.runtime import CPU
 from tests.benchmarks.timing import _with_peak
 
-SIZE, LARGE = 2304, 3 * 224 * 224
+# Below 32 MB, glibc keeps freed matrices, and the peak varies from run to run.
+SIZE, LARGE = 3072, 3 * 224 * 224
 SMALL_MODEL, LARGE_MODEL = partial(nn.Linear, SIZE, 2), partial(nn.Linear, LARGE, 2)
 X = torch.eye(64, SIZE)
 REQUESTS = {
@@ -21,13 +24,18 @@ REQUESTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*too few", "ignore:Δ is mostly noise")
-@pytest.mark.parametrize("name", REQUESTS)
-def test_the_estimate_lies_just_above_the_peak(name, monkeypatch):
+def estimate_and_peak(name):
     estimates = []
-    for module in (matrices, top):
-        monkeypatch.setattr(module, "require_memory", lambda n, *_: estimates.append(n))
+    matrices.require_memory = top.require_memory = lambda n, *_: estimates.append(n)
     peak, _ = _with_peak(REQUESTS[name], CPU)
+    return estimates[0], peak
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+def test_the_estimate_lies_just_above_the_peak(name):
+    """In a new process, since the peak depends on the heap that earlier tests left."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        estimate, peak = fresh.submit(estimate_and_peak, name).result()
     if not peak:
         pytest.skip("The peak is known only on Linux.")
-    assert peak <= estimates[0] <= 1.5 * peak
+    assert peak <= estimate <= 1.5 * peak
