@@ -100,7 +100,8 @@ def copy_to(folder: Path) -> list[Path]:
 
 def assignments(source: str) -> dict[str, tuple[str, str]]:
     """Each parameter's value and help comment, as written, also if a formatter wrapped the line."""
-    unwrapped = re.sub(r",?\n(?=[])}])|(?<=[\[({])\n +", "", source)
-    pattern = r"^(\w+)(?::[^=\n]+)? *= *(.*?)(?:  # (.*))?$"
-    found = re.findall(pattern, re.sub(r",\n +", ", ", unwrapped), re.MULTILINE)
+    source = re.sub(r"= \(\n +(.*)\n\)$", r"= \1", source, flags=re.MULTILINE)  # One long value.
+    source = re.sub(r",?\n(?=[])}])|(?<=[\[({])\n +", "", source)  # Inside the brackets.
+    source = re.sub(r",\n +", ", ", source)  # Between the items.
+    found = re.findall(r"^(\w+)(?::[^=\n]+)? *= *(.*?)(?:  # (.*))?$", source, re.MULTILINE)
     return {name: (value, meaning) for name, value, meaning in found}

@@ -114,8 +114,9 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     assert [*result.children] == [*study_of(name).experiments, "claims"]
     assert not [*departures(name, result)]
     # Tiny networks may have no boundary for migration, and no estimate that is trusted.
-    found = result["claims"].effect.to_series()[result["claims"].experiment.values != "migration"]
-    assert np.isfinite(found[~found.index.str.contains("no trusted one")]).all()
+    table = result["claims"]
+    none_trusted = table.reason.str.contains("no trusted estimate")
+    assert (np.isfinite(table.effect) | (table.experiment == "migration") | none_trusted).all()
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
     fitted, fit = [], columns.fit

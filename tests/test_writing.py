@@ -5,6 +5,7 @@ import io
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from analysis.notebook import claims
@@ -44,3 +45,8 @@ def test_text_in_a_csv_is_no_formula_and_numbers_stay_numbers(text):
     (row,) = csv.DictReader(io.StringIO(claims.csv(made.expand_dims(model=[text], shift=[-1]))))
     assert row["claim"] == row["control"] == row["model"] == f"'{text}"
     assert (row["experiment"], row["shift"], float(row["effect"])) == ("a-b", "-1", -2)
+
+
+def test_a_signed_number_stays_a_number_and_a_sum_is_made_text():
+    table = pd.DataFrame({"lead": ["+0.014", "-2", "-2+3", "+A1", "=1"]})
+    assert claims.as_csv(table).split()[1:] == ["+0.014", "-2", "'-2+3", "'+A1", "'=1"]

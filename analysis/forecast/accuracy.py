@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from functools import reduce
 from typing import Any
 
 import torch
@@ -99,7 +98,7 @@ def _balanced_agreement(logits: Tensor, usual: Tensor) -> Tensor:
     """For each example, how often one model's vote is another's balanced vote."""
     votes = logits.argmax(2)
     balanced = torch.stack([shares.balanced_votes(own, usual) for own in logits])
-    counts = reduce(torch.add, (one_hot(own, len(usual)) for own in balanced))
+    counts = one_hot(balanced, len(usual)).sum(0)
     others = counts.gather(1, votes.T).T - (votes == balanced).long()
     return others.double().mean(0) / (len(votes) - 1)
 

@@ -155,13 +155,15 @@ def _shift(found: xr.Dataset) -> Iterator[str]:
 
 
 def _estimate(found: xr.Dataset) -> Iterator[str]:
+    caution = (
+        f"{found.reason} Checkpoints of one run can miss a shift, so it may be too high."
+        if found.trusted
+        else f"Do not trust it. {found.reason}"
+    )
     yield (
         f"Without labels, the mean accuracy of {found.n_models} checkpoints on the new inputs is "
         f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "
-        f"{found.labelled_accuracy:.1%} on the labelled ones. "
-        f"{'' if found.trusted else 'Do not trust it. '}{found.reason}"
-        + " Checkpoints of one run can miss a shift, so it may be too high."
-        * bool(found.trusted)
+        f"{found.labelled_accuracy:.1%} on the labelled ones. {caution}"
     )
 
 

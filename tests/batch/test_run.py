@@ -130,6 +130,4 @@ def test_your_own_analysis_py_is_not_run_and_the_report_draws_the_figures(small)
 def test_a_parameter_keeps_its_value_and_help_when_a_formatter_wraps_its_line():
     source = 'a: list = [\n    1,\n    2,\n]  # Sizes.\nb = (\n    "x"  # A name.\n)\nc = 3'
     found = catalogue.assignments(source)
-    assert (found["a"], found["c"]) == (("[1, 2]", "Sizes."), ("3", "")) and "A name" in found["b"][
-        1
-    ]
+    assert found == {"a": ("[1, 2]", "Sizes."), "b": ('"x"', "A name."), "c": ("3", "")}

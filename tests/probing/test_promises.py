@@ -362,7 +362,8 @@ def test_what_cannot_be_measured_is_refused_by_name(make, message):
     model = make()
     for name, instrument in INSTRUMENTS.items():
         if (name, message) == ("rank_architectures", "running statistics"):
-            continue  # It uses the batch's statistics anyway.
+            assert (instrument(model) >= 1).all()  # It uses the batch's statistics anyway.
+            continue
         with pytest.raises((ValueError, TypeError), match=message):
             instrument(model)
 
