@@ -19,7 +19,7 @@ EXPERIMENTS = {
     "geometry_bias": ("spectrum", "n_models", "n_models", "theorem_mlp"),
     "partition_density": ("phases", "radius", "steps", "membership"),
     "guidance": ("guides", "lr", "steps", "parity"),
-    "feature_interaction": ("interaction", "k", "steps", "zipf"),
+    "feature_interaction": ("interaction", "k", "steps", "estimation"),
     "gradient_directions": ("bias", "lr", "steps", "leak"),
     "compare_architectures": ("fit", "steps", "steps", "partition"),
 }
@@ -117,6 +117,10 @@ def test_a_reader_can_explore(browser, lab, name):
 
         panel = next(outputs(f"experiment:{other}", ".show()")).locator(".lab-live")
         expect(panel).to_contain_text("It is likely to take")
+        press("Parameters")
+        labels = panel.locator(".lab-control .widget-html-content")
+        expect(labels.first).to_be_visible()
+        assert all(label.evaluate("x => x.scrollWidth <= x.clientWidth") for label in labels.all())
         press("Run")
         expect(panel.locator("img").first).to_be_visible()
         expect(panel.locator("table").last).to_contain_text("Verdict")

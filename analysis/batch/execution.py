@@ -83,8 +83,8 @@ def _execute(
     with replacing(job.path(FAILED if problem else ".ipynb")) as temporary:
         nbformat.write(notebook, temporary)
     if problem is None:
-        for stale in (FAILED, f"{FAILED}.html"):
-            job.path(stale).unlink(missing_ok=True)
+        for stale in (job.path(FAILED), jobs.page_of(job.path(FAILED))):
+            stale.unlink(missing_ok=True)
         with h5netcdf.File(job.path(".nc"), "r") as result:
             sources = result.attrs.get("sources")
         if sources is not None:  # Without them, nothing could show that a result is out of date.

@@ -59,6 +59,10 @@ def bookkeeping(stem: Path, suffix: str) -> Path:
     return stem.parent / ".resume" / f"{stem.name}{suffix}"
 
 
+def page_of(notebook: Path) -> Path:
+    return notebook.with_name(f"{notebook.name}.html")
+
+
 def write_receipt(job: Job, sources: dict[str, str]) -> None:
     """Written last. It vouches for both files, so a run cut off between them is not finished."""
     files = {suffix: fingerprints.of_path(job.path(suffix)) for suffix in (".nc", ".ipynb")}

@@ -37,7 +37,7 @@ class Control(ipywidgets.HBox):
         self.name, self._kind = name, TypeAdapter(declared.model_fields[name].rebuild_annotation())
         label = ipywidgets.HTML(
             f'<span title="{escape(meaning)}" style="cursor:help">{name}</span>',
-            layout=_layout(f"{max(9, 0.56 * len(name)):.0f}em", flex="none"),
+            layout=_layout("auto", min_width="9em", flex="none"),
         )
         options = ["False", "True"] if schema.get("type") == "boolean" else schema.get("enum")
         look = {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue, fingerprints
+from analysis.batch.jobs import page_of
 from analysis.files import replacing
 from analysis.notebook import tables
 from analysis.report import notebooks
@@ -17,7 +18,7 @@ def of_run(stem: Path, notebook: Path | None) -> dict[str, Any]:
     """Drawn once, by the notebook that has just run. Code that lies in the folder is never run."""
     result, executed = Path(f"{stem}.nc"), Path(f"{stem}.ipynb")
     kept = stem.parent / ".resume" / f"{stem.name}.figures"
-    state = [fingerprints.of_path(path) for path in (result, executed, notebooks.page_of(executed))]
+    state = [fingerprints.of_path(path) for path in (result, executed, page_of(executed))]
     with suppress(OSError, ValueError, KeyError):
         if (contents := json.loads(kept.read_bytes()))["drawn_from"] == state:
             return contents

@@ -5,13 +5,10 @@ from pathlib import Path
 import jinja2
 import nbformat
 
+from analysis.batch.jobs import page_of
 from analysis.files import replacing
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("analysis.report", "."), autoescape=True)
-
-
-def page_of(notebook: Path) -> Path:
-    return notebook.with_name(f"{notebook.name}.html")
 
 
 def write_page(notebook: Path, title: str) -> Path:
