@@ -130,10 +130,10 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
     trained, fresh = found.structure
     if (plain := trained.matrix.values[trained < _UNSTRUCTURED].tolist()) and trained.size:
         yield (
-            f"{len(plain)} of {trained.size} weight matrices seem not to have changed in training: "
+            f"{len(plain)} of {trained.size} weight matrices show no mark of training: "
             f"layer {', '.join(plain[:4])}{', …' * (len(plain) > 4)}. Their structure is at most "
             f"{trained.sel(matrix=plain).max():.2f}, against {fresh.median():.2f} when "
-            "re-initialised."
+            "re-initialised. They did not change, or were trained too briefly to show it."
         )
 
 

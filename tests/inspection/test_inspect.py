@@ -1,4 +1,5 @@
 import copy
+import re
 from functools import cache
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_a_healthy_model_has_its_own_score_and_no_defect_and_is_left_alone():
     by_class = [right[data.test.y == label].float().mean() for label in range(10)]
     assert_allclose(result["performance"].class_accuracy[0], by_class, rtol=1e-6)
     assert result["performance"].control_accuracy < 0.3
-    assert not defects(result) and "not to have changed" not in str(result["findings"].text.values)
+    assert not defects(result) and "no mark of training" not in str(result["findings"].text.values)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert model.training and not model._forward_hooks and torch.equal(state, torch.get_rng_state())
 
@@ -98,7 +99,8 @@ def test_a_frozen_layer_did_not_change_and_an_identity_repeats_its_input():
     result = inspected(model, images())
     structure = result["layers"].structure[0]
     assert structure.sel(matrix="dense2") < 1.08 < structure.sel(matrix="dense1.0")
-    assert "its CKA with dense1." in str(result["findings"].text.values)
+    words = str(result["findings"].text.values)
+    assert "its CKA with dense1." in words and re.search("no mark of training: [^:]*dense2", words)
 
 
 def test_a_linear_regression_responds_to_its_weights_and_its_feature_is_its_target():
