@@ -1,9 +1,20 @@
 """What one trained model has learned, and where it will break. Nothing here trains."""
 
 from analysis.inspection.findings import findings
+from analysis.inspection.layers import layers
 from analysis.inspection.loading import trained
 from analysis.inspection.preparing import prepared
 from analysis.inspection.scores import estimate, shift
 from analysis.inspection.whole import READINGS, inspect, members
 
-__all__ = ["READINGS", "estimate", "findings", "inspect", "members", "prepared", "shift", "trained"]
+__all__ = [
+    "READINGS",
+    "estimate",
+    "findings",
+    "inspect",
+    "layers",
+    "members",
+    "prepared",
+    "shift",
+    "trained",
+]

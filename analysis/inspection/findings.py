@@ -127,14 +127,34 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
             f"{names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
             f"{found.similarity.values[1, i + 1, i]:.3f} with that layer re-initialised."
         )
+    if "moved" in found and found.moved.any():  # Else the model is its first checkpoint.
+        yield _movement(found.moved)
+        return
     trained, fresh = found.structure
     if (plain := trained.matrix.values[trained < _UNSTRUCTURED].tolist()) and trained.size:
         yield (
             f"{len(plain)} of {trained.size} weight matrices show no mark of training: "
-            f"layer {', '.join(plain[:4])}{', …' * (len(plain) > 4)}. Their structure is at most "
+            f"layer {_some(plain)}. Their structure is at most "
             f"{trained.sel(matrix=plain).max():.2f}, against {fresh.median():.2f} when "
             "re-initialised. They did not change, or were trained too briefly to show it."
         )
+
+
+def _movement(moved: xr.DataArray) -> str:
+    usual = f"{100 * moved[moved > 0].median():.3g}%"
+    if still := moved.weights.values[moved == 0].tolist():
+        return (
+            f"{len(still)} of {moved.size} weight matrices did not change since the first "
+            f"checkpoint: layer {_some(still)}. The others moved by a median of {usual}."
+        )
+    return (
+        f"Every weight matrix changed since the first checkpoint, least of all layer "
+        f"{moved.idxmin().item()}: by {100 * moved.min():.3g}%, against a median of {usual}."
+    )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + ", …" * (len(names) > 4)
 
 
 def _features(found: xr.Dataset) -> Iterator[str]:

@@ -15,12 +15,13 @@ from analysis.runtime import generator
 _MOST_LAYERS = 24
 
 
-def layers(s: Subject) -> xr.Dataset:
+def layers(s: Subject, first: nn.Module | None = None) -> xr.Dataset:
     """The CKA between the model's layers and with the control's, and its weights' `structure`.
 
     That is a matrix's largest singular value over that of its entries shuffled, or the same ratio
     of ‖WWᵀ‖ if it is larger, as where many directions grew alike. It is 1 as initialised.
     Small matrices and the last one are left out, since their spectra can stay flat in training.
+    Given the `first` checkpoint, `moved` is each matrix's distance from it, over the larger norm.
     """
     x = s.test_points.x[:128]
     names = guidance.tapped_layers(s.model, x[:4])
@@ -45,7 +46,18 @@ def layers(s: Subject) -> xr.Dataset:
         values = [_structure(w, source) for w in matrices.values()]
         return {"structure": xr.DataArray(np.array(values), {"matrix": np.array([*matrices], str)})}
 
-    return alike.assign(s.both(structures))
+    found = alike.assign(s.both(structures))
+    return found if first is None else found.assign(moved=_moved(s.model, first))
+
+
+def _moved(model: nn.Module, first: nn.Module) -> xr.DataArray:
+    shares = {}
+    for name, parameter in model.named_parameters():
+        if parameter.ndim > 1:
+            now, then = (w.detach().cpu().double() for w in (parameter, first.get_parameter(name)))
+            share = (now - then).norm() / now.norm().maximum(then.norm())
+            shares[name.removesuffix(".weight")] = share.nan_to_num().item()
+    return xr.DataArray(np.array([*shares.values()]), {"weights": np.array([*shares], str)})
 
 
 def _structure(w: Tensor, source: torch.Generator) -> float:

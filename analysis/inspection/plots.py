@@ -104,13 +104,16 @@ def plot_nonlinearity(found: xr.Dataset) -> None:
 
 
 def plot_layers(found: xr.Dataset) -> None:
-    axes = plotting.panels(2 + bool(found.matrix.size), size=(11, 4))
+    values, label = found.structure, "structure of the weights"
+    if "moved" in found and found.moved.any():
+        values, label = 100 * found.moved, "change (%)"
+    axes = plotting.panels(2 + bool(values.size), size=(11, 4))
     for ax, (name, title) in zip(axes, _NETWORKS.items(), strict=False):
         _matrix(ax, found.similarity.sel(network=name), "CKA", top=1)
         ax.set(xlabel=f"{title} layer", ylabel="trained layer")
     for ax in axes[2:]:
-        least = np.sort(found.structure[0].argsort().values[:_MOST_ROWS])
-        _rows(ax, found.structure.isel(matrix=least), "structure of the weights")
+        least = np.sort(np.atleast_2d(values)[0].argsort()[:_MOST_ROWS])
+        _rows(ax, values[..., least], label)
 
 
 def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
@@ -167,7 +170,8 @@ def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:
     ax.set_yticks(range(len(names)), [*map(_short, names)], parse_math=False)
     ax.set(xlabel=label, ylabel=plotting.words(values.dims[-1]), ylim=(len(names) - 0.5, -0.5))
     ax.grid(axis="y", color="0.92")
-    ax.legend()
+    if has_control:
+        ax.legend()
     return ax
 
 

@@ -14,7 +14,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import data as datasets
-from analysis import probing, results, tracking
+from analysis import probing, results
 from analysis.data import Data, Split
 from analysis.inspection.directions import directions
 from analysis.inspection.features import top_features
@@ -25,6 +25,7 @@ from analysis.inspection.nonlinearity import nonlinearity
 from analysis.inspection.preparing import prepared
 from analysis.inspection.scores import estimate, performance, shift
 from analysis.inspection.subject import Subject
+from analysis.tracking.checkpoints import loaded
 from analysis.tracking.copying import frozen_copy
 
 READINGS: dict[str, Callable[[Subject], xr.Dataset]] = {
@@ -36,6 +37,7 @@ READINGS: dict[str, Callable[[Subject], xr.Dataset]] = {
     "features": top_features,
 }
 _MOST_HELD = 10_000  # Examples that are copied out of a Dataset or loader.
+_LAST_FIVE = slice(-5, None)
 
 
 def inspect(
@@ -54,7 +56,7 @@ def inspect(
 
     `data` is held-out examples as the model takes them, with some of its `train` examples to find
     shortcuts in; or a path, or what `data.load` returns, which has both. `shifted` is more of the
-    same kind, and may lack labels. `checkpoints` is a folder of them, or the models themselves.
+    same kind, and may lack labels. `checkpoints` is a folder of them, or the models in order.
     `reopen` draws the result. The model is neither trained nor changed.
     """
     started, whole = time.monotonic(), _as_data(data, model)
@@ -71,6 +73,7 @@ def inspect(
     if is_labelled:
         wanted["shift"] = partial(shift, subject, new)
     if checkpoints is not None:
+        wanted["layers"] = partial(layers, subject, *members(subject, checkpoints, slice(1)))
         wanted["estimate"] = partial(estimate, subject, members(subject, checkpoints), new)
     found, skipped = {}, {}
     for name, read in wanted.items():
@@ -89,10 +92,11 @@ def inspect(
     return tree
 
 
-def members(subject: Subject, checkpoints: Any) -> list[nn.Module]:
-    """Copies of the subject's model, with its hooks, and the weights of each checkpoint."""
+def members(subject: Subject, checkpoints: Any, which: slice = _LAST_FIVE) -> list[nn.Module]:
+    """Copies of the subject's model, with its hooks, and the weights of these checkpoints."""
     if isinstance(checkpoints, str | os.PathLike):
-        return tracking.load_checkpoints(subject.model, checkpoints)
+        return loaded(subject.model, checkpoints, which)
+    checkpoints = checkpoints[which]
     copies = [frozen_copy(subject.model) for _ in checkpoints]
     for twin, own in zip(copies, checkpoints, strict=True):
         twin.load_state_dict(probing.unwrap(own).state_dict())

@@ -46,8 +46,12 @@ def load_checkpoints(
     model: nn.Module, folder: str | os.PathLike[str], last: int = 5
 ) -> list[nn.Module]:
     """Copies of the model with the weights of the `last` few checkpoints, as for an ensemble."""
+    return loaded(model, folder, slice(-checks.whole("last", last), None))
+
+
+def loaded(model: nn.Module, folder: str | os.PathLike[str], which: slice) -> list[nn.Module]:
     files = _by_step(Path(folder).expanduser())
-    steps = sorted(files)[-checks.whole("last", last) :]
+    steps = sorted(files)[which]
     copies = [frozen_copy(probing.unwrap(model)) for _ in steps]
     for twin, step in zip(copies, steps, strict=True):
         weights.load_weights(twin, files[step])

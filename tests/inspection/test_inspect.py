@@ -115,6 +115,24 @@ def test_a_linear_regression_responds_to_its_weights_and_its_feature_is_its_targ
     assert result["features"].explained[0, 0] == pytest.approx(1)
 
 
+def test_checkpoints_tell_a_frozen_layer_from_one_that_was_trained_briefly(tmp_path):
+    model, data = models.build("mlp", (1, 14, 14), 10, device="cpu"), images()
+    model.dense2.requires_grad_(False)
+    first = copy.deepcopy(model)
+    for step in range(8, 15):  # More than the estimate reads, and not in the order of their names.
+        torch.save(model.state_dict(), tmp_path / f"step_{step}.pt")
+        training.train(model, data.train, steps=1, lr=1e-4, seed=step)
+    result = inspected(model, data, checkpoints=tmp_path)
+    now, then = (m.dense1.weight.detach().double().numpy() for m in (model, first))
+    expected = np.linalg.norm(now - then) / max(np.linalg.norm(now), np.linalg.norm(then))
+    assert result["layers"].moved.sel(weights="dense1") == pytest.approx(expected)
+    words = str(result["findings"].text.values)
+    assert "first checkpoint: layer dense2. The others" in words and "no mark" not in words
+
+    words = str(inspected(first, data, checkpoints=[first, model])["findings"].text.values)
+    assert "first checkpoint" not in words and "no mark of training" in words
+
+
 def test_a_shifted_set_and_checkpoints_add_their_readings_and_all_are_drawn(tmp_path):
     model, data = copy.deepcopy(trained()), images()
     for step in range(3):
@@ -126,6 +144,7 @@ def test_a_shifted_set_and_checkpoints_add_their_readings_and_all_are_drawn(tmp_
     truth = training.evaluate(model, moved)["accuracy"]
     assert result["shift"].shifted_accuracy == pytest.approx(truth)
     assert result["estimate"].low < truth < result["estimate"].labelled_accuracy - 0.2
+    assert "Every weight matrix changed" in str(result["findings"].text.values)
     bare = inspected(model, data, shifted=moved.x, checkpoints=tmp_path)
     assert "shift" not in bare.children and bare["estimate"].accuracy == result["estimate"].accuracy
 

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import transformers
 from PIL import Image
 
 import analysis
-from analysis import catalogue, training
+from analysis import catalogue, inspection, training
 from analysis.cli import main
 from analysis.models import published
 from analysis.notebook import definitions
@@ -34,10 +35,13 @@ def here(tmp_path, monkeypatch):
     published._load.cache_clear()
 
 
-def performance(**given):
+def reading(name, **given):
     path = catalogue.find("inspect_model")
     study = definitions.load(path, catalogue.cells(path), given | {"n_points": 8})
-    return study.experiments["performance"].run()
+    return study.experiments[name].run()
+
+
+performance = partial(reading, "performance")
 
 
 def folder_of(*classes):
@@ -135,6 +139,17 @@ def test_a_regression_is_scored_on_the_scale_that_it_was_trained_on(standardised
     errors = model(data.test.x)[:, 0] - data.test.y
     expected = 1 - errors.square().mean() / data.test.y.var(correction=0)
     assert expected > 0.9 and found.test_r2 == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_the_layers_are_compared_with_the_first_checkpoint():
+    data = analysis.data.load("fashion-mnist-14")
+    model, _ = inspection.trained("example", data, None, "cpu")
+    Path("run").mkdir()
+    torch.save(model.state_dict(), "run/step_2.pt")
+    next(model.parameters()).data /= 4
+    torch.save(model.state_dict(), "run/step_1.pt")
+    moved = reading("layers", checkpoints="run").moved
+    assert moved[0] == pytest.approx(0.75) and not moved[1:].any()
 
 
 @pytest.mark.parametrize(
