@@ -5,10 +5,11 @@ from analysis.inspection.layers import layers
 from analysis.inspection.loading import trained
 from analysis.inspection.preparing import prepared
 from analysis.inspection.scores import estimate, shift
-from analysis.inspection.whole import READINGS, inspect, members
+from analysis.inspection.whole import READINGS, earliest, inspect, members
 
 __all__ = [
     "READINGS",
+    "earliest",
     "estimate",
     "findings",
     "inspect",

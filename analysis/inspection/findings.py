@@ -127,7 +127,7 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
             f"{names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
             f"{found.similarity.values[1, i + 1, i]:.3f} with that layer re-initialised."
         )
-    if "moved" in found and found.moved.any():  # Else the model is its first checkpoint.
+    if "moved" in found:
         yield _movement(found.moved)
         return
     trained, fresh = found.structure

@@ -47,7 +47,9 @@ def layers(s: Subject, first: nn.Module | None = None) -> xr.Dataset:
         return {"structure": xr.DataArray(np.array(values), {"matrix": np.array([*matrices], str)})}
 
     found = alike.assign(s.both(structures))
-    return found if first is None else found.assign(moved=_moved(s.model, first))
+    if first is None or not (moved := _moved(s.model, first)).any():
+        return found  # A model that is its own first checkpoint has nothing to be compared with.
+    return found.assign(moved=moved)
 
 
 def _moved(model: nn.Module, first: nn.Module) -> xr.DataArray:
@@ -55,8 +57,8 @@ def _moved(model: nn.Module, first: nn.Module) -> xr.DataArray:
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1:
             now, then = (w.detach().cpu().double() for w in (parameter, first.get_parameter(name)))
-            share = (now - then).norm() / now.norm().maximum(then.norm())
-            shares[name.removesuffix(".weight")] = share.nan_to_num().item()
+            share = (now - then).norm() / now.norm().maximum(then.norm()).clamp_min(1e-300)
+            shares[name.removesuffix(".weight")] = share.item()
     return xr.DataArray(np.array([*shares.values()]), {"weights": np.array([*shares], str)})
 
 

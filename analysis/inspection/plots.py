@@ -105,7 +105,7 @@ def plot_nonlinearity(found: xr.Dataset) -> None:
 
 def plot_layers(found: xr.Dataset) -> None:
     values, label = found.structure, "structure of the weights"
-    if "moved" in found and found.moved.any():
+    if "moved" in found:
         values, label = 100 * found.moved, "change (%)"
     axes = plotting.panels(2 + bool(values.size), size=(11, 4))
     for ax, (name, title) in zip(axes, _NETWORKS.items(), strict=False):
@@ -170,8 +170,7 @@ def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:
     ax.set_yticks(range(len(names)), [*map(_short, names)], parse_math=False)
     ax.set(xlabel=label, ylabel=plotting.words(values.dims[-1]), ylim=(len(names) - 0.5, -0.5))
     ax.grid(axis="y", color="0.92")
-    if has_control:
-        ax.legend()
+    ax.legend()
     return ax
 
 

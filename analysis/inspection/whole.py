@@ -14,7 +14,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import data as datasets
-from analysis import probing, results
+from analysis import probing, results, tracking
 from analysis.data import Data, Split
 from analysis.inspection.directions import directions
 from analysis.inspection.features import top_features
@@ -37,7 +37,6 @@ READINGS: dict[str, Callable[[Subject], xr.Dataset]] = {
     "features": top_features,
 }
 _MOST_HELD = 10_000  # Examples that are copied out of a Dataset or loader.
-_LAST_FIVE = slice(-5, None)
 
 
 def inspect(
@@ -73,7 +72,7 @@ def inspect(
     if is_labelled:
         wanted["shift"] = partial(shift, subject, new)
     if checkpoints is not None:
-        wanted["layers"] = partial(layers, subject, *members(subject, checkpoints, slice(1)))
+        wanted["layers"] = partial(layers, subject, earliest(subject, checkpoints))
         wanted["estimate"] = partial(estimate, subject, members(subject, checkpoints), new)
     found, skipped = {}, {}
     for name, read in wanted.items():
@@ -92,15 +91,21 @@ def inspect(
     return tree
 
 
-def members(subject: Subject, checkpoints: Any, which: slice = _LAST_FIVE) -> list[nn.Module]:
-    """Copies of the subject's model, with its hooks, and the weights of these checkpoints."""
+def members(subject: Subject, checkpoints: Any) -> list[nn.Module]:
+    """Copies of the subject's model, with its hooks, and the weights of each checkpoint."""
     if isinstance(checkpoints, str | os.PathLike):
-        return loaded(subject.model, checkpoints, which)
-    checkpoints = checkpoints[which]
+        return tracking.load_checkpoints(subject.model, checkpoints)
     copies = [frozen_copy(subject.model) for _ in checkpoints]
     for twin, own in zip(copies, checkpoints, strict=True):
         twin.load_state_dict(probing.unwrap(own).state_dict())
     return copies
+
+
+def earliest(subject: Subject, checkpoints: Any) -> nn.Module | None:
+    """The first checkpoint, which in a folder may lie before those that `members` takes."""
+    if isinstance(checkpoints, str | os.PathLike):
+        return loaded(subject.model, checkpoints, slice(1))[0]
+    return members(subject, checkpoints[:1])[0] if checkpoints else None
 
 
 _OWN = "your examples"

@@ -133,6 +133,24 @@ def test_checkpoints_tell_a_frozen_layer_from_one_that_was_trained_briefly(tmp_p
     assert "first checkpoint" not in words and "no mark of training" in words
 
 
+def test_every_model_of_a_list_counts_in_the_estimate():
+    model = copy.deepcopy(trained())
+    saved = [copy.deepcopy(model) for _ in range(7)]
+    for twin in saved:
+        twin.dense1.weight.data += 0.02 * torch.randn_like(twin.dense1.weight)
+    assert inspected(model, images(), checkpoints=saved)["estimate"].n_models == 7
+
+
+def test_weights_that_were_nan_do_not_count_as_unchanged_and_zeros_do():
+    model = copy.deepcopy(trained())
+    model.dense2.weight.data.zero_()
+    first = copy.deepcopy(model)
+    first.dense1.weight.data[0, 0] = torch.nan
+    subject, _ = analysis.inspection.prepared(model, images(), n_points=32)
+    moved = analysis.inspection.layers(subject, first).moved
+    assert moved.sel(weights="dense1").isnull() and moved.sel(weights="dense2") == 0
+
+
 def test_a_shifted_set_and_checkpoints_add_their_readings_and_all_are_drawn(tmp_path):
     model, data = copy.deepcopy(trained()), images()
     for step in range(3):
