@@ -22,7 +22,6 @@ from analysis.results import stack
 from analysis.resume import checkpoints as journals
 from analysis.runtime import derive_seed, keep_heap, random_state_kept, seeded
 
-_SWAMPING = 5  # A first penalty of this many times the loss.
 _BLOWN_UP = 100  # Times the first loss.
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -103,7 +102,6 @@ def train(
         value = scoring.loss(x, output, y)
         if step == 1:
             scoring.require_same_kind(stream.labels)
-            _warn_if_swamped(value, penalty)
         value = value if penalty is None else value + penalty
         weights.forget_gradients()
         value.backward()
@@ -178,13 +176,3 @@ def _warn_if_diverged(model: nn.Module, first: float, last: float, lr: float) ->
     is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
     if not (is_finite and last <= _BLOWN_UP * max(abs(first), 1)):
         warnings.warn(f"Training diverged at lr={lr:g}. Lower it.", checks.DivergedWarning, 3)
-
-
-def _warn_if_swamped(loss: Tensor, penalty: Tensor | None) -> None:
-    if penalty is not None and 0 < _SWAMPING * loss < penalty:
-        warnings.warn(
-            f"The guidance penalty starts at {penalty.item():.3g} and swamps the loss of "
-            f"{loss.item():.3g}. Lower its weight, or take the mean over the pairs with "
-            "reduction='mean'.",
-            stacklevel=5,
-        )

@@ -1,6 +1,5 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -16,8 +15,6 @@ from analysis.guidance.memory import BatchCache, Log
 from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
 from analysis.guidance.taps import Taps, masks
 from analysis.runtime import derive_seed, seeded
-
-_LARGE = 10  # A penalty above the loss of guessing among 20,000 classes.
 
 
 class Guidance:
@@ -50,15 +47,18 @@ class Guidance:
         pairs: Sequence[tuple[str, str]] | None = None,
         weight: float = 1.0,
         collisions: str = "sum",
-        reduction: str = "sum",
+        reduction: str | None = None,
         guide_mode: str = "eval",
         batch_axis: int | tuple[int, int] = 0,
         disconnect: int | None = None,
         cache: bool = False,
+        safeguard: bool = True,
     ) -> None:
         self.target, self.guide = probing.unwrap(target, keep_distributed=True), guide
         self.weight = checks.real("weight", weight, closed=True)
         self.collisions = checks.one_of("collisions", collisions, COLLISIONS)
+        self.safeguard = safeguard
+        reduction = reduction or ("mean" if safeguard else "sum")
         self.reduction = checks.one_of("reduction", reduction, ["sum", "mean"])
         self.guide_mode = checks.one_of("guide_mode", guide_mode, ["eval", "train"])
         self.disconnect = None if disconnect is None else checks.whole("disconnect", disconnect, 0)
@@ -92,12 +92,6 @@ class Guidance:
         if connected and n >= self._metric.fewest_examples:
             output, similarity = self._compare(x, guide_input)
             penalty = self.weight * getattr(1 - similarity, self.reduction)()
-            if self.similarity is None and penalty > _LARGE:
-                warnings.warn(
-                    f"The penalty starts at {penalty.item():.3g} over {len(similarity)} pairs, "
-                    "which swamps a usual loss. Lower weight, or give reduction='mean'.",
-                    stacklevel=2,
-                )
             self.similarity = similarity.detach()
             if torch.is_grad_enabled():
                 self._log.append(self.step, self.similarity)
@@ -144,7 +138,11 @@ class Guidance:
             theirs = self._metric.gather([guide_layers[g] for g, _ in pairs])
             if self._cache:
                 self._cache.put(key, theirs)
-        return output, self._metric.compare([rows[t] for _, t in pairs], theirs)
+        similarity = self._metric.compare([rows[t] for _, t in pairs], theirs)
+        if self.safeguard:
+            variances = torch.stack([rows[t].to(similarity).var(0).mean() for _, t in pairs])
+            similarity = similarity * (variances / 0.01).clamp(max=1)
+        return output, similarity
 
     def _read_guide(self, inputs: Any, real: Tensor | None) -> dict[str, Tensor]:
         training = self.guide_mode == "train"

@@ -102,7 +102,8 @@ def loss(n, p, q, n_pairs, device):
 
 def step(name, target, guide, x, y):
     optimizer = torch.optim.Adam(target.parameters(), fused=True)
-    guided, pairs = guidance.Guidance(target, guide.eval()), guidance.layer_pairs(target, guide, x)
+    guided = guidance.Guidance(target, guide.eval(), safeguard=False)
+    pairs = guidance.layer_pairs(target, guide, x)
 
     def update(forward):
         output, penalty = forward(x)

@@ -46,7 +46,7 @@ def test_the_penalty_and_its_gradient_are_the_sum_over_pairs(metric, function):
     terms = [
         1 - function(output_of(target, t, x), output_of(guide, g, x).detach()) for g, t in pairs
     ]
-    guided = guidance.Guidance(target, guide, metric=metric, weight=0.5)
+    guided = guidance.Guidance(target, guide, metric=metric, weight=0.5, safeguard=False)
     for _ in range(2):
         output, penalty = guided(x)
         assert guided.pairs == pairs

@@ -1,4 +1,4 @@
-"""A guide that needs another input, and one so large that its penalty swamps the loss."""
+"""A guide that needs another input, and a teacher that rules a class out."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
-from analysis import guidance, models, training
+from analysis import guidance, models
 
 X, Y = torch.randn(24, 1, 8, 8, generator=torch.Generator().manual_seed(0)), torch.arange(24) % 2
 SMALL = avg_pool2d(X, 2)
@@ -36,18 +36,6 @@ def test_each_model_gets_its_own_input():
 def test_inputs_that_are_other_examples_are_refused(other, message):
     with pytest.raises(ValueError, match=message):
         guidance.compare_layers(mlp(X), mlp(SMALL), (X, Y), data_b=other)
-
-
-def test_a_penalty_that_swamps_the_loss_is_pointed_out_and_the_mean_is_not(recwarn):
-    target, guide = mlp(X, width=2), mlp(X, depth=30, normalised=True)
-    mean = guidance.Guidance(target, guide, reduction="mean")
-    with pytest.warns(UserWarning, match="over 30 pairs"):
-        total = (summed := guidance.Guidance(target, guide))(X)[1]
-    assert mean(X)[1].item() == pytest.approx(total.item() / 30)
-    training.train(target, (X, Y), steps=1, guided=mean)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="swamps the loss of 0"):
-        training.train(target, (X, Y), steps=1, guided=summed)
 
 
 def test_a_class_that_the_teacher_rules_out_adds_nothing():
