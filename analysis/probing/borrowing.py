@@ -22,11 +22,12 @@ EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def unwrap(model: nn.Module, *, keep_distributed: bool = False) -> nn.Module:
-    """The model inside compiled and data-parallel wrappers."""
+    """The model inside compiled, data-parallel and Lightning Fabric wrappers."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
     parallel = nn.DataParallel if keep_distributed else (nn.DataParallel, DistributedDataParallel)
-    inner = model.module if isinstance(model, parallel) else model._modules.get("_orig_mod")
+    inner = model._modules.get("_orig_mod", model._modules.get("_original_module"))
+    inner = model.module if isinstance(model, parallel) else inner
     return model if inner is None else unwrap(inner, keep_distributed=keep_distributed)
 
 
@@ -61,6 +62,8 @@ def borrowed(
             # Not .eval(): some modules override it to change their weights.
             if "training" in vars(module):  # A compiled wrapper reads its inner module's.
                 swap(vars(module), "training", mode)
+            if precision is not None and _is_autocast_by_accelerate(module):
+                swap(vars(module), "forward", module._original_forward)
         _swap_in_stand_ins(swap, modules.values(), precision, device)
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
@@ -87,6 +90,12 @@ def eager() -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def _is_autocast_by_accelerate(module: nn.Module) -> bool:
+    """Hugging Face's Trainer leaves a model so, also after training."""
+    maker = getattr(vars(module).get("forward"), "__module__", None)
+    return maker == "accelerate.utils.operations"
 
 
 def _without_checkpointing(stack: ExitStack) -> None:

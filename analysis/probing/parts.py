@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor, nn
 
 from analysis.probing.borrowing import borrowed, unwrap
 from analysis.probing.calling import arguments, run
-from analysis.probing.nested import ARRAYS, Batch, as_tensor, mapped, tensors_in
+from analysis.probing.nested import ARRAYS, Batch, as_tensor, mapped, rows_of, tensors_in
 from analysis.probing.padding import LENGTHS, PADDED, REAL, is_mask
 
 _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
@@ -28,8 +29,15 @@ class Parts:
         self._keys: Any = None  # Those of a mapping that the model takes, or ... for all.
         # Hugging Face's encoder-decoder models make these from the labels, which they do not get.
         self._decoder_inputs = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
+        self._wanted: list[str] | None = None  # The arguments for the tokens and their targets.
 
     def __call__(self, item: Any) -> Batch:
+        x, y = batch = self._split(item)
+        if self._wanted is None:
+            self._wanted = _wanting_targets(self._model, x, y) if self._model is not None else []
+        return Batch(_with_targets(self._wanted, x, y), y) if self._wanted else batch
+
+    def _split(self, item: Any) -> Batch:
         if isinstance(item, Mapping):
             key = next((key for key in _LABEL_NAMES if key in item), None)
             inputs = {name: item[name] for name in item if name != key and tensors_in(item[name])}
@@ -106,6 +114,30 @@ def _fed(taken: Mapping[str, Any], item: Sequence[Any]) -> dict[str, int]:
             break
         places[name] = rest.pop(0)
     return places
+
+
+def _wanting_targets(model: nn.Module, x: Any, y: Any) -> list[str]:
+    """The tokens' and the targets' argument, if only with both is there an answer at each position.
+
+    nanoGPT's forward(idx, targets=None) otherwise answers only at the last.
+    """
+    taken, given = arguments(model), tensors_in(x)
+    name = next((name for name in taken if name in _LABEL_NAMES and taken[name] is None), None)
+    if not (name and given and isinstance(y, Tensor) and y.ndim == 2 and len(y)):
+        return []
+    if given[0].shape != y.shape or given[0].is_floating_point() or isinstance(x, tuple | list):
+        return []
+    names, (x, y) = [next(iter(taken)), name], rows_of(Batch(x, y), [0, -1])
+    # A model that fails here is called as usual, and then says what is wrong.
+    with suppress(Exception), borrowed(model, batch_statistics=True):
+        if (alone := run(model, x)).shape[1:-1].numel() == 1:
+            both = run(model, _with_targets(names, x, y))
+            return names if both.shape == (*y.shape, alone.shape[-1]) != alone.shape else []
+    return []
+
+
+def _with_targets(names: list[str], x: Any, y: Tensor) -> dict[str, Any]:
+    return {**(x if isinstance(x, Mapping) else {names[0]: x}), names[1]: y}
 
 
 def _are_views(parts: Sequence[Any]) -> bool:
