@@ -11,6 +11,9 @@ from analysis.data.splits import Data
 
 Range = tuple[float, float]
 
+SERIES_LAYOUTS = ["channels_first", "channels_last"]
+
+_SCALES_APART = 20  # The ratio of two spans of values beyond which they are not on one scale.
 _AT_ONCE = 2**18  # Numbers converted in one step.
 
 
@@ -33,6 +36,8 @@ def from_arrays(
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"{len(x)} inputs have labels of shape {y.shape}. Give one each.")
     n_train = len(inputs[0]) if len(inputs) == 2 else None
+    if not label_arrays:
+        return labelled(request, inputs, labels.absent(request, sum(map(len, inputs)), n_train))
     joined = [np.concatenate(parts) for parts in label_arrays]
     return labelled(request, inputs, labels.of_arrays(request, joined, n_train, class_names))
 
@@ -41,22 +46,26 @@ def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> D
     if others := [x.dtype for x in inputs if x.dtype.kind not in "biuf"]:
         raise ValueError(f"the inputs are of type {others[0]}. Save them as numbers.")
     reserve(4 * sum(x.size for x in inputs), "Holding the inputs")
-    spans = [(float(np.nanmin(x)), float(np.nanmax(x))) for x in inputs]
-    if request.series or inputs[0].ndim == 2:
-        ranges = [(0.0, 1.0)] * len(inputs)
-        inputs = [_as_series(request, x) for x in inputs] if request.series else inputs
-    else:
-        ranges = _pixel_ranges(request, inputs, spans)
+    whites = [1] * len(inputs)
+    if request.series:
+        inputs = [_as_series(request, x) for x in inputs]
+    elif inputs[0].ndim > 2:
+        whites = _whites(request, inputs)
         inputs = [_channels_first(x) for x in inputs]
-    widths = [(b - a) / ((hi - lo) or 1) for (a, b), (lo, hi) in zip(spans, ranges, strict=True)]
-    if max(widths) > 20 * min(widths):
+    if request.like and inputs[0].shape[1:] != request.like.shape:
+        raise ValueError(
+            f"its examples have shape {inputs[0].shape[1:]}, and those of {request.like.name} "
+            f"{request.like.shape}. Save both alike."
+        )
+    spans = [np.divide(_span(x), white) for x, white in zip(inputs, whites, strict=True)]
+    if _are_apart(spans[0], spans[-1]):
         request.warn(
-            "The training inputs span {:g} to {:g}, and the test inputs {:g} to {:g}. Check that "
-            "they are on one scale.".format(*spans[0], *spans[1])
+            "The training inputs span {:g} to {:g}, and the test inputs {:g} to {:g}. The scores "
+            "are those on the values as they are.".format(*spans[0], *spans[1])
         )
     x = np.empty((len(found.order), *inputs[0].shape[1:]), np.float32)
     step, done, gaps = 1 + _AT_ONCE // x[0].size, 0, 0
-    for part, (low, high) in zip(inputs, ranges, strict=True):
+    for part, white in zip(inputs, whites, strict=True):
         for start in range(0, len(part), step):
             slots = slice(done + start, done + min(start + step, len(part)))
             rows, block = found.order[slots], x[slots]
@@ -69,64 +78,86 @@ def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> D
                         "pass missing='impute'."
                     )
                 gaps += int((~finite).sum())
-            block -= low
-            block /= (high - low) or 1
+            block /= white
         done += len(part)
     if gaps:
         request.warn(
             f"{gaps:,} NaNs are filled with the training median of their column or channel."
         )
-        for column in x.swapaxes(0, 1):
-            if np.isnan(train := column[: found.n_train]).all():
+        known = request.like.train.x.numpy(force=True) if request.like else x[: found.n_train]
+        for column, train in zip(x.swapaxes(0, 1), known.swapaxes(0, 1), strict=True):
+            if np.isnan(train).all():
                 raise ValueError("a column or channel has no value in training. Remove it.")
             column[np.isnan(column)] = np.nanmedian(train)
     return found.with_inputs(request.name, x)
 
 
-def pixel_range(request: Request, low: float, high: float, dtype: np.dtype) -> Range:
-    """The values that become 0 and 1."""
-    if usual := _usual_range(low, high, dtype):
-        return usual
-    request.warn(f"Pixels from {low:g} to {high:g} were mapped onto [0, 1].")
-    return low, high
+def white_of(x: np.ndarray) -> int | None:
+    """The value of white if these are pixels in a usual range."""
+    if x.dtype == np.uint8:
+        return 255
+    low, high = _span(x)
+    if low < 0:
+        return None
+    if high <= 1:
+        return 1
+    some = np.nan_to_num(x[:: 1 + len(x) // 64])
+    if 2 < high <= 255 and (high > 127 or (some == some.round()).all()):
+        return 255
+    return 65535 if x.dtype == np.uint16 else None
 
 
-def _usual_range(low: float, high: float, dtype: np.dtype) -> Range | None:
-    if dtype == np.uint8 or (low >= 0 and 2 < high <= 255):
-        return 0, 255
-    if low >= 0 and high <= 1:
-        return 0, 1
-    return (0, 65535) if dtype == np.uint16 else None
+def _whites(request: Request, inputs: Sequence[np.ndarray]) -> list[int]:
+    """What each split is divided by. The training split, or `like`, sets the scale."""
+    own, like, terms = [*map(white_of, inputs)], request.like, request.terms
+    if not like:
+        terms.white = own[0]
+        short, long = min(inputs[0].shape[1:]), max(inputs[0].shape[1:])
+        if inputs[0].ndim == 3 and (long >= 4 * short or (long > short and not own[0])):
+            raise ValueError(
+                f"examples of shape {inputs[0].shape[1:]} may be series or grey images. Pass "
+                "series=True, or give images an axis of channels, as with x[:, None]."
+            )
+    usual = terms.white or 1
+    known = np.divide(_span(inputs[0]), usual) if not like else _span(like.train[:1024].x.numpy())
+    whites = []
+    for x, white in zip(inputs, own, strict=True):
+        if white == terms.white or not _are_apart(known, np.divide(_span(x), usual)):
+            white = usual
+        elif not (white and terms.white):
+            raise ValueError(
+                "some images span {:g} to {:g}, and the training images {:g} to {:g}. Save them "
+                "on one scale.".format(*_span(x), *np.multiply(known, usual))
+            )
+        whites.append(white or 1)
+    if max(whites) > 1:
+        divisors = ", and those of the test split by ".join(map(str, dict.fromkeys(whites)))
+        request.note(f"Pixels are divided by {divisors}.")
+    elif not terms.white:
+        request.note("The values are in no usual range of pixels, so they stay as they are.")
+    return whites
 
 
-def _pixel_ranges(
-    request: Request, inputs: Sequence[np.ndarray], spans: list[Range]
-) -> list[Range]:
-    own = [_usual_range(*span, x.dtype) for span, x in zip(spans, inputs, strict=True)]
-    sides = inputs[0].shape[1:]
-    if len(sides) == 2 and (None in own or max(sides) >= 4 * min(sides)):
-        request.warn(
-            f"Inputs of shape {sides} are read as grey images. For series, pass series=True."
-        )
-    if len(own) == 2 and own[0] and own[1] and own[0] != own[1] and (0, 1) in own:
-        request.warn(
-            f"The splits are on different scales: training pixels were divided by {own[0][1]}, "
-            f"and test pixels by {own[1][1]}."
-        )
-        return [own[0], own[1]]
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    return [pixel_range(request, low, high, np.result_type(*inputs))] * len(inputs)
+def _span(x: np.ndarray) -> np.ndarray:
+    return np.array([np.nanmin(x), np.nanmax(x)], float)
+
+
+def _are_apart(span: np.ndarray, other: np.ndarray) -> bool:
+    narrow, wide = sorted([np.ptp(span), np.ptp(other)])
+    return bool(wide > _SCALES_APART * narrow)
 
 
 def _as_series(request: Request, x: np.ndarray) -> np.ndarray:
     if x.ndim > 3:
         raise ValueError(f"the inputs have shape {x.shape}. Give series as (N, C, T).")
-    if x.ndim == 3 and x.shape[1] > x.shape[2]:
-        request.warn(
-            f"The series are read as {x.shape[1]} channels of {x.shape[2]} steps. If they are "
-            "(N, T, C), swap the last two axes."
+    if x.ndim == 2:
+        return x[:, None]
+    if request.series not in SERIES_LAYOUTS and x.shape[1] > x.shape[2]:
+        raise ValueError(
+            f"series of shape {x.shape} would have more channels than steps. Pass "
+            "series='channels_last' for (N, T, C), or series='channels_first' for (N, C, T)."
         )
-    return x if x.ndim == 3 else x[:, None]
+    return x.swapaxes(1, 2) if request.series == "channels_last" else x
 
 
 def _channels_first(images: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from numbers import Number
 from typing import Any, NoReturn
 
@@ -24,6 +25,7 @@ GAP_SPELLINGS = [*_GAPS, *map(str.upper, _GAPS), "NaN", "NA"]
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+)(?:[{0}]\d*)?|[{0}]\d+)(?:e[+-]?\d+)?"
 _WITH_MARK = {a: re.compile(_NUMBER.format(a, b)) for a, b in (".,", ",.")}
 _UNIT = re.compile(r" ?(%|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy) ?")
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d\d?)?")
 _SHORT_DATES = ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"]  # pandas guesses none of these.
 _SAMPLE = 1000
 _LARGEST = np.finfo(np.float32).max
@@ -143,64 +145,88 @@ def _days(moments: pd.Series) -> np.ndarray:
 
 
 def classes(
-    request: Request, column: pd.Series, exact: bool = False
+    request: Request, column: pd.Series, known: Sequence[str] = (), is_label: bool = False
 ) -> tuple[np.ndarray, list[str]]:
     """The number of each cell's class, -1 for a gap, and the classes' names.
 
-    Unless `exact`, values that differ only in case and spacing are one, in its commonest spelling.
+    A spelling that is `known` stays a class of its own.
     """
     codes, cells = _distinct(column)
     counts = Counter[str]()
     for cell, count in zip(cells.tolist(), np.bincount(codes + 1)[1:], strict=True):
         counts[str(cell)] += int(count)
-    keys = {
-        cell: folded(cell).rstrip(".") for cell in sorted(counts, key=lambda c: (-counts[c], c))
-    }
+    keys = {cell: _meaning(cell) for cell in sorted(counts, key=lambda c: (-counts[c], c))}
     keys = {cell: key for cell, key in keys.items() if key not in _GAPS}
-    dotted = [key.replace(",", ".") for key in keys.values()]
-    values = dict(zip(keys, pd.to_numeric(np.array(dotted, object), errors="coerce"), strict=True))
-    words = {cell for cell in keys if not np.isfinite(values[cell])}
-    names: dict[str, Any]
+    words = {cell for cell, key in keys.items() if isinstance(key, str) and cell not in known}
     if all(keys[cell] in ("na", "-", "") for cell in words):
-        names = _numeric_names(
-            request, column.name, {c: values[c] for c in keys if c not in words}, counts, exact
-        )
-    elif sum(map(counts.__getitem__, words)) < 0.1 * sum(map(counts.__getitem__, keys)):
-        refuse(cells, cells.astype(str).isin(words), "which is no class. Correct it")
-    else:
-        commonest: dict[str, str] = {}
-        names = {cell: cell if exact else commonest.setdefault(k, cell) for cell, k in keys.items()}
-        if "na" in keys.values():
-            request.warn(f"In {column.name!r}, NA is read as a name, and not as a missing value.")
-    spellings = defaultdict(list)
-    for cell, name in names.items():
-        spellings[name].append(cell)
+        keys = {cell: key for cell, key in keys.items() if cell not in words}
+    elif is_label and sum(counts[c] for c in words) < 0.1 * sum(counts[c] for c in keys):
+        if not request.task:
+            why = "which is no number like the others. Correct it, or pass task='classes'"
+            refuse(cells, cells.astype(str).isin(words), why)
+    elif "na" in keys.values():
+        request.note(f"In {column.name!r}, NA is read as a name, and not as a missing value.")
+    alike = defaultdict(list)
+    for cell, key in keys.items():
+        alike[key].append(cell)
+    spellings: dict[str, list[str]] = {}
+    is_stated = is_label and request.task == "classes" and not request.like
+    for key, group in alike.items():
+        apart = _kept_apart(group, counts, group if is_stated else known)
+        if len(apart) > 1 and is_label and isinstance(key, str) and not request.task:
+            raise ValueError(
+                f"in {column.name!r}, {listed(apart)} may be one class or several. Spell them "
+                "alike, or pass task='classes' to keep them apart."
+            )
+        spellings |= apart
     if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
-        is_slip = all(counts[c] <= 2 for group in spellings.values() for c in group[1:])
-        (request.note if is_slip or not words else request.warn)(
-            f"In {column.name!r}, spellings are merged: {listed(merged, spell=str)}. If they "
-            "differ, rename them, or for a label pass task='classes'."
-        )
-    found = sorted(spellings)
-    if getattr(column.dtype, "ordered", False) and words:
+        request.note(f"In {column.name!r}, spellings are merged: {listed(merged, spell=str)}.")
+    are_numbers = all(isinstance(key, Decimal) for key in alike)
+    found = sorted(spellings, key=lambda name: (keys[name] if are_numbers else 0, name))
+    if getattr(column.dtype, "ordered", False) and not are_numbers:
         found = [name for name in map(str, column.cat.categories) if name in spellings]
     numbered = {cell: i for i, name in enumerate(found) for cell in spellings[name]}
     lookup = np.array([*(numbered.get(str(cell), -1) for cell in cells.tolist()), -1], np.int32)
-    return lookup[codes], [*map(str, found)]
+    if are_numbers and len(found) == len(alike) and not known:
+        kind = int if all(float(key).is_integer() for key in alike) else float
+        found = [str(kind(keys[name])) for name in found]
+    return lookup[codes], found
 
 
-def _numeric_names(
-    request: Request, name: str, values: dict[str, float], counts: Counter[str], exact: bool
-) -> dict[str, Any]:
-    """`values` lists the commonest first. 1.10 once beside 1.1 is a slip; often, another class."""
-    if all(value % 1 == 0 for value in values.values()):
-        return {cell: int(value) for cell, value in values.items()}
-    written, commonest = {cell: cell.replace(",", ".") for cell in values}, dict[float, str]()
-    seconds = [c for c, v in values.items() if commonest.setdefault(v, written[c]) != written[c]]
-    if any(exact or counts[cell] > 2 for cell in seconds):
-        request.warn(f"In {name!r}, {listed(sorted({*written.values()}))} are classes as written.")
-        return written
-    return {cell: str(value) for cell, value in values.items()}
+def _kept_apart(group: list[str], counts: Counter[str], own: Sequence[str]) -> dict[str, list[str]]:
+    """The classes among spellings that may mean one thing, given commonest first.
+
+    A spelling used once or twice beside a much commoner one is a slip, unless it is one's `own`.
+    """
+    found: dict[str, list[str]] = {}
+    for cell in group:
+        is_slip = counts[cell] <= 2 and counts[group[0]] > 2 * counts[cell] and cell not in own
+        same = [name for name in found if is_slip or _written(name) == _written(cell)]
+        found.setdefault(same[0] if same else cell, []).append(cell)
+    return found
+
+
+def places(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Where each name is among the known ones, or else its one other spelling; -1 if nowhere."""
+    exact = {name: i for i, name in enumerate(known)}
+    keys = [*map(_meaning, known)]
+    rivals = Counter([*keys, *map(_meaning, names)])
+    loose = {key: i for i, key in enumerate(keys) if rivals[key] == 2}
+    return np.array([exact.get(name, loose.get(_meaning(name), -1)) for name in names], int)
+
+
+def _meaning(cell: str) -> Any:
+    """The same for spellings that may mean one thing: a Decimal, or else the folded text."""
+    text = folded(cell).rstrip(".")
+    return Decimal(text.replace(",", ".")) if _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def _written(cell: str) -> str:
+    """Without what never tells two classes apart: spacing, a final full stop, the .0 in 1.0."""
+    text = " ".join(unicodedata.normalize("NFC", cell).split())
+    if _PLAIN_NUMBER.fullmatch(text):
+        return re.sub(r"\.0*$", "", text.replace(",", "."))
+    return text.rstrip(".")
 
 
 def refuse(column: pd.Series, wrong: Any, why: str) -> NoReturn:

@@ -28,18 +28,29 @@ Listing = dict[Path, str]  # The class of each file.
 
 
 def read(request: Request, folder: Path) -> Data:
-    roots = _split_folders(request, folder)
-    splits = [_listing(root) for root in roots]
+    is_flat = request.like and not images.folders_in(folder)
+    roots = [folder] if is_flat else _split_folders(request, folder)
+    splits = [
+        dict.fromkeys(_files(root, set()), "") if is_flat else _listing(root) for root in roots
+    ]
     has_images = any(images.is_image(path) for path in splits[0])
     splits = [_usable(request, *pair, has_images) for pair in zip(roots, splits, strict=True)]
     classes = sorted({*splits[0].values()})
-    if len(classes) < 2:
-        raise ValueError(f"{roots[0]} has the one class {classes[0]!r}. Give at least two.")
-    if strangers := sorted({*splits[-1].values()} - {*classes}):
-        raise ValueError(f"{folder}: class {strangers[0]!r} has no training examples. Add them.")
+    if not request.like:
+        if len(classes) < 2:
+            raise ValueError(f"{roots[0]} has the one class {classes[0]!r}. Give at least two.")
+        if strangers := sorted({*splits[-1].values()} - {*classes}):
+            raise ValueError(
+                f"{folder}: class {strangers[0]!r} has no training examples. Add them."
+            )
     paths = [path for split in splits for path in split]
     names = np.array([name for split in splits for name in split.values()])
-    found = labels.of_arrays(request, [names], len(splits[0]) if len(roots) > 1 else None)
+    n_train = len(splits[0]) if len(roots) > 1 else None
+    found = (
+        labels.absent(request, len(paths))
+        if is_flat
+        else labels.of_arrays(request, [names], n_train)
+    )
     if not has_images:
         data = words.labelled(request, [*map(read_text, paths)], found)
     elif _streams(request, len(paths), len(roots)):
@@ -68,6 +79,8 @@ def split_names(names: list[str]) -> list[str]:
 
 
 def _streams(request: Request, count: int, n_splits: int) -> bool:
+    if request.like:  # A stream crops otherwise.
+        return isinstance(request.like.test, ImageStream)
     if not request.stream or request.image_size == images.AUTO:
         return False
     size = checks.whole("image_size", request.image_size)
@@ -83,8 +96,10 @@ def _streamed(request: Request, paths: list[Path], found: Labels) -> Data:
         images.opened(path, draft=True)
     deep, _ = images.survey(request, paths[:: 1 + (len(paths) - 1) // _CHECKED_AT_ONCE])
     files, y = np.array([*map(str, paths)])[found.order], torch.from_numpy(found.y)
-    both = ImageStream(files, y, request.image_size, deep=deep)
-    return Data(request.name, found.classes, both[: found.n_train], both[found.n_train :])
+    size = request.like.shape[-1] if request.like else request.image_size
+    both = ImageStream(files, y, size, deep=deep)
+    train, test = both[: found.n_train], both[found.n_train :]
+    return Data(request.name, found.classes, train, test, has_test_split=found.has_test_split)
 
 
 def _split_folders(request: Request, folder: Path) -> list[Path]:
@@ -126,8 +141,9 @@ def _usable(request: Request, root: Path, listing: Listing, has_images: bool) ->
     )
     usable = {path: name for path, name in listing.items() if path.suffix.lower() in suffixes}
     filled = {*usable.values()}
-    if empty := [kind for kind in images.folders_in(root) if kind.name not in filled]:
-        raise ValueError(f"{empty[0]} holds no {what}. Fill or remove it.")
+    empty = [kind for kind in images.folders_in(root) if kind.name not in filled]
+    if not usable or (empty and not request.like):
+        raise ValueError(f"{[*empty, root][0]} holds no {what}. Fill or remove it.")
     if others := [path for path in listing if path not in usable]:
         some = listed(others, 1, str)
         request.warn(f"{len(others)} file(s) are not read, as they are no {what}: {some}.")

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from analysis import checks
-from analysis.data.arrays import Range, pixel_range
+from analysis.data.arrays import Range, white_of
 from analysis.data.labels import Labels
 from analysis.data.request import Request, reserve
 from analysis.data.splits import Data
@@ -68,14 +68,17 @@ def survey(request: Request, sources: Sequence[Any]) -> tuple[Range | None, bool
                 request.note(f"Whatever is transparent in an image is {_BACKGROUND}.")
             if getattr(file, "is_animated", False):
                 request.note("Of an image with several frames, only the first is read.")
+    if not spans and not request.terms.white:
+        raise ValueError("the known data has no pixels in a usual range. Save both alike.")
     if not spans:
         return None, has_colour
-    are_16_bits = not are_floats and min(spans) >= 0 and max(spans) <= 65535
-    low, high = pixel_range(
-        request, min(spans), max(spans), np.dtype("u2" if are_16_bits else "f4")
-    )
-    request.note(f"In all images of over 8 bits, {low:g} becomes 0 and {high:g} becomes 1.")
-    return (low, high), has_colour
+    if not (request.like and request.terms.deep):
+        are_16_bits = not are_floats and min(spans) >= 0 and max(spans) <= 65535
+        white = white_of(np.array(spans, "u2" if are_16_bits else "f8"))
+        request.terms.deep = (0, white or 1)
+        request.terms.white = request.terms.white if request.like else white
+    request.note(f"All images of over 8 bits are divided by {request.terms.deep[1]}.")
+    return request.terms.deep, has_colour
 
 
 def bytes_for(count: int, size: tuple[int, int], channels: int = 3) -> int:
@@ -87,10 +90,17 @@ def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
 
     With "auto", small images of one size stay as they are, and grey ones get one channel.
     """
-    is_auto = request.image_size == AUTO
-    size = _own_size(sources) if is_auto else (checks.whole("image_size", request.image_size),) * 2
+    is_auto = request.image_size == AUTO and not request.like
     deep, has_colour = survey(request, sources)
-    channels = 3 if has_colour or not is_auto else 1
+    if not request.like:
+        size = (
+            _own_size(sources) if is_auto else (checks.whole("image_size", request.image_size),) * 2
+        )
+        channels = 3 if has_colour or not is_auto else 1
+    elif len(shape := request.like.shape) == 3 and shape[0] in (1, 3):
+        channels, size = shape[0], (shape[2], shape[1])
+    else:
+        raise ValueError(f"it holds images, and the known data examples of shape {shape}.")
     what = f"Loading {len(sources):,} images"
     with _opening(sources[0]) as file:
         decoding = 12 * file.width * file.height
@@ -100,8 +110,10 @@ def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
         image = opened(sources[row], deep or (0, 255))
         if image.size != size:
             request.note("Images are scaled and cropped to {} × {} pixels.".format(*size))
+        if channels == 1 and image.mode == "RGB":
+            image = image.convert("L")
         pixels = np.atleast_3d(np.asarray(ImageOps.fit(image, size))).transpose(2, 0, 1)
-        slot[:] = pixels[:channels].clip(0, 255)
+        slot[:] = pixels.clip(*image.getextrema()) if _is_deep(image) else pixels  # It overshoots.
         is_grey = is_grey and bool((pixels == pixels[:1]).all())
         blank += bool(slot.min() == slot.max())
     if blank:

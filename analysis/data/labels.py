@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from analysis.data import cells
 from analysis.data.request import Request, listed
 from analysis.data.splits import Data, Split
+from analysis.probing import UNSCORED
 
 TEST_SHARE = 0.2
 FEW = 20  # Up to this many different values may always be classes or categories.
@@ -23,12 +25,33 @@ class Labels:
     targets: list[str] | None
     order: np.ndarray
     n_train: int
+    has_test_split: bool = True
 
     def with_inputs(self, name: str, x: np.ndarray, **fields: Any) -> Data:
         """`x` is in `order`. The splits are views of it, so that it is held once."""
         both = Split(torch.from_numpy(x), torch.from_numpy(self.y))
         train, test = both[: self.n_train], both[self.n_train :]
-        return Data(name, self.classes, train, test, targets=self.targets, **fields)
+        fields |= {"targets": self.targets, "has_test_split": self.has_test_split}
+        return Data(name, self.classes, train, test, **fields)
+
+
+def absent(request: Request, count: int, n_train: int | None = None) -> Labels:
+    """For examples without labels, which only a source read `like` another may have."""
+    assert request.like
+    known = request.like.test.y[:0].numpy(force=True)
+    y = np.full((count, *known.shape[1:]), UNSCORED, known.dtype)
+    request.note("It has no labels.")
+    return Labels(y, request.like.classes, request.like.targets, np.arange(count), n_train or 0)
+
+
+def known_classes(request: Request, count: int) -> list[list[str]]:
+    """The classes of `like` for each of so many labels; without it, none."""
+    if not (like := request.like):
+        return [[]] * count
+    lists = like.classes if like.test.y.ndim > 1 else [like.classes]
+    if len(lists) != count:
+        raise ValueError(f"it has {count} label(s), and {like.name} {len(lists)}. Give the same.")
+    return lists
 
 
 def are_quantities(request: Request, name: str, y: np.ndarray) -> bool:
@@ -46,11 +69,15 @@ def of_targets(request: Request, y: np.ndarray, names: list[str], n_train: int |
     """`y` is (example, target). Without `n_train`, the examples are split here."""
     if not (finite := np.abs(y) <= np.finfo(np.float32).max).all():
         raise ValueError(f"target {np.argwhere(~finite)[0, 0]} is not finite. Drop that example.")
-    if (flat := y.min(0) == y.max(0)).any():
+    if request.like:
+        if len(names) != request.like.outputs:
+            raise ValueError(f"it needs the targets {listed(request.like.targets or [])}.")
+        names = request.like.targets or names
+    elif (flat := y.min(0) == y.max(0)).any():
         raise ValueError(f"the target {names[flat.argmax()]!r} never varies. Name another.")
-    order, n_train = _split(request, np.zeros(len(y), np.int8), n_train)
+    order, n_train, is_own = _split(request, np.zeros(len(y), np.int8), n_train)
     y = y.astype(np.float32)[order]
-    return Labels(y[:, 0] if len(names) == 1 else y, [], names, order, n_train)
+    return Labels(y[:, 0] if len(names) == 1 else y, [], names, order, n_train, is_own)
 
 
 def of_classes(
@@ -59,16 +86,19 @@ def of_classes(
     """Each column is its class numbers, and the names of its classes."""
     if request.task == "regression":
         raise ValueError("the labels are names, and a regression needs numbers. Leave out `task`.")
+    if request.like:
+        pairs = zip(columns, known_classes(request, len(columns)), strict=True)
+        columns = [(_renumbered(*column, known), known) for column, known in pairs]
     for _, names in columns:
         if len(names) < 2:
             raise ValueError(f"every label is {names[0]!r}. Give at least two classes.")
-    order, n_train = _split(request, columns[0][0], n_train)
+    order, n_train, is_own = _split(request, columns[0][0], n_train)
     y = np.stack([codes[order] for codes, _ in columns], axis=1, dtype=np.int64)
     for codes, (_, names) in zip(y.T, columns, strict=True):
         in_train, in_test = (
             np.bincount(c, minlength=len(names)) for c in np.split(codes, [n_train])
         )
-        if unlearnt := [names[i] for i in np.flatnonzero(in_train == 0)]:
+        if not request.like and (unlearnt := [names[i] for i in np.flatnonzero(in_train == 0)]):
             request.warn(f"Only the test split has the classes {listed(unlearnt)}.")
         if untested := [names[i] for i in np.flatnonzero(in_test == 0)]:
             request.note(f"The test split lacks the classes {listed(untested)}.")
@@ -80,8 +110,18 @@ def of_classes(
             )
     classes = [names for _, names in columns]
     if len(classes) == 1:
-        return Labels(y[:, 0], classes[0], None, order, n_train)
-    return Labels(y, classes, None, order, n_train)
+        return Labels(y[:, 0], classes[0], None, order, n_train, is_own)
+    return Labels(y, classes, None, order, n_train, is_own)
+
+
+def _renumbered(codes: np.ndarray, names: list[str], known: list[str]) -> np.ndarray:
+    places = cells.places(names, known)
+    if strangers := [names[i] for i in np.unique(codes) if places[i] < 0]:
+        raise ValueError(
+            f"it has the class {listed(strangers)}, and the known data has only {listed(known)}. "
+            "Rename it, or leave its examples out."
+        )
+    return places[codes]
 
 
 def of_arrays(
@@ -92,13 +132,15 @@ def of_arrays(
 ) -> Labels:
     """One array for each label, with the training examples first."""
     names = request.labels if len(request.labels) == len(arrays) else ["y"] * len(arrays)
+    if class_names is not None:
+        request.terms.class_names = [*class_names]
     named = list(zip(names, arrays, strict=True))
     if all(y.dtype.kind in "biuf" and are_quantities(request, name, y) for name, y in named):
         y = np.column_stack([y.reshape(len(y), -1) for y in arrays])
         if len(names) < y.shape[1]:
             names = [f"{names[0]} {i}" for i in range(y.shape[1])]
         return of_targets(request, y, names, n_train)
-    return of_classes(request, [_numbered(y, class_names) for y in arrays], n_train)
+    return of_classes(request, [_numbered(y, request.terms.class_names) for y in arrays], n_train)
 
 
 def _numbered(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
@@ -122,13 +164,14 @@ def _numbered(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, l
     return codes, [str(names[value]) for value in values]
 
 
-def _split(request: Request, y: np.ndarray, n_train: int | None) -> tuple[np.ndarray, int]:
-    if n_train is not None:
-        return np.arange(len(y)), n_train
+def _split(request: Request, y: np.ndarray, n_train: int | None) -> tuple[np.ndarray, int, bool]:
+    """The order of the rows, how many are for training, and whether the source said so."""
+    if n_train is not None or request.like:
+        return np.arange(len(y)), n_train or 0, True
     if not (is_test := held_out(y)).any():
         raise ValueError("no class has two examples, so none is left to test on. Add more.")
     request.note("The source has no test split, so a fixed fifth of it is held out.")
-    return np.argsort(is_test, kind="stable"), len(y) - int(is_test.sum())
+    return np.argsort(is_test, kind="stable"), len(y) - int(is_test.sum()), False
 
 
 def held_out(y: np.ndarray) -> np.ndarray:

@@ -52,7 +52,11 @@ def from_named(request: Request, archive: Mapping[str, Any]) -> Data:
 
     names, present = request.labels or ["y"], {*keys.values()}
     tests = [s for s in ("_test", "_val") if {f"x{s}", _normal(names[0] + s)} <= present]
-    suffixes = ["_train" * ("x_train" in present), *tests[:1]]
+    if request.like and not any(key.startswith(_normal(names[0])) for key in present):
+        names, tests = [], [s for s in ("_test", "_val") if f"x{s}" in present]
+    suffixes = ["_train" if "x_train" in present else "", *tests[:1]]
+    if request.like and tests and not {"x", "x_train"} & present:
+        suffixes = tests[:1]
     inputs = [array(f"x{suffix}") for suffix in suffixes]
     labels = [[array(f"{name}{suffix}") for suffix in suffixes] for name in names]
     named = not request.labels and "classes" in present

@@ -33,8 +33,8 @@ def read(request: Request, source: Any) -> Data:
         splits = [*source] if is_two and _is_split(source[1]) else [source]
     parts = [_examples(request, split) for split in splits]
     if all(isinstance(part, tuple) for part in parts):
-        x, y = zip(*parts, strict=True)
-        return from_arrays(request, x, [y], getattr(splits[0], "classes", None))
+        x, *y = zip(*parts, strict=True)
+        return from_arrays(request, x, y, getattr(splits[0], "classes", None))
     if len({frozenset(p.columns) if isinstance(p, pd.DataFrame) else None for p in parts}) > 1:
         raise ValueError("the splits have different columns. Give both the same, with the labels.")
     sheet = sheets.of_frame(request, pd.concat(parts) if len(parts) == 2 else parts[0])
@@ -51,7 +51,7 @@ def _is_split(source: Any) -> bool:
 
 
 def _examples(request: Request, source: Any) -> Any:
-    """A DataFrame, or a pair of arrays."""
+    """A DataFrame, or a pair of arrays. With `like`, the labels may be absent."""
     if isinstance(source, pd.DataFrame):
         return source
     if isinstance(source, Split):
@@ -62,19 +62,31 @@ def _examples(request: Request, source: Any) -> Any:
         rows = _rows(source)
         if isinstance(rows[0], Mapping):
             return pd.DataFrame([{k: _cell(v) for k, v in row.items()} for row in rows])
+        rows = rows if isinstance(rows[0], tuple | list) else [(row,) for row in rows]
         source = tuple([*map(_cell, column)] for column in zip(*rows, strict=True))
-    if not isinstance(source, tuple | list) or len(source) != 2:
+    elif request.like and _are_inputs(source):
+        source = (source,)
+    if not isinstance(source, tuple | list) or len(source) not in (2, 1 if request.like else 2):
         raise TypeError(f"A dataset is {_KINDS}, and each example has one input and one label.")
-    x, y = source
+    x, *given = source
     first = None if isinstance(x, pd.DataFrame) else next(iter(x), None)
     if isinstance(first, str | Image.Image):
         x = pd.DataFrame({"text" if isinstance(first, str) else "image": [*x]})
     if not isinstance(x, pd.DataFrame):
-        return _array(x), _array(y)
-    if (y := _array(y)).size != len(x):
+        return _array(x), *map(_array, given)
+    if not given:
+        return x
+    if (y := _array(given[0])).size != len(x):
         raise ValueError(f"{len(x)} inputs have labels of shape {y.shape}. Give one each.")
-    name = request.labels[0] if request.labels else "label"
+    name = [*request.terms.labels, *request.labels, "label"][0]
     return pd.concat([x, pd.Series(y.ravel(), x.index, name=name)], axis=1)
+
+
+def _are_inputs(source: Any) -> bool:
+    """Rather than (x,) or (x, y)."""
+    if isinstance(source, tuple | list):
+        return len(source) > 2 or any(isinstance(part, str | Image.Image) for part in source)
+    return isinstance(source, np.ndarray | torch.Tensor)
 
 
 def _hugging_face(source: Any) -> pd.DataFrame:
@@ -95,7 +107,8 @@ def _rows(source: Any) -> list[Any]:
     is_stream = isinstance(source, IterableDataset)
     rows = iter(source) if is_stream else map(source.__getitem__, range(len(source)))
     first = next(rows)
-    parts = first.values() if isinstance(first, Mapping) else first
+    parts = first if isinstance(first, tuple | list) else [first]
+    parts = [*first.values()] if isinstance(first, Mapping) else parts
     each = sum(_array(part).nbytes + 400 for part in parts)
     reserve(2 * each * len(source), f"Holding {len(source):,} examples")
     return [first, *progress(rows, "examples")]

@@ -23,6 +23,7 @@ from analysis.files import read_text
 
 _WORKBOOKS, _COLUMNAR = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".feather"}
 SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR}
+INPUT_NAMES = ["text", "review", "sentence", "image", "file", "filename", "path"]
 
 _LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
@@ -150,6 +151,7 @@ def _delimited(request: Request, path: Path) -> Sheet:
         counts = first.nunique()
         texts = {n for n in first if first[n].dtype.kind == "O"}
         types: Any = {n: str for n in labels if first[n].dtype.kind != "f" or counts[n] < 100}
+        types |= dict.fromkeys(request.terms.categories.keys() & names, str)
         types |= {n: "category" for n in [*texts, *types] if 0 < counts[n] < len(first) / 4}
         sizes = first.astype(types).memory_usage(index=False, deep=True)
         n_bytes = sum(size * (2.95 if name in texts else 2) for name, size in sizes.items())
@@ -164,7 +166,8 @@ def _delimited(request: Request, path: Path) -> Sheet:
             f"{problem}. Check the quotes in that row; a cell with a comma needs them."
         ) from None
     table.index += above + 1
-    _check_quotes(request, table, labels[0], delimiter)
+    if labels:
+        _check_quotes(request, table, labels[0], delimiter)
     return Sheet(table, labels, decimal)
 
 
@@ -192,7 +195,8 @@ def _header(
     Returns that reading, the number of rows above the data, all column names, and the labels'.
     """
     tops = {key: [[*map(folded, row)] for row in rows] for key, rows in tops.items()}
-    wanted = [[*map(folded, request.labels)]] if request.labels else [[n] for n in _LABEL_NAMES]
+    given = request.terms.labels or [*map(folded, request.labels)]
+    wanted = [given] if given else [[name] for name in _LABEL_NAMES]
     found = (
         (key, above, header, labels)
         for labels in wanted
@@ -201,6 +205,13 @@ def _header(
         if {*labels} <= {*header} and _heads(rows[: above + 1], is_guess=labels != wanted[0])
     )
     key, above, header, labels = next(found, ("", 0, [], wanted[0]))
+    if request.like and not header:  # Without labels, the inputs tell which row is the header.
+        inputs = {*request.terms.inputs} or {*INPUT_NAMES}
+        rows = (
+            (key, at, row) for key in tops for at, row in enumerate(tops[key]) if inputs & {*row}
+        )
+        key, above, header = max(rows, key=lambda r: len(inputs & {*r[2]}), default=("", 0, []))
+        labels = [] if header else labels
     if not header:
         key = max(tops, key=lambda key: sum(map(_filled, tops[key])))
         header = max(tops[key][:5], key=_filled, default=[])
@@ -218,7 +229,7 @@ def _header(
             f"{checks.unknown('label column', lost, header)} Pass it as `label`, or to a notebook "
             "as `labels`." + f" By its place, the last is {numbered[-1]!r}." * may_lack_one
         )
-    if may_lack_one and _is_data(header, tops[key][above + 1 :], labels):
+    if may_lack_one and labels and _is_data(header, tops[key][above + 1 :], labels):
         numbered = [f"column {i + 1}" for i in range(len(header))]
         labels = [numbered[header.index(name)] for name in labels]
         request.warn(f"The table has no header. The labels are read from {listed(labels)}.")
@@ -227,7 +238,7 @@ def _header(
         raise ValueError(f"there is more than one column {repeated[0]!r}. Rename one.")
     if above:
         request.note(f"The header is row {above + 1}. What stands above it is not read.")
-    if not request.labels and (rivals := [n for n in _LABEL_NAMES if n in header][1:]):
+    if not given and (rivals := [n for n in _LABEL_NAMES if n in header][1:]):
         request.warn(
             f"{labels[0]!r} is taken for the label, and {listed(rivals)} for an input, which may "
             "give the label away. Pass `label`, and `drop` if it does."

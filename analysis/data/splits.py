@@ -1,7 +1,7 @@
 """Labelled examples held in memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.data import summary
+from analysis.data.request import Terms
 from analysis.runtime import CPU, generator
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
@@ -77,6 +78,10 @@ class Data:
     also_read: tuple[str, ...] = ()  # Files and folders beside the one that was named.
     targets: list[str] | None = None
     notes: tuple[str, ...] = ()  # Whatever was merged, guessed, filled or dropped.
+    has_test_split: bool = (
+        True  # False if `load` held examples out. With `like`, it holds none out.
+    )
+    terms: Terms | None = field(default_factory=Terms, repr=False)  # None once it is transformed.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,8 +105,7 @@ class Data:
 
     def transformed(self, function: Callable[[Tensor], Tensor]) -> "Data":
         """The same examples with a function applied to the inputs of both splits."""
-        train, test = (split.transformed(function) for split in (self.train, self.test))
-        return replace(self, train=train, test=test)
+        return self._with_each_split(lambda split: split.transformed(function))
 
     def standardised(self) -> "Data":
         """Mean 0 and deviation 1 on the training split, for each channel, column and target."""
@@ -116,8 +120,12 @@ class Data:
         if not self.targets:
             return self
         scale = _standardiser(self.train.y)
-        train, test = (replace(split, y=scale(split.y)) for split in (self.train, self.test))
-        return replace(self, train=train, test=test)
+        return self._with_each_split(lambda split: replace(split, y=scale(split.y)))
+
+    def _with_each_split(self, change: Callable[[Any], Any]) -> "Data":
+        test = change(self.test)
+        train = test if self.train is self.test else change(self.train)
+        return replace(self, train=train, test=test, terms=None)
 
 
 def _standardiser(x: Tensor) -> Callable[[Tensor], Tensor]:

@@ -120,4 +120,4 @@ class _Files(Dataset[tuple[Tensor, int]]):
         else:
             with seeded(seed):  # Its own seed, so that the number of workers does not matter.
                 pixels = self.random(image)
-        return (pixels.float().clamp(0, 255) if self.deep else pixels).expand(3, -1, -1), row
+        return (pixels.float() if self.deep else pixels).expand(3, -1, -1), row

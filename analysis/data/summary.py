@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from analysis.data.request import listed
+from analysis.probing import UNSCORED
 
 _SIDE = 64  # Pixels of a thumbnail.
 
@@ -39,16 +40,17 @@ def html(data: Any) -> str:
 def _facts(data: Any) -> list[tuple[str, str]]:
     kind = "texts" if data.vocabulary else ["rows", "series", "images"][min(len(data.shape), 3) - 1]
     task = "Regression" if data.targets else "Classification"
+    n_train = 0 if data.train is data.test else len(data.train)
     facts = [
         ("Task", f"{task} from {kind} of shape {data.shape}"),
-        ("Splits", f"{len(data.train):,} for training, {len(data.test):,} for testing"),
+        ("Splits", f"{n_train:,} for training, {len(data.test):,} for testing"),
     ]
     columns = data.train.y.reshape(len(data.train), -1).T
     for name, y in zip((data.targets or [])[:10], columns, strict=False):
         spread = f"mean {y.mean():.4g}, from {y.min():.4g} to {y.max():.4g}"
         facts.append(("Target", f"{name}: {spread} in training"))
     for names, y in zip(_class_lists(data), columns, strict=False):
-        counts = y.bincount(minlength=len(names)).tolist()
+        counts = y[y != UNSCORED].bincount(minlength=len(names)).tolist()
         each = listed((f"{name} ({n:,})" for name, n in zip(names, counts, strict=False)), 12, str)
         facts.append(("Classes", f"{len(names):,}, with their training examples: {each}"))
     if data.columns:
@@ -67,7 +69,10 @@ def _class_lists(data: Any) -> list[list[Any]]:
 def _examples(data: Any, count: int) -> list[tuple[torch.Tensor, str]]:
     some, found = data.train.sample(count, seed=0), []
     for x, y in zip(some.x.cpu(), some.y.reshape(len(some), -1).tolist(), strict=True):
-        names = [names[i] for names, i in zip(_class_lists(data), y, strict=False)]
+        names = [
+            "?" if i == UNSCORED else names[i]
+            for names, i in zip(_class_lists(data), y, strict=False)
+        ]
         found.append((x, listed(names or [f"{value:.4g}" for value in y], 4, str)))
     return found
 

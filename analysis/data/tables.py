@@ -15,10 +15,9 @@ from analysis import checks
 from analysis.data import arrays, cells, columns, images, labels, words
 from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed
-from analysis.data.sheets import Sheet
+from analysis.data.sheets import INPUT_NAMES, Sheet
 from analysis.data.splits import Data
 
-_INPUT_NAMES = ["text", "review", "sentence", "image", "file", "filename", "path"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")
 
 
@@ -28,10 +27,20 @@ def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = 
     others = [name for name in table if name not in sheet.labels]
     if not others:
         raise ValueError("it has only labels. Add columns of inputs.")
-    used = columns.without_identifiers(request, table, others)
-    source = _column_of_examples(table[used])
-    if source and (unused := [name for name in used if name != source]):
-        request.warn(f"The columns {unused} are not used as inputs: {source!r} is.")
+    if request.like and request.like.columns:
+        used, source = [*request.terms.inputs], None
+        if lacking := [name for name in used if name not in others]:
+            raise ValueError(f"it lacks the columns {listed(lacking)} of {request.like.name}.")
+        if unused := [name for name in others if name not in used]:
+            request.note(f"The columns {listed(unused)} are no inputs of the known data.")
+    else:
+        used = [name for name in others if name in request.terms.inputs]
+        used = used or columns.without_identifiers(request, table, others)
+        source = _column_of_examples(table[used])
+        if source and (unused := [name for name in used if name != source]):
+            request.warn(f"The columns {unused} are not used as inputs: {source!r} is.")
+        request.terms.inputs = {source: "examples"} if source else {}
+    request.terms.labels = sheet.labels
     mark = sheet.decimal or _decimal_mark(table[used] if not source else table[sheet.labels])
     table, found = _labelled(request, table, sheet.labels, source, mark, first_test)
     if source is None:
@@ -52,6 +61,8 @@ def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = 
 def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
     """Without dropped and empty columns, empty rows, spaces around cells, and totals."""
     dropped = [*map(cells.folded, request.drop)]
+    if request.like:
+        dropped = [name for name in dropped if name in sheet.table]
     for name in dropped:
         checks.one_of("column to drop", name, (n for n in sheet.table if n not in sheet.labels))
     if dropped:
@@ -62,14 +73,15 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
         if len(given) and (not given.str.strip().equals(given) or (given == "").any()):
             stripped = table[name].str.strip()
             table[name] = stripped.mask(stripped == "")
-    if table[sheet.labels[0]].hasnans:
+    if table[[*sheet.labels, table.columns[0]][0]].hasnans:
         table = table.dropna(how="all")
     while len(table) > 2 and _ends_in_totals(table):
         request.warn(f"Row {table.index[-1]} is left out as a row of totals.")
         table = table.iloc[:-1]
     if table.empty:
         raise ValueError("there are no rows below its header.")
-    blank = [n for n in table if n not in sheet.labels and _first_cell(table[n]) is None]
+    needed = {*sheet.labels, *request.terms.inputs}
+    blank = [n for n in table if n not in needed and _first_cell(table[n]) is None]
     if named := [n for n in blank if not n.startswith("unnamed") and n not in dropped]:
         request.warn(f"The columns {named} are not used: they are empty.")
     return table.drop(columns=[*dropped, *blank])
@@ -94,7 +106,7 @@ def _column_of_examples(inputs: pd.DataFrame) -> str | None:
     for name, column in inputs.items():
         if isinstance(_first_cell(column), np.ndarray | list | dict | Image.Image):
             return name
-    candidates = [*inputs] if inputs.shape[1] == 1 else [n for n in _INPUT_NAMES if n in inputs]
+    candidates = [*inputs] if inputs.shape[1] == 1 else [n for n in INPUT_NAMES if n in inputs]
     for name in candidates:
         column = inputs[name]
         is_text = isinstance(_first_cell(column), str)
@@ -127,12 +139,15 @@ def _labelled(
     first_test: int | None,
 ) -> tuple[pd.DataFrame, Labels]:
     """The rows that have their labels, and those. A label or a text is never imputed."""
+    if request.like and table[names].isna().all(axis=None):
+        names = []
     read: list[Any]
     if is_regression := all(_is_target(request, table[name], mark) for name in names):
         read = [cells.numbers(request, table[name], mark) for name in names]
         gaps = [*map(np.isnan, read)]
     else:
-        read = [cells.classes(request, table[name], request.task == "classes") for name in names]
+        pairs = zip(names, labels.known_classes(request, len(names)), strict=True)
+        read = [cells.classes(request, table[name], known, is_label=True) for name, known in pairs]
         gaps = [codes < 0 for codes, _ in read]
     needed = dict(zip(names, gaps, strict=True)) | (
         {source: table[source].isna()} if source else {}
@@ -148,10 +163,12 @@ def _labelled(
     n_train = None if first_test is None else int(table.index.searchsorted(first_test))
     if n_train in (0, len(table)):
         raise ValueError("one split has no labelled rows. Give the other alone.")
+    if not names:
+        return table, labels.absent(request, len(table), n_train)
     if is_regression:
         return table, labels.of_targets(request, np.column_stack(read), names, n_train)
     for name, (_, classes) in zip(names, read, strict=True):
-        if len(classes) == 1:
+        if len(classes) == 1 and not request.like:
             raise ValueError(f"every label in {name!r} is {classes[0]!r}. Give two classes.")
         if not request.task and len(classes) > max(FEW, len(table) / 2):
             raise ValueError(

@@ -51,7 +51,8 @@ def read_contexts(request: Request, folder: Path) -> Data:
 
 def review_files(path: Path) -> list[Path]:
     found = sorted(file for file in path.glob("[!.]*") if file.name.endswith((".json", ".json.gz")))
-    return [] if len(images.folders_in(path)) > 1 else found  # Then they describe class folders.
+    describe_images = len(images.folders_in(path)) > 1 or images.files_in(path)
+    return [] if describe_images else found
 
 
 def read_reviews(request: Request, folder: Path) -> Data:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from analysis import training
-from analysis.data import Data, Split
+from analysis.data import Data, Split, labels
+from analysis.probing import UNSCORED
 from analysis.runtime import CPU
 
 
@@ -32,7 +33,7 @@ class ShiftedData:
             self.known, self.new = [train[fifth:], train[:fifth]], [test[half:], test[:half]]
         else:
             self.known = [data.train, data.test]
-            self.new = [_like(data, shifted, split) for split in (shifted.train, shifted.test)]
+            self.new = [_like(data, shifted, split) for split in _two_splits(shifted)]
         if min(map(len, (*self.known, *self.new))) < 2:
             raise ValueError("There are too few examples to hold some out. Add more.")
         if standardise:
@@ -63,10 +64,21 @@ class ShiftedData:
         return 0.5
 
 
+def _two_splits(shifted: Data) -> list[Split]:
+    if (shifted.test.y == UNSCORED).all():
+        raise ValueError(f"{shifted.name} has no labels, and a gradient needs them. Add them.")
+    if shifted.train is not shifted.test:
+        return [shifted.train, shifted.test]
+    # The control must not train on the examples that are probed.
+    y = shifted.test.y.numpy(force=True)
+    is_test = labels.held_out(np.zeros(len(y), int) if shifted.targets else y)
+    return [shifted.test[~is_test], shifted.test[is_test]]
+
+
 def _like(data: Data, shifted: Data, split: Split) -> Split:
     """The split with the class numbers of `data`, and for texts its length."""
-    numbers = {name.casefold(): i for i, name in enumerate(data.classes)}
-    if strangers := [name for name in shifted.classes if str(name).casefold() not in numbers]:
+    numbers = {name: i for i, name in enumerate(data.classes)}
+    if strangers := [name for name in shifted.classes if name not in numbers]:
         raise ValueError(f"{shifted.name} has the class {strangers[0]!r}, and {data.name} has not.")
     x = split.x
     if data.vocabulary and data.vocabulary == shifted.vocabulary:
@@ -86,5 +98,5 @@ def _like(data: Data, shifted: Data, split: Split) -> Split:
                 f"{shifted.name} must have the targets of {data.name}. Save both alike."
             )
         return Split(x, split.y)
-    y = torch.tensor([numbers[name.casefold()] for name in shifted.classes], device=CPU)[split.y]
+    y = torch.tensor([numbers[name] for name in shifted.classes], device=CPU)[split.y]
     return Split(x, y)

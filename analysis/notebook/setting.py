@@ -101,7 +101,7 @@ class Setting(Reader):
         return self.peek("device") == "cpu" and (is_small or "ANALYSIS_WORKERS" in os.environ)
 
     def load_alike(self, path: str) -> Data:
-        """Another dataset, read as `dataset` was and with its vocabulary."""
+        """Another dataset, read in the terms of `dataset`."""
         return _loaded_alike(self, path)
 
     def build(
@@ -218,10 +218,10 @@ def _plain(
     return models.build(name, shape, outputs, untrained=start == "untrained", device=CPU, **options)
 
 
-def _read(p: Setting, path: str, words: list[str] | None) -> Data:
+def _read(p: Setting, path: str, like: Data | None) -> Data:
     options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
     streams = "streamed images" in p._takes
-    options |= {"stream": streams, "tokens": p.tokenizer or words}
+    options |= {"stream": streams, "tokens": p.tokenizer or None, "like": like}
     if "published models" in p._takes and (own := published.find(p.model, p.weights)):
         if own.tokenizer:
             length = min(p.text_length, own.tokenizer.model_max_length)
@@ -251,7 +251,7 @@ def _loaded(p: Setting, takes: list[str]) -> Data:
 
 @Shared
 def _loaded_alike(p: Setting, path: str) -> Data:
-    return _read(p, path, p.loaded.vocabulary)
+    return _read(p, path, p.loaded)
 
 
 @Shared

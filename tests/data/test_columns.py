@@ -143,19 +143,19 @@ def test_the_first_row_is_kept_unless_it_is_a_header(load, header, label):
     assert sorted(rows(load(header + "\n".join(lines), label=label)).flatten()) == sorted(X)
 
 
-def test_labels_are_merged_only_with_a_warning(load):
+def test_common_spellings_of_a_label_are_never_merged(load):
     assert load({"x": X, "label": ["1.1", "1.10", "1.2"]}).classes == ["1.1", "1.10", "1.2"]
     genes = {"x": X, "label": ["AA", "Aa", "aa", "other"]}
-    with pytest.warns(UserWarning, match="AA = Aa = aa"):
-        assert len(load(genes).classes) == 2
+    with pytest.raises(ValueError, match=r"'AA', 'Aa', 'aa' may be one class.*task='classes'"):
+        load(genes)
     assert load(genes, task="classes").classes == ["AA", "Aa", "aa", "other"]
 
 
 def test_na_is_missing_among_numbers_and_a_name_among_names(load):
     with pytest.raises(ValueError, match="row 4: 'label' is 'NA', a missing value"):
         load({"x": X, "label": ["0", "1", "NA"]})
-    with pytest.warns(UserWarning, match="NA is read as a name"):
-        assert load({"x": X, "label": ["EU", "NA"]}).classes == ["EU", "NA"]
+    loaded = load({"x": X, "label": ["EU", "NA"]})
+    assert loaded.classes == ["EU", "NA"] and "NA is read as a name" in told(loaded)
 
 
 def test_a_second_possible_label_is_named(load):

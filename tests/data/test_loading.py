@@ -85,12 +85,24 @@ def test_label_chooses_one_array_or_several(load):
     assert (both.train.y.shape, both.classes) == ((24, 2), [["0", "1", "2"], ["blue", "red"]])
 
 
-def test_standardised_pixels_are_mapped_back_with_a_warning(load):
-    with pytest.warns(UserWarning, match="mapped onto"):
-        loaded = load(
-            x_train=IMAGES / 50 - 2, y_train=LABELS, x_test=IMAGES / 50 - 2, y_test=LABELS
-        )
-    assert_close(loaded.train.x, EXPECTED)
+@pytest.mark.parametrize("images", [IMAGES / 50 - 2, IMAGES / 7, IMAGES.astype("i2") * 9 - 1000])
+def test_values_in_no_usual_range_of_pixels_stay(load, images):
+    loaded = load(x_train=images, y_train=LABELS, x_test=images[:4], y_test=LABELS[:4])
+    assert_close(loaded.train.x, torch.tensor(images).permute(0, 3, 1, 2).float())
+    assert loaded.test.x.equal(loaded.train.x[:4])
+
+
+@pytest.mark.parametrize(("train", "test"), [(IMAGES, IMAGES / 255), (IMAGES / 255, IMAGES * 1.0)])
+def test_splits_on_two_usual_scales_are_brought_onto_one(load, train, test):
+    loaded = load(x_train=train, y_train=LABELS, x_test=test, y_test=LABELS)
+    assert_close([loaded.train.x, loaded.test.x], [EXPECTED, EXPECTED])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_raw_pixels_beside_standardised_ones_are_refused(load, step):
+    train, test = [IMAGES, IMAGES / 50 - 2][::step]
+    with pytest.raises(ValueError, match="Save them on one scale"):
+        load(x_train=train, y_train=LABELS, x_test=test, y_test=LABELS)
 
 
 def test_standardising_uses_the_training_split_channel_by_channel(load):

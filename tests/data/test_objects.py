@@ -84,7 +84,6 @@ def test_a_wrong_request_is_explained(source, options, message):
     [
         ({"x_val": X, "y_val": Y}, "'x_val', 'y_val' are not used"),
         ({"y_test": Y + 1}, "Only the test split has the classes '2'"),
-        ({"x_test": X / 255}, "different scales"),
     ],
 )
 def test_named_arrays_hide_nothing(more, message):
@@ -105,8 +104,6 @@ def test_gaps_in_series_are_filled_by_channel():
         assert (
             data.load((gappy, Y), series=True, missing="impute").test.x.tolist() == x[:6].tolist()
         )
-    with pytest.warns(UserWarning, match="pass series=True"):
-        assert data.load((x, Y)).shape == (1, 2, 20)
 
 
 def test_the_summary_tells_what_was_done_and_keeps_text_as_text():

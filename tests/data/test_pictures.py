@@ -56,9 +56,8 @@ def test_an_image_is_turned_upright_before_it_is_cropped(tmp_path):
     assert (255 * x[0, 0]).round().tolist() == np.rot90(PIXELS, -1).tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*mapped onto")
 @pytest.mark.parametrize(
-    ("dtype", "factor", "white"), [("u2", 4, 255), ("u2", 1000, 65535), ("f4", 500, 23500)]
+    ("dtype", "factor", "white"), [("u2", 4, 255), ("u2", 1000, 65535), ("f4", 500, 1)]
 )
 def test_deep_images_keep_their_values_on_one_scale(tmp_path, dtype, factor, white):
     for name, values in [("a", PIXELS.astype(dtype)), ("b", PIXELS.astype(dtype) * factor)]:

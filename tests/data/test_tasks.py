@@ -43,3 +43,20 @@ def test_series_keep_their_values_and_may_have_several_targets(tmp_path):
     loaded = data.load(tmp_path / "a.npz", series=True)
     assert loaded.train.x.equal(torch.tensor(X)) and loaded.outputs == 2
     assert loaded.test.y.equal(loaded.test.x[..., 0])
+
+
+@pytest.mark.parametrize("x", [X, X[..., :5], np.ones((40, 50, 4), np.uint8)])
+def test_what_may_be_series_or_grey_images_is_asked_about(x):
+    y = np.arange(40) % 2
+    with pytest.raises(ValueError, match="series or grey images. Pass series=True"):
+        data.load((x, y))
+    assert data.load((x[:, None], y)).shape == (1, *x.shape[1:])
+
+
+def test_more_channels_than_steps_need_their_layout_stated():
+    y, swapped = np.arange(40) % 2, X.swapaxes(1, 2)
+    with pytest.raises(ValueError, match="series='channels_last'"):
+        data.load((swapped, y), series=True)
+    expected = data.load((X, y), series=True).test.x
+    assert data.load((swapped, y), series="channels_last").test.x.equal(expected)
+    assert data.load((swapped, y), series="channels_first").test.x.equal(expected.mT)
