@@ -27,9 +27,11 @@ def one_of(kind: str, name: Any, known: Iterable[str]) -> str:
     return name
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise ValueError(f"{name} is {value:,}, over the limit of {most:,}. Lower it.")
     return int(value)
 
 

@@ -1,19 +1,23 @@
 """The `analysis` command. Imports are late, so that help and typos are answered at once."""
 
 import argparse
+import io
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from analysis import catalogue, checks
+from analysis import catalogue, checks, files
 from analysis.batch import listing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if a notebook failed, 2 if the request was wrong and nothing ran."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding has no Greek.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     is_main = threading.current_thread() is threading.main_thread()
     # Slurm ends a job with SIGTERM, which should stop the kernels as Ctrl-C does.
@@ -134,6 +138,21 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+@contextmanager
+def _telling_what_is_kept(out: Path) -> Iterator[None]:
+    """Kernels and workers keep files too, so the folder is asked."""
+
+    def copies() -> set[Path]:
+        return {*out.glob(f"{files.EARLIER}/*"), *out.glob(f"*/{files.EARLIER}/*")}
+
+    before = copies()
+    try:
+        yield
+    finally:
+        for copy in sorted(copies() - before):
+            print(f"A file that was edited or held other results is kept as {copy}.")
+
+
 def _run(given: Any) -> int:
     from analysis.batch.planning import plan
 
@@ -142,7 +161,8 @@ def _run(given: Any) -> int:
 
     from analysis.batch import commands
 
-    return 0 if commands.run(jobs, given.out, workers, given.fresh) else 1
+    with _telling_what_is_kept(given.out):
+        return 0 if commands.run(jobs, given.out, workers, given.fresh) else 1
 
 
 def _inspect(given: Any) -> int:
@@ -162,13 +182,14 @@ def _sweep(given: Any) -> int:
     if given.scheduler and given.jobs is not None:
         raise ValueError("A scheduler has its own workers. Leave out --jobs.")
     workers = checks.whole("--jobs", 1 if given.jobs is None else given.jobs)
-    threads, grid = checks.whole("--threads", given.threads), grids.read(given.grid)
+    threads, grid = checks.whole("--threads", given.threads, most=1024), grids.read(given.grid)
     request = given.notebook, given.out, given.preset, dict(given.parameter), grid, given.fresh
     plan = grids.plan(*request, elsewhere=bool(given.scheduler))
 
     from analysis.batch import commands
 
-    return 0 if commands.sweep(plan, workers, threads, given.scheduler, given.fresh) else 1
+    with _telling_what_is_kept(given.out):
+        return 0 if commands.sweep(plan, workers, threads, given.scheduler, given.fresh) else 1
 
 
 def _export(given: Any) -> int:
@@ -177,10 +198,11 @@ def _export(given: Any) -> int:
     out = given.out or given.result.with_name(f"{given.result.stem}_export")
     width = checks.real("--width", given.width, 2, 20, closed=True)
     chosen = [name for word in given.experiments for name in word.split(",")]
-    files = export(
-        given.result, out, width, given.notebook, experiments=chosen, names=dict(given.name)
-    )
-    print(f"{len(files)} files are in {out}.")
+    with _telling_what_is_kept(out):
+        written = export(
+            given.result, out, width, given.notebook, experiments=chosen, names=dict(given.name)
+        )
+    print(f"{len(written)} files are in {out}.")
     return 0
 
 
@@ -189,7 +211,8 @@ def _report(given: Any) -> int:
         raise ValueError(f"{given.folder} holds no .nc file. Give a folder with results.")
     from analysis.report.page import write_report
 
-    print(f"Report: {write_report(given.folder)}")
+    with _telling_what_is_kept(given.folder):
+        print(f"Report: {write_report(given.folder)}")
     return 0
 
 

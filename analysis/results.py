@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from analysis.files import replacing
+from analysis import files
 
 FORMAT_VERSION = 1
 
@@ -26,6 +26,27 @@ _DISTRIBUTIONS = ("inductive-bias-lab", "torch", "numpy", "xarray")
 
 def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None:
     """Write a result. If writing fails, a file already at `path` stays as it was."""
+    contents = _as_netcdf(result)
+    with files.replacing(Path(path).expanduser()) as temporary:
+        temporary.write_bytes(contents)
+
+
+def update(result: xr.DataTree, path: Path) -> Path | None:
+    """Save it. A file there that held anything else is kept, and the copy returned."""
+    copy = files.keep(path) if files.is_untouched(path) and _holds_more(path, result) else None
+    return files.write(path, _as_netcdf(result)) or copy
+
+
+def _holds_more(path: Path, result: xr.DataTree) -> bool:
+    new, old = _groups(result), _groups(load(path))
+    old.pop("claims", None)  # They follow from the other groups.
+    try:
+        return not all(new[name].reindex_like(group).equals(group) for name, group in old.items())
+    except (KeyError, ValueError, TypeError):  # A group is gone, or has other sizes or labels.
+        return True
+
+
+def _as_netcdf(result: xr.Dataset | xr.DataTree) -> bytes:
     if not isinstance(result, xr.Dataset | xr.DataTree):
         raise TypeError(
             f"save takes an xarray Dataset or DataTree, not a {type(result).__name__}. "
@@ -45,9 +66,7 @@ def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None
     if "format_version" not in root:
         root |= {"format_version": FORMAT_VERSION, _STAMPED: 1}
     # In memory first: once one of HDF5's own writes has failed, its next call kills the process.
-    contents = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
-    with replacing(Path(path).expanduser()) as temporary:
-        temporary.write_bytes(contents)
+    return bytes(xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -59,7 +78,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         # DataTree.load leaves a variable in the file if a group has the same name.
         with xr.open_datatree(path, engine="h5netcdf") as tree:
             groups = {name: group.load() for name, group in _groups(tree).items()}
-    except OSError as error:
+    except (OSError, KeyError, RuntimeError, TypeError) as error:  # By where the damage lies.
         raise ValueError(
             f"{path} is not a whole netCDF-4 file ({error}). Give a file written by analysis.save."
         ) from error

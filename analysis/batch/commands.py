@@ -8,13 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from analysis import fingerprints
+from analysis import files, fingerprints
 from analysis.batch import cluster, gpus, jobs, scheduling
 from analysis.batch.grids import Sweep
 from analysis.batch.jobs import FAILED, Job
 from analysis.batch.scheduling import say
-from analysis.files import replacing
-from analysis.report.page import write_report
+from analysis.report.page import require_place, write_report
 
 # In rough proportion. Starting the longest first keeps all cores busy to the end.
 _LENGTHS = {"guidance": 5, "partition_density": 4, "feature_interaction": 3, "geometry_bias": 2}
@@ -22,6 +21,7 @@ _LENGTHS = {"guidance": 5, "partition_density": 4, "feature_interaction": 3, "ge
 
 def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
     """True if all succeeded."""
+    require_place(out)
     waiting = _unfinished(planned)
     if workers is None:
         # Small networks cannot keep several cores busy, and larger data needs room.
@@ -39,6 +39,7 @@ def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> 
 
 def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: bool) -> bool:
     """True if all points succeeded."""
+    require_place(plan.stem.parent)
     has_dask = find_spec("distributed") is not None
     if address and not has_dask:
         raise ValueError("--scheduler needs one more package: pip install distributed")
@@ -84,7 +85,7 @@ def _follow(
             line = f"[{number}/{len(planned)}] {job.name}"
             if problem:
                 problems[job.name] = problem
-                where = f"\n      see {job.path(FAILED)}" * job.path(FAILED).exists()
+                where = f"\n      see {job.path(FAILED)}" if job.path(FAILED).exists() else ""
                 say(f"{line} failed: {problem}{where}", error=True)
             else:
                 say(f"{line} succeeded")
@@ -100,16 +101,14 @@ def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
     merged, table = Path(f"{plan.stem}.nc"), Path(f"{plan.stem}.claims.csv")
     receipt = jobs.bookkeeping(plan.stem, ".merged")
 
-    def state() -> str:
-        files = [merged, table, *(job.receipt for job in plan.jobs)]
-        return fingerprints.of_values(
-            [*plan.grid.items()], problems, *map(fingerprints.of_path, files)
-        )
+    def state() -> bytes:
+        paths = [merged, table, *(job.receipt for job in plan.jobs)]
+        digests = map(fingerprints.of_path, paths)
+        return fingerprints.of_values([*plan.grid.items()], problems, *digests).encode()
 
-    if is_new or not receipt.exists() or receipt.read_text() != state():
+    if is_new or not receipt.exists() or receipt.read_bytes() != state():
         result = merge(plan, problems)
-        results.save(result, merged)
-        with replacing(table) as temporary:
-            temporary.write_text(claims.csv(result["claims"].to_dataset()), encoding="utf-8")
-        with replacing(receipt) as temporary:
-            temporary.write_text(state())
+        results.update(result, merged)
+        files.write(table, claims.csv(result["claims"].to_dataset()))
+        with files.replacing(receipt) as temporary:
+            temporary.write_bytes(state())

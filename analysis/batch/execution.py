@@ -10,9 +10,9 @@ from typing import Any
 import h5netcdf
 import nbformat
 
+from analysis import files
 from analysis.batch import gpus, jobs, kernels
 from analysis.batch.jobs import FAILED, Job
-from analysis.files import replacing
 
 Tell = Callable[[str, str], None]  # A kind of event, such as "done", and its text.
 
@@ -80,11 +80,10 @@ def _execute(
     record = notebook.metadata.setdefault("papermill", {})
     record |= {"input_path": job.notebook.name, "output_path": job.path(".ipynb").name}
     notebook.metadata["analysis"] = {"problem": problem} | job.chosen
-    with replacing(job.path(FAILED if problem else ".ipynb")) as temporary:
-        nbformat.write(notebook, temporary)
+    files.write(job.path(FAILED if problem else ".ipynb"), nbformat.writes(notebook) + "\n")
     if problem is None:
         for stale in (job.path(FAILED), jobs.page_of(job.path(FAILED))):
-            stale.unlink(missing_ok=True)
+            files.remove(stale)
         with h5netcdf.File(job.path(".nc"), "r") as result:
             sources = result.attrs.get("sources")
         if sources is not None:  # Without them, nothing could show that a result is out of date.

@@ -12,6 +12,7 @@ from typing import Any
 from analysis import catalogue, fingerprints
 from analysis.batch.jobs import Job
 from analysis.batch.planning import Draft, require_declared
+from analysis.notebook import saving
 from analysis.progress import progress
 
 MOST_POINTS = 100_000
@@ -62,10 +63,7 @@ def plan(
     if both := [key for key in grid if key in overrides]:
         raise ValueError(f"{both[0]} is given by -p and by --grid. Leave one out.")
     stem = out / draft.notebook.stem
-    if Path(f"{stem}.ipynb").exists() and Path(f"{stem}.nc").exists():
-        raise ValueError(
-            f"The sweep would replace {stem}.nc of a single run. Give --out another folder."
-        )
+    saving.require_place(Path(f"{stem}.nc"), is_sweep=True)
     jobs, labels = [], {key: [None] * len(values) for key, values in grid.items()}
     for places in progress([*product(*(range(len(v)) for v in grid.values()))], "checking"):
         point = {key: grid[key][place] for key, place in zip(grid, places, strict=True)}

@@ -15,6 +15,7 @@ from analysis.catalogue import Cell
 from analysis.files import replacing
 
 FAILED = ".failed.ipynb"
+EXECUTED_MARK = b'"analysis": {'  # In the metadata of a notebook that we executed.
 SET_BY_RUN = {"output_dir": "--out", "result_name": "the notebook's file name"}
 
 Hash = Callable[[Any], str | None]
@@ -75,14 +76,14 @@ def valid_receipt(job: Job, hash_of: Hash = fingerprints.of_path) -> dict[str, A
     """The receipt, if it is for this request and no file that it names has changed since."""
     try:
         receipt = json.loads(job.receipt.read_bytes())
-        if receipt["request"] != job.request:
+        if receipt["request"] != job.request or {*receipt["parameters"]} != {*job.parameters}:
             return None
         files = [(job.path(suffix), digest) for suffix, digest in receipt["files"].items()]
         files += [
             (job.working_folder / Path(p).expanduser(), d) for p, d in receipt["sources"].items()
         ]
         return receipt if all(hash_of(path) == digest for path, digest in files) else None
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
 

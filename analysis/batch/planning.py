@@ -6,13 +6,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from analysis import catalogue, checks, fingerprints
+from analysis import catalogue, checks, files, fingerprints
 from analysis.batch import jobs
 from analysis.batch.jobs import SET_BY_RUN, Job
 from analysis.catalogue import Cell
 from analysis.legacy import notebooks as legacy
+from analysis.notebook import saving
 from analysis.notebook.definitions import defaults as defaults
 from analysis.notebook.definitions import load
+from analysis.resume.store import Store
 from analysis.runtime import device_name
 
 
@@ -34,7 +36,11 @@ def plan(
     for job in planned:
         if job.path(".ipynb").resolve() == job.notebook.resolve():
             raise ValueError(f"The run would overwrite {job.notebook}. Give --out another folder.")
-    return [draft.checked(job, fresh) for draft, job in zip(drafts, planned, strict=True)]
+    planned = [draft.checked(job, fresh) for draft, job in zip(drafts, planned, strict=True)]
+    for job in planned:
+        files.require_ours(job.path(".ipynb"), jobs.EXECUTED_MARK)
+        saving.require_place(job.path(".nc"))
+    return planned
 
 
 class Draft:
@@ -56,7 +62,8 @@ class Draft:
             self.preset = {name: v for name, v in self.preset.items() if name not in newer}
         for name in self.preset:
             checks.one_of(f"parameter of the preset for {notebook.stem}", name, self.defaults)
-        self._hash_of = cache(fingerprints.of_path)  # A sweep's points share their data.
+        # A sweep's points share their data, which is then loaded and hashed once.
+        self._store = Store(hash_of=cache(fingerprints.of_path))
 
     def job(self, overrides: Mapping[str, Any], out: Path, name: str) -> Job:
         given = self.preset | {key: overrides[key] for key in overrides if key in self.defaults}
@@ -67,14 +74,14 @@ class Draft:
 
     def checked(self, job: Job, fresh: bool) -> Job:
         """Check the parameters here, so that the last job's error is not found last."""
-        if not fresh and (receipt := jobs.valid_receipt(job, self._hash_of)):
+        if not fresh and (receipt := jobs.valid_receipt(job, self._store.hash_of)):
             places = {name: job.parameters[name] for name in SET_BY_RUN}
             return replace(job, parameters=receipt["parameters"] | places, finished=True)
         check = _checked if catalogue.experiments(self.cells) else legacy.plan
         asked = self.defaults | job.parameters
         # A login node lacks the GPUs that its workers have.
         theirs = {"device": device_name(asked.get("device", "auto"))} if self.elsewhere else {}
-        here = asked | dict.fromkeys(theirs, "cpu")
+        here = asked | dict.fromkeys(theirs, "cpu") | {"__store__": self._store}
         values, running, notes = check(self.notebook, self.cells, here)
         given = {name: theirs.get(name, values[name]) for name in job.parameters}
         return replace(job, parameters=given, notes=tuple(notes), n_experiments=len(running))

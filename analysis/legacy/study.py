@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import xarray as xr
 
-from analysis import checks, fingerprints, training
+from analysis import checks, fingerprints, results, training
 from analysis.legacy import rules
 from analysis.notebook import claims, estimates, following, live, parameters, saving, tables
 from analysis.notebook.experiments import Outcome
@@ -49,7 +49,7 @@ class Study:
         self._outcomes: dict[str, Outcome] = {}
         # In JupyterLab these cells are edited and run in any order, so only a batch run resumes.
         folder = live.store_for(self.parameters["output_dir"]) if live.in_batch() else None
-        self._store = Store(folder, fresh=live.is_fresh())
+        self._store = namespace.get("__store__") or Store(folder, fresh=live.is_fresh())
         self._set({name: value for name, value in self.parameters.items() if name != "at"})
         self.device, self.seeds = torch.device(self._p.device), self._p.seeds
         for name in (name for name, rule in self._rules.items() if rule is rules.model):
@@ -142,7 +142,7 @@ class Study:
     def save(self) -> None:
         if self.skipped and not self._namespace["experiments"] and not self._outcomes:
             raise ValueError("\n".join(["Every experiment was skipped.", *self.notes]))
-        saving.save(self.result(), self.path)
+        results.update(self.result(), self.path)
         self._store.prune()
 
     def _set(self, values: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import xarray as xr
 from IPython.display import display
 from pydantic import BaseModel
 
-from analysis import catalogue, checks
+from analysis import catalogue, checks, results
 from analysis.data.loading import EMBEDDED
 from analysis.notebook import definitions, model_files, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View
@@ -53,7 +53,8 @@ class LiveStudy:
     shared = Shared
 
     def __init__(self, namespace: MutableMapping[str, Any]) -> None:
-        self.namespace, self.store = namespace, Store(fresh=is_fresh())
+        self.namespace = namespace
+        self.store: Store = namespace.get("__store__") or Store(fresh=is_fresh())
         self.experiments: dict[str, Experiment] = {}
         self.views: dict[str, View] = {}
         self._requirements: Callable[[Setting], None] = lambda p: p.check_model(p.model)
@@ -180,6 +181,10 @@ class LiveStudy:
     def check(self) -> None:
         """Check the parameters, the data and the model, and say what there is."""
         p = self.now()
+        try:
+            saving.require_place(saving.path_of(self.values()))
+        except FileExistsError as error:
+            raise ParameterError(error) from None
         _ = p.data  # Moving to a layer has notes of its own.
         display(tables.Shown(tables.block(p.loaded._repr_html_()), p.loaded.summary()))
         remarks = [*p.record.notes.values(), *self.cells.suspects()]
@@ -205,7 +210,7 @@ class LiveStudy:
         remarks = [*_remarks(found, missing), *self.cells.suspects()]
         if any(outcome.result is not None for outcome in found.values()):
             lines = [f"Saved {len(tree.children) - 1} experiments to {path}."]
-            if copy := saving.save(tree, path):
+            if copy := results.update(tree, path):
                 remarks.append(f"The file as it was before is kept as {copy}.")
             tables.show([*lines, *tables.totals(tree["claims"].to_dataset())], remarks)
         else:

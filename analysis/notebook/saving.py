@@ -1,7 +1,6 @@
 """A notebook's result file, whose parameters are true of every group in it."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import lru_cache
@@ -10,8 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from analysis import results
-from analysis.files import replacing
+from analysis import files, results
 from analysis.notebook import claims
 from analysis.notebook.experiments import Outcome
 from analysis.notebook.setting import Setting
@@ -26,7 +24,9 @@ def path_of(parameters: Mapping[str, Any]) -> Path:
 
 
 def held(path: Path) -> dict[str, Outcome]:
-    """What the file holds, if it is a notebook's result."""
+    """What the file holds, if it is a notebook's result and has not been changed or damaged."""
+    if files.was_written(path) and not files.is_untouched(path):
+        return {}
     try:
         facts = path.stat()
         return _held(path.absolute(), facts.st_ino, facts.st_mtime_ns)
@@ -63,9 +63,9 @@ def assemble(
     records = [p.record, *(found.record for found in outcomes.values())]
     skipped = {name: found.skipped for name, found in outcomes.items() if found.skipped}
     notes = [text for r in records for text in (*r.notes.values(), *r.doubts.values())] + notes
-    files = {k: v for record in records for k, v in record.reads.items() if k.startswith(FILE)}
+    read = {k: v for record in records for k, v in record.reads.items() if k.startswith(FILE)}
     about = {
-        "sources": {name.removeprefix(FILE): files[name] for name in sorted(files)},
+        "sources": {name.removeprefix(FILE): read[name] for name in sorted(read)},
         "notes": [*dict.fromkeys(notes)],
         "skipped": skipped,
         "records": {
@@ -79,11 +79,14 @@ def assemble(
     return tree
 
 
-def save(tree: xr.DataTree, path: Path) -> Path | None:
-    """If the file holds groups that the new one lacks, a copy is kept, and its path returned."""
-    copy = None
-    if held(path).keys() - tree.children.keys():
-        with replacing(copy := path.parent / ".resume" / f"{path.stem}.previous.nc") as temporary:
-            shutil.copyfile(path, temporary)
-    results.save(tree, path)
-    return copy
+def require_place(path: Path, *, is_sweep: bool = False) -> None:
+    """Refuse to take the place of another kind of result. A damaged file is only kept."""
+    try:
+        attributes = results.load(path).attrs
+    except (OSError, ValueError):
+        return
+    if "parameters" not in attributes:
+        raise FileExistsError(files.in_the_way(path, "no notebook's result"))
+    if ("grid" in attributes) != is_sweep:
+        kind = "single run" if is_sweep else "sweep"
+        raise FileExistsError(files.in_the_way(path, f"the result of a {kind}"))

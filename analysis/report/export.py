@@ -1,17 +1,17 @@
 """Figures, their numbers, tables and references for a paper, from a saved result."""
 
+import io
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from analysis import catalogue, checks, columns, plotting
-from analysis.files import replacing
+from analysis import catalogue, checks, columns, files, plotting
 from analysis.notebook import claims
 from analysis.report import latex
 from analysis.report.saved import Saved
@@ -55,13 +55,14 @@ def export(
     if "claims" in saved.tree.children:
         texts |= {"claims.csv": claims.csv(found), "claims.tex": latex.long_table(found)}
         texts["claims_tabular.tex"] = latex.tabular(found)
-    files: list[Path] = []
+    _require_places(out, texts)
+    pictures: dict[str, bytes] = {}
     with plotting.for_a_column(width):
         for name, made in saved.drawings():
             if chosen and name not in chosen:
                 continue
             stem = re.sub(r"[^\w.-]", "_", name)
-            files += _figures(made.figures, out, stem, width, rename, files)
+            pictures |= dict(_figures(made.figures, stem, width, rename, pictures))
             texts["captions.txt"] += f"{name}: {rename(made.caption)}\n" * bool(made.figures)
             if name in saved.groups:
                 texts[f"{stem}.csv"] = claims.as_csv(_numbers(saved.tree[name]))
@@ -70,16 +71,23 @@ def export(
                 texts[f"{stem}_table_{i}.csv"] = claims.as_csv(
                     table.rename(index=rename).reset_index(allow_duplicates=True)
                 )
-    for name, text in texts.items():
-        with replacing(out / name) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+    _require_places(out, written := texts | pictures)
+    for name, contents in written.items():
+        files.write(out / name, contents)
     if undrawn := [name for name in saved.undrawn if name in chosen or not chosen]:
         warnings.warn(
             f"{', '.join(undrawn)}: drawn in a standard layout. For your own figure, name the "
             "notebook that has it, with --notebook.",
             stacklevel=2,
         )
-    return [*(out / name for name in texts), *files]
+    return [out / name for name in written]
+
+
+def _require_places(out: Path, names: Iterable[str]) -> None:
+    """An earlier export's notes may be gone. In its folder, a file in doubt is only kept."""
+    if not all((out / name).exists() for name in ("provenance.json", "captions.txt")):
+        for name in names:
+            files.require_ours(out / name)
 
 
 def _renaming(names: Mapping[str, str]) -> Callable[[str], str]:
@@ -96,17 +104,16 @@ def _renaming(names: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def _figures(
-    figures: list[Any], out: Path, stem: str, width: float, rename: Any, taken: list[Path]
-) -> Iterator[Path]:
-    count = sum(bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?\.pdf", f.name)) for f in taken)
+    figures: list[Any], stem: str, width: float, rename: Callable[[str], str], taken: Iterable[str]
+) -> Iterator[tuple[str, bytes]]:
+    count = sum(bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?\.pdf", name)) for name in taken)
     for number, figure in enumerate(figures, 1 + count):
         columns.reword(figure, rename)
         columns.fit(figure, width)
+        name = f"{stem}_{number}" if number > 1 else stem
         for kind in ("pdf", "svg"):
-            path = out / f"{stem}{f'_{number}' * (number > 1)}.{kind}"
-            with replacing(path) as temporary:
-                figure.savefig(temporary, format=kind, dpi=300)
-            yield path
+            figure.savefig(file := io.BytesIO(), format=kind, dpi=300)
+            yield f"{name}.{kind}", file.getvalue()
 
 
 def _numbers(node: Any) -> pd.DataFrame:

@@ -19,7 +19,7 @@ def of_run(stem: Path, notebook: Path | None) -> dict[str, Any]:
     result, executed = Path(f"{stem}.nc"), Path(f"{stem}.ipynb")
     kept = stem.parent / ".resume" / f"{stem.name}.figures"
     state = [fingerprints.of_path(path) for path in (result, executed, page_of(executed))]
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, TypeError):
         if (contents := json.loads(kept.read_bytes()))["drawn_from"] == state:
             return contents
     contents = _as_executed(executed) if executed.exists() else {}

@@ -5,8 +5,8 @@ from pathlib import Path
 import jinja2
 import nbformat
 
+from analysis import files
 from analysis.batch.jobs import page_of
-from analysis.files import replacing
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("analysis.report", "."), autoescape=True)
 
@@ -24,8 +24,7 @@ def write_page(notebook: Path, title: str) -> Path:
         plain=strip_ansi,
         colours=HtmlFormatter().get_style_defs(".highlight"),
     )
-    with replacing(page_of(notebook)) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    files.write(page_of(notebook), page)
     return page_of(notebook)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from analysis import files
 from analysis.batch import jobs
 from analysis.batch.jobs import FAILED
 from analysis.catalogue import EVERY_NOTEBOOK
-from analysis.files import replacing
 from analysis.notebook import claims, tables
 from analysis.report import figures, scorecard
 from analysis.report import notebooks as pages
@@ -21,8 +21,13 @@ _MOST_UNFOLDED = 8  # A page with more figures folds them away.
 Section = dict[str, Any]
 
 
+def require_place(folder: Path) -> None:
+    files.require_ours(folder / "index.html", b"<title>Inductive Bias Lab: results</title>")
+
+
 def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
     """`notebooks` are those that have just run, by the names of their results."""
+    require_place(folder)
     with jobs.locked(folder / "index.html"):
         saved = {path.stem for path in folder.glob("*.nc")}
         failed = {path.name.removesuffix(FAILED) for path in folder.glob(f"*{FAILED}")}
@@ -55,8 +60,7 @@ def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
             origins=claims.ORIGINS,
             verdicts=[*tables.COLOURS],
         )
-        with replacing(folder / "index.html") as temporary:
-            temporary.write_text(page, encoding="utf-8")
+        files.write(folder / "index.html", page)
     return folder / "index.html"
 
 
@@ -71,7 +75,7 @@ def _section(
             section["problem"] = json.loads(path.read_bytes())["metadata"]["analysis"]["problem"]
         if saved:
             section |= _of_result(folder / name, Saved(folder / f"{name}.nc", None), notebook)
-    except (ValueError, KeyError, AttributeError, OSError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
         # One stray file must not cost the page.
         if not (failed or (folder / f"{name}.ipynb").exists() or (folder / name).is_dir()):
             return None

@@ -4,6 +4,7 @@ import copy
 import os
 import time
 import warnings
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -40,12 +41,11 @@ class Journal:
         self, measured: Sequence[int], record: Callable[[int], None], skip: Callable[[int], None]
     ) -> tuple[int, Tensor] | None:
         """Call record(step) at each kept step, then skip(taken). Returns that, and the loss."""
-        if self.p.store.fresh or not (self.path / "latest.pt").exists():
+        if self.p.store.fresh or not self._is_whole("latest"):
             return None
         latest = self._read("latest")
         steps = [step for step in measured if 1 < step <= latest["step"]]
-        is_whole = all((self.path / f"{step}.pt").exists() for step in steps)
-        if not is_whole or self.p.differences(latest["record"]["reads"]):
+        if not all(map(self._is_whole, steps)) or self.p.differences(latest["record"]["reads"]):
             return None
         for step in steps:
             self._restore(self._read(step))
@@ -82,6 +82,14 @@ class Journal:
     def _write(self, name: object, contents: Any) -> None:
         with replacing(self.path / f"{name}.pt") as temporary, temporary.open("wb") as file:
             torch.save(contents, file)
+
+    def _is_whole(self, name: object) -> bool:
+        """By its checksums, which torch.load does not look at."""
+        try:
+            with zipfile.ZipFile(self.path / f"{name}.pt") as archive:
+                return archive.testzip() is None and "random" in self._read(name)
+        except Exception:  # Damage shows as an error of any kind.
+            return False
 
     def _read(self, name: object) -> Any:
         (path := self.path / f"{name}.pt").touch()

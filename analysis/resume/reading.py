@@ -103,7 +103,7 @@ class Reader:
         if not name.startswith(FILE):
             return self._values.get(name)
         if name not in self._hashes:
-            self._hashes[name] = fingerprints.of_path(name.removeprefix(FILE))
+            self._hashes[name] = self.store.hash_of(name.removeprefix(FILE))
         return self._hashes[name]
 
     def differences(self, reads: Mapping[str, Any]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -41,8 +40,14 @@ class Store:
     code has read, and looks each set up with today's values. If `fresh`, it ignores earlier runs.
     """
 
-    def __init__(self, folder: Path | None = None, *, fresh: bool = False) -> None:
-        self.folder, self.fresh = folder, fresh
+    def __init__(
+        self,
+        folder: Path | None = None,
+        *,
+        fresh: bool = False,
+        hash_of: Callable[[Any], str | None] = fingerprints.of_path,
+    ) -> None:
+        self.folder, self.fresh, self.hash_of = folder, fresh, hash_of
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
         self._written: set[Path] = set()
@@ -58,8 +63,8 @@ class Store:
                 self._held.move_to_end(known)
                 return self._held[known][0]
         for file in self.folder.glob(f"{code[:24]}/*.json") if self.folder else ():
-            # Another process may have cleared it away, or a crash cut it short.
-            with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            # Another process may have cleared it away, and damage shows as an error of any kind.
+            with suppress(Exception):
                 path = file.with_name(f"{key(json.loads(file.read_bytes()))}.npz")
                 if path in self._written or not self.fresh:
                     self.hold(code, arguments, entry := _read(path))
@@ -79,9 +84,10 @@ class Store:
         if self.folder is None:
             return
         folder, names = self.folder / code[:24], sorted(entry[0].reads)
-        if not (listing := folder / f"{fingerprints.of_values(names)[:16]}.json").exists():
+        listing, listed = folder / f"{fingerprints.of_values(names)[:16]}.json", json.dumps(names)
+        if not listing.exists() or listing.read_bytes() != listed.encode():
             with replacing(listing) as temporary:
-                temporary.write_text(json.dumps(names), encoding="utf-8")
+                temporary.write_text(listed, encoding="utf-8")
         _write(path := folder / f"{_key(code, arguments, entry[0].reads)}.npz", entry)
         self._written.add(path)
 
@@ -94,7 +100,7 @@ class Store:
                 files += [(file.suffix == ".npz", facts.st_mtime, facts.st_size, file)]
         excess = sum(size for *_, size, _ in files) - limit
         for *_, size, file in sorted(files):
-            if excess > 0 and file.suffix != ".json":
+            if excess > 0 and file.suffix in (".npz", ".pt", ".partial"):
                 file.unlink(missing_ok=True)
                 excess -= size
 

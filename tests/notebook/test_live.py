@@ -20,7 +20,7 @@ def test_a_changed_value_recomputes_only_what_read_it_and_changing_back_nothing(
     kernel.run("scale = '2'", "claims")
     assert kernel.saved[1] == {"fit"}
     assert "Left out size. Computed with another scale." in capsys.readouterr().out
-    assert "size" in analysis.load("results/.resume/small.previous.nc").children
+    assert "size" in analysis.load("results/earlier/small.1.nc").children
     kernel.run("experiment:size", "claims")
     assert kernel.saved[0]["scale"] == 2
     assert analysis.load("results/small.nc")["size"].norm.equals(2 * first["size"].norm)

@@ -91,11 +91,21 @@ def test_a_checkpoint_that_cannot_be_written_costs_only_a_warning(store):
         assert run(lambda: (X, Y))[2] == 12
 
 
-def test_a_run_with_a_checkpoint_missing_starts_again(store):
+@pytest.mark.parametrize("name", ["3", "latest"])
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut short", "zeroed", "foreign"])
+def test_a_run_with_a_damaged_checkpoint_starts_again_and_mends_it(store, name, damage):
     whole = run(lambda: (X, Y))
-    next(store.folder.glob("*/3.pt")).unlink()
+    contents = (path := next(store.folder.glob(f"*/{name}.pt"))).read_bytes()
+    weights = torch.load(path)["model"]["1.weight"].numpy().tobytes()
+    {
+        "missing": path.unlink,
+        "empty": lambda: path.write_bytes(b""),
+        "cut short": lambda: path.write_bytes(contents[:-100]),
+        "zeroed": lambda: path.write_bytes(contents.replace(weights, bytes(len(weights)))),
+        "foreign": lambda: torch.save({"weight": X}, path),
+    }[damage]()
     assert_same(again := run(lambda: (X, Y)), whole)
-    assert again[2] == 12
+    assert (again[2], run(lambda: (X, Y))[2]) == (12, 1)
 
 
 def test_a_parameter_that_is_read_late_in_training_tells_runs_apart(store):
