@@ -41,8 +41,12 @@ def train_ensemble(
     for a regression train_r2.
     """
     members = list(models)
-    if not members or len({*map(id, members)}) < len(members):
-        raise ValueError("Give a list of separate models. [model] * n repeats a single one.")
+    trained = [id(p) for member in members for p in member.parameters() if p.requires_grad]
+    if not members or len({*trained}) < len(trained):
+        raise ValueError(
+            "Give a list of separate models that share no trained layer. [model] * n repeats a "
+            "single one."
+        )
     if not isinstance(data, Split):
         if not isinstance(data, tuple) or len(data) != 2:
             raise TypeError(

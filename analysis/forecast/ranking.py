@@ -10,6 +10,7 @@ from torch import nn
 
 from analysis import checks, probing
 from analysis.forecast.counting import count_in_play
+from analysis.models.resetting import refuse_repeat
 from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, generator, keep_heap, resolve_device, seeded
 
@@ -48,12 +49,14 @@ def rank_architectures(
     target, batches, logs, parameters = resolve_device(device), list[probing.Batch](), [], {}
     keep_heap()
     for name, make_model in progress(factories.items(), "architectures"):
+        seen: set[str] = set()
         for i in range(n_models):
             try:
                 with seeded(derive_seed(seed, "ranking", i)), torch.inference_mode(False):
                     model = make_model()
                     batches = batches or _batches(data, model, n_models, size, seed)
                     counts = count_in_play(model, batches[i], task, target)
+                    refuse_repeat(seen, model)
             except Exception as error:
                 error.add_note(f"While scoring the architecture {name!r}.")
                 raise

@@ -30,11 +30,13 @@ def average_geometry(
     seed: int = 0,
     device: str | torch.device = "auto",
     at: str | None = None,
+    replay: bool = False,
 ) -> xr.Dataset:
     """G = E[g gᵀ] over fresh models and probes x ~ N(0, σ²I), with g = ∇ₓf for one output f.
 
     Gives G(row, col), falling eigenvalue(direction), eigenvector(direction, input),
-    participation_ratio, and split_half: Corr between the estimates from two halves of the models.
+    and from two halves of the models split_half, the Corr between their estimates, and the
+    participation_ratio, which sampling noise therefore does not lower.
     top_overlap(direction) is the share of the span of directions 0 to j on which the halves agree.
     With several outputs, as in output=(0, 1), G is the mean of theirs. Where they are initialised
     alike, as logits are, that is the same G from fewer models.
@@ -42,9 +44,11 @@ def average_geometry(
     between probes, and otherwise 8. With batch_norm="train", batch norm uses the statistics of each
     model's probes. Eigenvalues often repeat: compare subspaces, not vectors.
     With `at`, such as a token model's embedding, x is that layer's output and not the input.
+    `replay` is faster, for a factory whose only randomness comes from the global generators.
     """
     n_models = checks.whole("n_models", n_models)
-    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device), at)
+    device = resolve_device(device)
+    population = Population(make_model, input_shape, batch_norm, seed, device, at, replay)
     probes = Probes(population, n_probes, sigma, output)
     first, second = matrices.zeros(2, population.dimension, population.device, "G", copies=7)
     probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
@@ -61,6 +65,7 @@ def average_geometry(
     overlap = to_numpy(matrices.top_overlap(first, second))
     spectrum = matrices.spectrum(result.G)
     return result.assign(
+        participation_ratio=result.debiased_participation_ratio.clip(1, population.dimension),
         eigenvalue=spectrum.eigenvalue.clip(min=0),
         eigenvector=spectrum.eigenvector,
         top_overlap=("direction", overlap),

@@ -33,6 +33,7 @@ def geometry_evolution(
     seed: int = 0,
     device: str | torch.device = "auto",
     at: str | None = None,
+    replay: bool = False,
 ) -> xr.Dataset:
     """delta(row, col) = E[ġ gᵀ + g ġᵀ] under gradient flow on L = ½ Σ (f(x) − y)².
 
@@ -41,6 +42,7 @@ def geometry_evolution(
     Δ is far noisier than G: read split_half, the Corr between two halves of the models.
     With batch_norm="train", each `batch_size` examples share their statistics, as in training.
     For tokens x, `at` names the layer in whose output space G lies.
+    `replay` is as in `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models)
     device = float64_device(resolve_device(device))  # MPS lacks some second derivatives too.
@@ -54,7 +56,7 @@ def geometry_evolution(
         (inputs.to(device, copy=True), targets.reshape(len(targets), -1).to(device))
         for inputs, targets in probing.batches((x, y), batch_size)
     ]
-    population = Population(make_model, x.shape[1:], batch_norm, seed, device, at)
+    population = Population(make_model, x.shape[1:], batch_norm, seed, device, at, replay)
     output = checks.whole("output", output, least=0)
     probes = Probes(population, checks.whole("n_probes", n_probes), sigma, output)
     first, second = matrices.zeros(2, population.dimension, device, "Δ", copies=6)

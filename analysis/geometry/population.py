@@ -13,6 +13,7 @@ from analysis import checks, probing
 from analysis.geometry.replay import Recorder, Replay
 from analysis.geometry.silence import has_fresh_norm
 from analysis.geometry.stacks import Shelf, Stack, alone, borrowed
+from analysis.models.resetting import refuse_repeat
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, derive_seed, gaussian, generator, seeded
 
@@ -33,8 +34,8 @@ def _from_layer(
 class Population:
     """The models of a factory, with its own initialisation.
 
-    Building costs more than measuring. So where the models stack, and a replay of one model's
-    draws gave all later ones on trial, only the first of every stack is built, as a further check.
+    Building costs more than measuring. So with `replay`, where the models stack and a replay of one
+    model's draws gave all later ones on trial, only the first of every stack is built, as a check.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Population:
         seed: int,
         device: torch.device,
         at: str | None = None,
+        replay: bool = False,
     ) -> None:
         if isinstance(make_model, nn.Module) or not callable(make_model):
             raise TypeError(
@@ -63,7 +65,8 @@ class Population:
         self._shelf: Shelf | None = None  # Stays None if these models cannot be stacked.
         self._trial: list[Tensor] = []
         self._replay: Replay | None = None  # Becomes None if it ever differs from the factory.
-        self.n_replayed = 0
+        self._may_replay, self._has_replayed = replay, False
+        self._seen: set[str] = set()
 
     def visit(
         self, n_models: int, rows: int, measure: Callable[[Stack], None], *, trainable: bool = False
@@ -86,7 +89,7 @@ class Population:
                 shelf = self._shelf if len(self._trial) == _ON_TRIAL else None
                 if shelf and shelf.count and self._replay:
                     self._replay.draw_into(shelf.next_slots())
-                    self.n_replayed += 1
+                    self._has_replayed = True
                 else:
                     model = self._build()
                     if len(self._trial) < _ON_TRIAL:
@@ -103,7 +106,8 @@ class Population:
         def make() -> nn.Module:
             return probing.unwrap(self.make_model())
 
-        if self._shelf and len(self._trial) == 1:  # Not the first, in which factories fill caches.
+        # Not the first, in which factories fill caches.
+        if self._may_replay and self._shelf and len(self._trial) == 1:
             with Recorder() as recorder:
                 model = make()
             if recorder.drawn and recorder.plain:
@@ -114,12 +118,10 @@ class Population:
         model, is_same = self._replay.checked(make)
         if not is_same:
             self._replay = None
-        if not is_same and self.n_replayed:
-            warnings.warn(
-                f"make_model changed its way of building after {self.n_replayed} models were drawn "
-                "in its first way, which so counts for too much. Make its choices with the global "
-                "generator of torch, NumPy or Python, and every model is built.",
-                stacklevel=2,
+        if not is_same and self._has_replayed:
+            raise ValueError(
+                "make_model changed its way of building, so its draws cannot be replayed. "
+                "Set replay=False."
             )
         return model
 
@@ -127,15 +129,10 @@ class Population:
         """Give up stacking if vmap fails, or if more than their tensors sets the models apart."""
         with self._borrowed(model):
             self._trial.append(self._outputs(alone(model))[0])
+        refuse_repeat(self._seen, model, self._trial[-1])
         self.has_fresh_norm |= self.batch_norm == "eval" and has_fresh_norm(model)
         if len(self._trial) == 1 and (size := self._stack_size(model, rows)) >= _ON_TRIAL:
             self._shelf = Shelf(model, size)
-        if len(self._trial) == 2 and torch.equal(*self._trial) and self._trial[0].any():
-            warnings.warn(
-                "make_model gave the same network twice, so this describes that network and not "
-                "its architecture. Build a new model in it, and set no seed there.",
-                stacklevel=2,
-            )
         if self._shelf and not (self._shelf.add(model) and self._is_faithful(self._shelf)):
             self._shelf = None
 

@@ -8,6 +8,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 # Below this mean ‖g‖², a unit step of the input is lost in float32's rounding of the output.
 _FAINT = 1e-14
+_UNDERFLOW = 1e-72  # Below this, float32 cannot hold the gradients themselves.
+_NORM_FIX = (
+    'Fresh batch norm does not normalise in evaluation mode: set batch_norm="train", to measure '
+    "the network as training sees it. "
+)
 
 
 class NoSignalError(ValueError):
@@ -27,16 +32,13 @@ def has_fresh_norm(model: nn.Module) -> bool:
 def require_signal(mean_square: float, fresh_norm: bool) -> None:
     """Refuse a mean ‖g‖² that is zero or not finite, and warn of one that has run away."""
     fix = "Check the scale of the weights, and for a layer that saturates."
-    norm_fix = (
-        'Fresh batch norm does not normalise in evaluation mode: set batch_norm="train", to '
-        "measure the network as training sees it. "
-    ) * fresh_norm
+    norm_fix = _NORM_FIX if fresh_norm else ""
     if not math.isfinite(mean_square):
         raise NoSignalError(
             f"The output or its input gradients hold NaN or infinity. {norm_fix}Check the weights "
             "and sigma. If the network diverged in training, lower the learning rate."
         )
-    if not mean_square:
+    if mean_square < _UNDERFLOW:
         raise NoSignalError(
             f"Every input gradient is zero, so no direction is preferred. {norm_fix}Check for "
             "dead units or a layer that starts at zero, or raise sigma."

@@ -35,6 +35,7 @@ def top_directions(
     seed: int = 0,
     device: str | torch.device = "auto",
     at: str | None = None,
+    replay: bool = False,
 ) -> xr.Dataset:
     """The top `k` eigenvector(direction, input) of G, from a one-pass Nyström sketch.
 
@@ -44,7 +45,8 @@ def top_directions(
     direction that is mostly noise. Other arguments are those of `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models, least=2)
-    population = Population(make_model, input_shape, batch_norm, seed, resolve_device(device), at)
+    device = resolve_device(device)
+    population = Population(make_model, input_shape, batch_norm, seed, device, at, replay)
     probes = Probes(population, n_probes, sigma, output)
     size, device = population.dimension, float64_device(population.device)
     if checks.whole("k", k) > size:

@@ -34,6 +34,8 @@ def _from_factory(name: str, data: Data, path: str | None) -> nn.Module:
     vocabulary = len(data.vocabulary or []) or None
 
     def build(outputs: int) -> nn.Module:
+        if models.is_own(name):  # It may set a seed, which `models.build` would refuse.
+            return adapting.recipe(name, data.shape, (outputs,), vocabulary, data.padding)().cpu()
         return models.build(
             name, data.shape, outputs, vocabulary=vocabulary, padding=data.padding, device="cpu"
         )

@@ -2,18 +2,21 @@
 
 import inspect
 import math
+import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from analysis import probing
 from analysis.models import factories, resetting, scaling
 from analysis.models.factories import Factory
-from analysis.runtime import CPU, random_state_kept
+from analysis.runtime import CPU, derive_seed, random_state_kept, seeded
 
 _SIDES = (32, 64, 224, 299)  # Tried in turn for a model that fails on small images.
 
@@ -66,11 +69,13 @@ class Recipe:
     task: probing.Task | None = None
     is_one_logit: bool = False
     is_pretrained: bool = False
+    sets_seed: bool = False
     normalisation: scaling.Normalisation | None = None
     notes: tuple[str, ...] = ()
 
     def __call__(self) -> nn.Module:
-        model = probing.unwrap(self.make())
+        with random_state_kept() if self.sets_seed else nullcontext():
+            model = probing.unwrap(self.make())
         if isinstance(model, nn.Linear):  # So that it has a name, and can be replaced.
             model = nn.Sequential(model)
         if self.feed != Feed():
@@ -118,18 +123,23 @@ def _recipe(
     offered |= {"vocabulary": vocabulary, "padding": padding} if vocabulary else {}
     example = torch.full((2, *shape), vocabulary - 1 if vocabulary else 0.5, device=CPU)
     found = Recipe(factories.with_arguments(factory, name, offered), example, outputs, padding)
-    with random_state_kept(), CPU:
+    with seeded(seed := derive_seed(0, "recipe")), CPU:
         try:
-            model = found.make()
+            with resetting.SeedWatch() as watch:
+                model = found.make()
         except Exception as error:
             raise ValueError(f"Calling {name} fails with {error!r}. Fix that.") from error
         if not isinstance(model, nn.Module):
             raise ValueError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
+        is_reseeded, upcoming = torch.initial_seed() != seed, _next_draws()
         probing.refuse_opaque(model := probing.unwrap(model))
         feeds = _token_feeds(model, padding) if vocabulary else _feeds(model, shape)
         found = _fitted(found, model, name, feeds)
         try:
-            fits = found.tried(other := found()).shape[1:] == outputs
+            with seeded(seed + 1):
+                other = found()
+                is_reseeded |= bool(upcoming & _next_draws())
+            fits = found.tried(other).shape[1:] == outputs
         except RuntimeError:
             fits = False
         if not fits:
@@ -137,12 +147,27 @@ def _recipe(
                 f"{name} must give {math.prod(outputs)} outputs here, and does not end in a linear "
                 "layer that could be resized. Let its factory take the argument num_classes."
             )
+    if {*map(id, model.parameters())} & {*map(id, other.parameters())}:
+        raise ValueError(
+            f"{name} returns the same layers at each call, so training one model would change the "
+            "next. Build them inside it."
+        )
+    repeats = resetting.share_weights(model, other)
+    notes = found.notes + _vocabulary_notes(model, vocabulary)
+    if repeats:
+        notes += ("each call gives the same weights, so all repeats start from those",)
     return replace(
         found,
-        is_pretrained=resetting.share_weights(model, other),
+        is_pretrained=repeats,
+        sets_seed=is_reseeded or (repeats and watch.has_own_seed),
         normalisation=scaling.stated_normalisation(model) if len(shape) == 3 else None,
-        notes=found.notes + _vocabulary_notes(model, vocabulary),
+        notes=notes,
     )
+
+
+def _next_draws() -> set[float]:
+    """Of Python's and NumPy's global generators."""
+    return {random.random(), np.random.random() + 1}  # noqa: NPY002
 
 
 def _fitted(found: Recipe, model: nn.Module, name: str, feeds: Iterator[Feed]) -> Recipe:

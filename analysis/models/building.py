@@ -42,6 +42,11 @@ def build(
         make = adapting.recipe(name, *sizes, vocabulary, padding)
         if given := [option for option, value in design.items() if value is not None]:
             raise ValueError(f"{given[0]} applies to zoo models only. Set it in {name} itself.")
+        if make.sets_seed and weights is None:
+            raise ValueError(
+                f"{name} sets a seed of its own, so repeats and the members of an ensemble would "
+                "all start as one network. Take the seed out of it, and set it before the call."
+            )
         model = resetting.untrained(make()) if untrained else make()
     elif vocabulary:
         model = zoo.for_tokens(name, vocabulary, padding, outputs, **design)
@@ -69,7 +74,7 @@ def _load(model: nn.Module, name: str, weights: str | os.PathLike[str], head: st
         resized = [f"{layer}.{part}" for layer in last for part in ("weight", "bias")]
         load_weights(model, weights, resized=resized)
     except ValueError as error:
-        hint = " For torchvision's, the name is torchvision:resnet18." * (name == "resnet18")
+        hint = " For torchvision's, the name is torchvision:resnet18." if name == "resnet18" else ""
         raise ValueError(f"{error}{hint}") from None
 
 

@@ -1,7 +1,41 @@
-"""An untrained copy of an architecture whose factory loads its weights."""
+"""Make sure that a factory's models are new draws, and not one network again and again."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from analysis import fingerprints
+
+
+def refuse_repeat(seen: set[str], model: nn.Module, *outputs: Tensor) -> None:
+    """Add a factory's model to those `seen`. `outputs` tell apart models with the same tensors."""
+    tensors = [*model.parameters(), *model.buffers(), *outputs]
+    if (digest := fingerprints.of_tensors(t.to_dense() for t in tensors)) in seen:
+        raise ValueError(
+            "The factory gave the same network twice, and this averages over initialisations. Let "
+            "it build a new model at each call, and set no seed and load no weights in it. "
+            "To measure one network, use geometry_at or inspect."
+        )
+    seen.add(digest)
+
+
+class SeedWatch(TorchFunctionMode):
+    """Notes whether the code within it computes under a seed or a generator of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seed, self.has_own_seed = torch.initial_seed(), False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.initial_seed() != self._seed or kwargs.get("generator") is not None:
+            self.has_own_seed = True
+        return func(*args, **kwargs)
 
 
 def untrained(model: nn.Module) -> nn.Module:

@@ -58,7 +58,7 @@ def dense_g(name, make_model, shape, n_models, n_probes, device):
     loop = partial(one_by_one, make_model, shape, n_models, device=device)
     return Case(
         f"G, {name}, {n_models:,} models",
-        partial(geometry.average_geometry, make_model, shape, **options),
+        partial(geometry.average_geometry, make_model, shape, replay=True, **options),
         partial(loop, n_probes, together=True),
         "The authors' recipe",
         [partial(loop, 128, together=False)],
@@ -74,7 +74,7 @@ def at_equal_error(n_models, output, device):
 
     def ours():
         options = {"n_models": n_models, "output": output, "device": device}
-        found["ours"] = geometry.average_geometry(lenet, shape, **options).G
+        found["ours"] = geometry.average_geometry(lenet, shape, replay=True, **options).G
 
     def theirs():
         found["theirs"] = summed(lenet, shape, 500, 128, device, together=False).cpu() / (500 * 128)

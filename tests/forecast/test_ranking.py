@@ -1,4 +1,5 @@
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,7 +24,9 @@ def mlp(width, activation=nn.ReLU, outputs=3):
 
 
 def of_one(model, data, **options):
-    return rank_architectures({"": lambda: model}, data, **options).squeeze()
+    """Its definitions are checked on one known network, which it would otherwise refuse."""
+    with mock.patch("analysis.forecast.ranking.refuse_repeat"):
+        return rank_architectures({"": lambda: model}, data, **options).squeeze()
 
 
 def test_the_counts_equal_their_definitions():

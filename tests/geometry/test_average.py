@@ -31,7 +31,10 @@ def test_g_equals_the_mean_outer_product_of_each_models_own_jacobian():
     assert_allclose(result.eigenvalue, np.linalg.eigvalsh(exact)[::-1], rtol=1e-10)
     vectors = result.eigenvector.values
     assert_allclose(vectors.T * result.eigenvalue.values @ vectors, exact, rtol=1e-9)
-    assert_allclose(result.participation_ratio, np.trace(exact) ** 2 / (exact**2).sum())
+    assert_allclose(geometry.participation_ratio(result.G), np.trace(exact) ** 2 / (exact**2).sum())
+    between = np.trace(halves[0]) * np.trace(halves[1]) / np.trace(halves[0] @ halves[1])
+    assert_allclose(result.debiased_participation_ratio, between)
+    assert_allclose(result.participation_ratio, min(between, 5))
     cosine = np.trace(halves[0] @ halves[1]) / np.prod([np.linalg.norm(h) for h in halves])
     assert_allclose(result.split_half, cosine)
 
@@ -68,7 +71,8 @@ def test_the_reliability_figures_describe_the_noise_in_a_flat_spectrum():
     result = geometry.average_geometry(lambda: gaussian_layer(200, 1, 1), (200,), n_models=800)
     assert result.tail_shrinkage == 0.25
     assert result.eigenvalue[-1] == pytest.approx(0.25, abs=0.03)
-    assert result.participation_ratio == pytest.approx(200 / (1 + 200 / 800), rel=0.02)
+    assert geometry.participation_ratio(result.G) == pytest.approx(200 / (1 + 200 / 800), rel=0.02)
+    assert result.participation_ratio == pytest.approx(200, rel=0.02)
     assert result.debiased_participation_ratio == pytest.approx(200, rel=0.02)
 
 
@@ -190,10 +194,7 @@ def test_a_factory_may_reset_and_return_one_instance():
     assert_allclose(reused, separate, rtol=1e-5)
 
 
-def test_a_factory_that_repeats_itself_and_too_few_gradients_are_warned_of():
-    model = tanh_net()
-    with pytest.warns(UserWarning, match="same network twice"):
-        geometry.average_geometry(lambda: model, (5,), n_models=20)
+def test_too_few_gradients_are_warned_of():
     with pytest.warns(UserWarning, match="tail of the spectrum"):
         geometry.average_geometry(tanh_net, (5,), n_models=19)
     with warnings.catch_warnings(action="error"):

@@ -78,7 +78,7 @@ def counted(make, calls):
 def test_a_replay_is_used_only_where_it_gives_the_very_same_g(name, monkeypatch):
     def g(calls):
         make = counted((REPLAYED | BUILT)[name], calls)
-        return geometry.average_geometry(make, (5,), n_models=200, sigma=1).G
+        return geometry.average_geometry(make, (5,), n_models=200, sigma=1, replay=True).G
 
     found = g(calls := [])
     assert len(calls) < 15 if name in REPLAYED else len(calls) == 200
@@ -89,18 +89,26 @@ def test_a_replay_is_used_only_where_it_gives_the_very_same_g(name, monkeypatch)
 
 def test_a_replay_leaves_delta_as_it_is(monkeypatch):
     x, calls = torch.randn(6, 5), []
-    found = geometry.geometry_evolution(counted(net, calls), x, n_models=100).delta
+    found = geometry.geometry_evolution(counted(net, calls), x, n_models=100, replay=True).delta
     monkeypatch.setattr(population, "LARGEST_STACK", 1)
     assert relative_error(found, geometry.geometry_evolution(net, x, n_models=100).delta) < 1e-5
     assert len(calls) < 15
 
 
-def test_a_factory_that_changes_after_its_trial_is_caught_and_built_from_then_on():
-    numbers = itertools.count()
-    make = changed(lambda m: m[0].weight.fill_(1) if next(numbers) == 9 else None)
-    with pytest.warns(UserWarning, match="changed its way of building after 63 models"):
-        geometry.average_geometry(make, (5,), n_models=300)
-    assert next(numbers) == 300 - 63
+def test_a_factory_that_changes_by_a_counter_has_every_model_counted():
+    def g(every, **options):
+        numbers = itertools.count(1)
+
+        def make():
+            layer = nn.Linear(1, 1)
+            nn.init.constant_(layer.weight, 1 if next(numbers) % every else 10)
+            return layer
+
+        return geometry.average_geometry(make, (1,), n_models=300, **options).G.item()
+
+    assert g(50) == pytest.approx(0.98 + 0.02 * 100)
+    with pytest.raises(ValueError, match="Set replay=False"):
+        g(10, replay=True)
 
 
 @pytest.mark.parametrize("batch_norm", geometry.BATCH_NORM_MODES)
@@ -116,7 +124,9 @@ def test_outputs_that_are_not_alike_give_the_mean_of_their_own_g(batch_norm):
 def test_two_logits_halve_lenets_squared_error_and_split_half_tells_it():
     errors = []
     for output in (0, (0, 1)):
-        result = geometry.average_geometry(lenet, (1, 32, 32), n_models=1500, output=output)
+        result = geometry.average_geometry(
+            lenet, (1, 32, 32), n_models=1500, output=output, replay=True
+        )
         errors.append(relative_error(result.G, lenet_geometry()))
         told = np.sqrt((1 - result.split_half) / (2 * result.split_half))
         assert told == pytest.approx(errors[-1], rel=0.08)

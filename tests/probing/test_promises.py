@@ -77,7 +77,14 @@ INSTRUMENTS = {
     "tracker": lambda m: tracked(m),
     "evaluate": lambda m: training.evaluate(m, (X, Y))["loss"],
 }
-pytestmark = pytest.mark.filterwarnings("ignore:make_model gave the same", "ignore:.*too few")
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few")
+
+
+@pytest.fixture(autouse=True)
+def factories_may_repeat(monkeypatch):
+    """To see that a model comes back unchanged, every factory here gives that very model."""
+    for module in ("geometry.population", "forecast.ranking"):
+        monkeypatch.setattr(f"analysis.{module}.refuse_repeat", lambda *_: None)
 
 
 def tracked(model):
