@@ -8,6 +8,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+NAMES = "*"  # As the last part of a path: the names in that folder, without their contents.
+
 _READ_WHOLE = 2**30  # Bytes. The files of a larger folder are told apart by size and time alone.
 _TICK = 2  # Seconds. On some file systems, two changes within it leave the same time stamp.
 
@@ -29,6 +31,10 @@ def of_tensors(tensors: Iterable[Any]) -> str:
 def of_path(name: str | Path) -> str | None:
     """Of a file, or of a folder without its hidden files. None if there is nothing there."""
     path = Path(name).expanduser()
+    if path.name == NAMES:
+        return of_values(
+            *sorted({file.name for file in path.parent.glob("[!.]*")} - {"__pycache__"})
+        )
     if path.is_file():
         fact = path.stat()
         is_settled = time.time() - fact.st_ctime > _TICK

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.models import factories, resetting, scaling
+from analysis.models import factories, file_reads, resetting, scaling
 from analysis.models.factories import Factory
 from analysis.runtime import CPU, derive_seed, random_state_kept, seeded
 
@@ -94,6 +94,7 @@ class Recipe:
             model.register_forward_hook(Logits(self.outputs, self.task))
         return model
 
+    @file_reads.noted()
     def tried(self, model: nn.Module, *, training: bool = False) -> Any:
         with probing.borrowed(model, training=training) if _is_built(model) else torch.no_grad():
             return model(probing.placed(self.example, model))

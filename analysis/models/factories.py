@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from analysis import checks, fingerprints
+from analysis.models import file_reads
 from analysis.models.zoo import READERS, ZOO
 
 Factory = Callable[..., Any]
@@ -33,6 +34,7 @@ def is_own(name: str) -> bool:
     return name not in ZOO and name not in READERS
 
 
+@file_reads.noted()
 def find(name: str) -> Factory:
     """The factory for a torchvision name, `package.module:factory` or `file.py:factory`."""
     where, _, attribute = name.rpartition(":")
@@ -79,7 +81,8 @@ def with_arguments(factory: Factory, name: str, offered: Mapping[str, Any]) -> F
                 f"{name} needs the argument {argument.name!r}. Give it a default, or wrap it in a "
                 f"function that takes any of {', '.join(known)}."
             )
-    return partial(factory, **{key: value for key, value in known.items() if key in declared})
+    given = {key: value for key, value in known.items() if key in declared}
+    return file_reads.noted()(partial(factory, **given))
 
 
 @cache

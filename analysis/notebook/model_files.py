@@ -1,4 +1,4 @@
-"""The source files behind your own model, which a live kernel must notice changing."""
+"""The files behind your own model, which a live kernel must notice changing."""
 
 import inspect
 import sys
@@ -7,14 +7,16 @@ from functools import lru_cache
 from importlib import invalidate_caches
 from pathlib import Path
 
+import psutil
+
 from analysis import fingerprints
 from analysis.models import factories, published
+from analysis.models.file_reads import as_read
 from analysis.resume.code import is_own
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 _layer_classes: dict[str, set[type]] = {}
-_as_imported: dict[str, str | None] = {}
 
 
 def note_layers(model: str, classes: Iterable[type]) -> None:
@@ -28,43 +30,61 @@ def is_factory(model: str) -> bool:
 
 
 def of_model(model: str) -> list[str]:
-    """Those that define it and its layers, and all your own imported modules."""
+    """Those that define it and its layers, all your own imported modules, and what they read."""
     if not is_factory(model):
         return [model] * Path(model).expanduser().is_dir()
-    return _files(model, factories.find(model), len(sys.modules), Path.cwd().resolve())
+    _adopt_imported(len(sys.modules))
+    return _files(model, factories.find(model), len(as_read), Path.cwd().resolve())
+
+
+def read_so_far() -> list[str]:
+    return _relative(map(Path, as_read), Path.cwd().resolve())
 
 
 def forget_edited() -> None:
     """Python would go on running a module as it was imported. Have it imported again."""
-    edited = [file for file, digest in _as_imported.items() if fingerprints.of_path(file) != digest]
-    if edited:
-        for name, file in _own_modules().items():
-            if str(file) in _as_imported:
-                del sys.modules[name]
-        factories.forget()
-        invalidate_caches()
-        _as_imported.clear()
+    if any(fingerprints.of_path(file) != digest for file, digest in as_read.items()):
+        _forget()
+
+
+def _forget() -> None:
+    for name in _own_modules():
+        del sys.modules[name]
+    factories.forget()
+    invalidate_caches()
+    as_read.clear()
+    _adopt_imported.cache_clear()
+    _files.cache_clear()
+
+
+@lru_cache(maxsize=1)
+def _adopt_imported(n_modules: int) -> None:
+    """A module that a cell imported is as on disk, unless that has changed while Python ran."""
+    unseen = [file for file in _own_modules().values() if str(file) not in as_read]
+    started = psutil.Process().create_time()
+    if any(file.exists() and file.stat().st_mtime > started for file in unseen):
+        _forget()
+    else:
+        as_read.update({str(file): fingerprints.of_path(file) for file in unseen})
 
 
 @lru_cache(maxsize=64)
-def _files(model: str, factory: object, n_modules: int, here: Path) -> list[str]:
-    files = {*_own_modules().values()}
-    for file in map(str, files):
-        _as_imported.setdefault(file, fingerprints.of_path(file))
+def _files(model: str, factory: object, n_read: int, here: Path) -> list[str]:
     modules = map(inspect.getmodule, [factory, *_layer_classes.get(model, ())])
-    files |= {Path(x).resolve() for m in modules if (x := getattr(m, "__file__", None))}
-    # Relative, so that in another working folder the same words mean another file.
-    return sorted(
-        str(file.relative_to(here) if file.is_relative_to(here) else file)
-        for file in files
-        if not file.is_relative_to(_PACKAGE)
-    )
+    defining = [file for module in modules if (file := getattr(module, "__file__", None))]
+    return _relative(map(Path, [*defining, *as_read]), here)
+
+
+def _relative(files: Iterable[Path], here: Path) -> list[str]:
+    """So that in another working folder the same words mean another file."""
+    outside = {file for file in files if not file.is_relative_to(_PACKAGE)}
+    return sorted(str(f.relative_to(here) if f.is_relative_to(here) else f) for f in outside)
 
 
 def _own_modules() -> dict[str, Path]:
     files = {n: inspect.getattr_static(m, "__file__", None) for n, m in [*sys.modules.items()]}
     return {
-        name: Path(str(file)).resolve()
+        name: Path(str(file))
         for name, file in files.items()
         if is_own(file) and str(file).endswith(".py") and Path(str(file)).is_absolute()
         if name not in ("__main__", "__mp_main__")

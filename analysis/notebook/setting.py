@@ -16,7 +16,7 @@ from analysis.data.loading import EMBEDDED
 from analysis.models import adapting, published
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
-from analysis.resume.reading import Reader, Shared
+from analysis.resume.reading import FILE, Reader, Shared
 from analysis.resume.store import Store
 from analysis.runtime import CPU, derive_seed, require_memory, resolve_device, seeded
 
@@ -61,6 +61,16 @@ class Setting(Reader):
                     _watch_model(self, word)
                 elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
                     self.watch(word)
+
+    def conclude(self) -> None:
+        """Work that depends on your code depends on the files that this has read meanwhile."""
+        if not any(name.endswith(".py") for name in self.record.reads):
+            return
+        for file in model_files.read_so_far():
+            self.watch(file)
+            is_listing = Path(file).name == fingerprints.NAMES  # The run may add to that folder.
+            if not is_listing and fingerprints.of_path(file) != self.peek(FILE + file):
+                raise ValueError(f"{file} changed during the run. Run it again.")
 
     @property
     def seeds(self) -> list[int]:

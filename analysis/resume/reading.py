@@ -98,6 +98,9 @@ class Reader:
     def notice(self, values: Iterable[Any]) -> None:
         """Watch the files behind those of a step's arguments that are values of parameters."""
 
+    def conclude(self) -> None:
+        """Called when a step has returned, for what is only known by then."""
+
     def peek(self, name: str) -> Any:
         """A value, which is not recorded as read."""
         if not name.startswith(FILE):
@@ -157,6 +160,7 @@ def computed(
     try:
         with warnings_noted(own.record):
             entry = own.record, compute(own)
+            own.conclude()
     except Exception:
         p.absorb(own.record)  # The caller may go on, and then depends on why this failed.
         raise
@@ -164,9 +168,6 @@ def computed(
         running.reset(token)
         own._has_ended.append(True)
     own.record.seconds = time.monotonic() - started
-    for name, digest in own.record.reads.items():
-        if name.endswith(".py") and fingerprints.of_path(name.removeprefix(FILE)) != digest:
-            raise ValueError(f"{name.removeprefix(FILE)} changed during the run. Run it again.")
     p.store.hold(code, arguments, entry)
     if p.store.news is not None:
         p.store.news.append((code, arguments, entry))

@@ -1,0 +1,135 @@
+"""An edit of anything that a factory loads gives a new result."""
+
+import os
+import py_compile
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from analysis import fingerprints
+
+FACTORY = """
+import glob, json, os, pathlib, runpy
+import h5py, numpy, safetensors, torch, yaml
+{outside}
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * {in_forward}
+
+def make():
+    print("built", file=open("builds.log", "a"))
+    {inside}
+    net = Net(4, 2)
+    net.gain = gain
+    return torch.nn.Sequential(net)
+"""
+
+
+def module(gain):
+    """With bytecode that Python takes for fresh, since size and time stay the same."""
+    is_first = not (path := Path("knob.py")).exists()
+    path.write_text(f"gain = {gain}")
+    os.utime(path, (1e9, 1e9))
+    if is_first:
+        py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+
+
+def text(gain):
+    Path("knob.txt").write_text(str(gain))
+
+
+def behind_a_module(gain):
+    text(gain)
+    if not Path("knob.py").exists():
+        Path("knob.py").write_text("gain = int(open('knob.txt').read())")
+
+
+def hdf5(gain):
+    with h5py.File("knob.h5", "w") as file:
+        file["gain"] = gain
+
+
+def newest(gain):
+    Path("runs").mkdir(exist_ok=True)
+    Path(f"runs/{gain}").touch()
+
+
+FORMS = {
+    "import": ("from knob import gain", module),
+    "run_path": ("gain = runpy.run_path('knob.py')['gain']", module),
+    "json": ("gain = json.loads(pathlib.Path('knob.txt').read_text())", text),
+    "a module's file": ("from knob import gain", behind_a_module),
+    "torch": ("gain = torch.load('knob.pt')", lambda gain: torch.save(gain, "knob.pt")),
+    "numpy": ("gain = numpy.load('knob.npy').item()", lambda gain: np.save("knob.npy", gain)),
+    "safetensors": (
+        "gain = safetensors.safe_open('knob.st', 'pt').get_tensor('gain').item()",
+        lambda gain: save_file({"gain": torch.tensor([gain])}, "knob.st"),
+    ),
+    "hdf5": ("gain = int(h5py.File('knob.h5')['gain'][()])", hdf5),
+    "newest": ("gain = int(max(glob.glob('runs/*'))[-1])", newest),
+    "if it exists": ("gain = 5 if os.path.exists('runs/5') else 1", newest),
+}
+
+
+@pytest.fixture(autouse=True)
+def unloaded():
+    yield
+    sys.modules.pop("knob", None)
+
+
+def start(kernel, outside="", inside="", in_forward="self.gain"):
+    Path("nets.py").write_text(
+        FACTORY.format(outside=outside, inside=inside, in_forward=in_forward)
+    )
+    kernel.run("parameters", "check")
+    kernel.run(
+        "@study.experiment\ndef gain(p):\n"
+        "    net = p.build(p.model)\n"
+        "    return {'gain': (net(torch.zeros(1, 4)) / net[0].bias).mean().round().item()}"
+    )
+    return lambda: kernel.gain.run().gain.item()
+
+
+@pytest.mark.parametrize("place", ["inside", "outside"])
+@pytest.mark.parametrize("form", FORMS)
+def test_an_edit_of_what_the_factory_loads_is_noticed_and_nothing_else_is(kernel, form, place):
+    line, set_gain = FORMS[form]
+    set_gain(1)
+    gain = start(kernel, **{place: line})
+    assert gain() == 1
+    builds = fingerprints.of_path("builds.log")
+    Path("unrelated.txt").touch()
+    assert gain() == 1 and fingerprints.of_path("builds.log") == builds
+    set_gain(5)
+    assert gain() == 5
+
+
+def test_an_edit_of_a_module_that_only_the_forward_pass_imports_is_noticed(kernel):
+    module(1)
+    gain = start(kernel, "gain = None", in_forward="__import__('knob').gain")
+    assert gain() == 1
+    module(5)
+    assert gain() == 5
+
+
+def test_a_module_that_a_cell_imported_before_its_edit_is_imported_again(kernel):
+    Path("knob.py").write_text("gain = 1")
+    kernel.run("import sys; sys.path.append(__import__('os').getcwd()); import knob")
+    Path("knob.py").write_text("gain = 5")
+    assert start(kernel, inside="from knob import gain")() == 5
+
+
+def test_a_file_that_changes_during_a_step_leaves_no_result(kernel):
+    text(1)
+    start(kernel, inside=FORMS["json"][0])
+    kernel.run(
+        "@study.experiment\ndef slow(p):\n    p.build(p.model)\n"
+        "    return {'n': pathlib.Path('knob.txt').write_text('5')}"
+    )
+    with pytest.raises(ValueError, match=r"knob\.txt changed during the run"):
+        kernel.slow.run()
