@@ -20,6 +20,9 @@ NOTEBOOKS = [  # One for each paper. These run when none is named.
 STUDIES = [*NOTEBOOKS, "compare_architectures"]  # These train, and have shipped results.
 EVERY_NOTEBOOK = [*STUDIES, "inspect_model"]
 
+_LARGEST_YAML = 100_000  # Bytes; and values, since an alias repeats a list at no cost.
+_DEEPEST_YAML = 3  # Names, their values in a grid, and the entries of each.
+
 Cell = dict[str, Any]
 
 
@@ -75,13 +78,39 @@ def preset(notebook: Path, name: str, original: str) -> dict[str, Any]:
 def read_yaml(file: Path) -> dict[str, Any]:
     import yaml
 
+    if file.stat().st_size > _LARGEST_YAML:
+        raise ValueError(f"{file} is over the limit of {_LARGEST_YAML:,} bytes. Split it.")
+    text = read_text(file) if file.read_bytes().strip() else ""
     try:
-        values = yaml.safe_load(read_text(file)) if file.read_bytes().strip() else None
+        _require_shallow(file, yaml.compose(text, yaml.SafeLoader))
+        values = yaml.safe_load(text)
+    except RecursionError:
+        raise _too_deep(file) from None
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {error}") from None
     if not isinstance(values, dict | None):
         raise ValueError(f"{file} must hold one `name: value` on each line.")
     return values or {}
+
+
+def _require_shallow(file: Path, document: Any) -> None:
+    """Before any value is built, as aliases can make a small file endless."""
+    level = [document] if document else []
+    for _ in range(_DEEPEST_YAML + 1):
+        nested = [node for node in level if node.id != "scalar"]
+        if sum(len(node.value) for node in nested) > _LARGEST_YAML:
+            raise ValueError(f"{file} is over the limit of {_LARGEST_YAML:,} values. Split it.")
+        level = [child for node in nested if node.id == "sequence" for child in node.value]
+        level += [x for node in nested if node.id == "mapping" for pair in node.value for x in pair]
+    if nested:
+        raise _too_deep(file)
+
+
+def _too_deep(file: Path) -> ValueError:
+    return ValueError(
+        f"{file} is nested over the limit of {_DEEPEST_YAML} levels, or refers to itself. "
+        "Write each line as `name: [value, value]`."
+    )
 
 
 def copy_to(folder: Path) -> list[Path]:

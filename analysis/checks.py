@@ -1,6 +1,7 @@
 """Argument checks whose errors name the cause and the fix."""
 
 import math
+import reprlib
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -31,8 +32,13 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if int(value) > most:
-        raise ValueError(f"{name} is {value:,}, over the limit of {most:,}. Lower it.")
+        raise ValueError(f"{name} {over_limit(value, most)}")
     return int(value)
+
+
+def over_limit(value: float, most: float) -> str:
+    shown = f"{value:,}" if abs(value) < 1e20 else reprlib.repr(value)
+    return f"is {shown}, over the limit of {most:,}. Lower it."
 
 
 def shape(name: str, value: Any) -> tuple[int, ...]:

@@ -146,6 +146,11 @@ def free_memory(device: torch.device) -> int:
         import psutil
 
         free = psutil.virtual_memory().available
+        if psutil.LINUX:  # As `ulimit` and some schedulers set them.
+            used = (process := psutil.Process()).memory_info()
+            for kind, size in [(psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)]:
+                if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                    free = min(free, max(0, allowed - size))
     except ImportError:  # The GPU tests run on machines that have little more than torch.
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     for group in control_groups("memory"):

@@ -70,7 +70,7 @@ def plan(
         try:
             jobs.append(draft.checked(draft.job({**overrides, **point}, stem, _name(point)), fresh))
         except ValueError as error:
-            raise ValueError(f"At {_spelt(point)}: {error}") from None
+            raise ValueError(f"At {_spelt(point)[:200]}: {error}") from None
         for key, place in zip(grid, places, strict=True):
             labels[key][place] = jobs[-1].parameters[key]
     return Sweep(stem, {key: _coordinate(key, values) for key, values in labels.items()}, jobs)

@@ -17,7 +17,7 @@ def _rule(kind: Any) -> Rule:
 
     def check(name: str, value: Any) -> Any:
         try:
-            return adapter.validate_python(value)
+            return adapter.validate_python(value, context={"name": name})
         except ValidationError as error:
             raise ValueError(kinds.problems(error, name).replace(f"{name} {name}", name)) from None
 

@@ -6,17 +6,39 @@ papermill and the controls hand over `1e-3`, `false` and `[1,2]` as text, which 
 import math
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    WrapValidator,
+)
 
-from analysis import models
+from analysis import checks, models
 from analysis.models import factories
 
+_WIDEST = 16_384
+# Of a whole number, by the end of its parameter's name: `cnn_steps` and `widths` have theirs too.
+_LIMITS = {
+    "repeats|depths?|heads": 1000,
+    "members|runs|candidates|rounds|slices|checkpoints|directions|indices|k": 10_000,
+    "widths?": _WIDEST,
+    "epochs|lengths?|context": 100_000,
+    "models|points|batch|batch_size|probe_size": 1_000_000,
+    "steps?": 10_000_000,
+    "seeds?": 2**63 - 1,
+}
+_OTHER_LIMIT = 100_000_000
+_MOST_NUMBERS = 1000  # In one list. Each is a point to compute.
+_LARGEST_FLOAT32 = 3.4e38
 _ENTRY = r""""[^"]*"|'[^']*'|(?:\([^)]*\)|[^,{0}])+"""
 
 
@@ -25,9 +47,12 @@ def _kind(base: Any, phrase: str, read: Callable[[Any], Any] = lambda v: v, **li
         try:
             return check(read(value))
         except ValidationError:
-            close = get_close_matches(str(value), re.findall(r"\w+", phrase.partition(":")[2]), 1)
+            shown = reprlib.repr(value)
+            close = get_close_matches(
+                shown.strip("'"), re.findall(r"\w+", phrase.partition(":")[2]), 1
+            )
             guess = f" Did you mean {close[0]!r}?" if close else ""
-            raise ValueError(f"must be {phrase}, not {value!r}.{guess}") from None
+            raise ValueError(f"must be {phrase}, not {shown}.{guess}") from None
 
     return Annotated[base, Field(**limits), WrapValidator(explained)]
 
@@ -40,8 +65,22 @@ def _number(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def whole(least: int = 1) -> Any:
-    return _kind(int, f"a whole number of at least {least}", _number, ge=least, strict=True)
+def whole(least: int = 1, most: int | None = None) -> Any:
+    """Without `most`, its limit goes by the parameter's name."""
+
+    def limited(value: int, about: ValidationInfo) -> int:
+        name = about.field_name or (about.context or {}).get("name", "")
+        named = (limit for ends, limit in _LIMITS.items() if re.search(f"(^|_)({ends})$", name))
+        return _up_to(most or next(named, _OTHER_LIMIT), value)
+
+    kind = _kind(int, f"a whole number of at least {least}", _number, ge=least, strict=True)
+    return Annotated[kind, AfterValidator(limited)]
+
+
+def _up_to(most: float, value: Any) -> Any:
+    if abs(value) > most:
+        raise ValueError(checks.over_limit(value, most))
+    return value
 
 
 def real(low: float = 0, high: float = math.inf, *, closed: bool = False) -> Any:
@@ -50,7 +89,8 @@ def real(low: float = 0, high: float = math.inf, *, closed: bool = False) -> Any
     phrase, limits = f"a number {words[0]} {low:g}", {words[2]: low}
     if math.isfinite(high):
         phrase, limits = f"{phrase} and {words[1]} {high:g}", limits | {words[3]: high}
-    return _kind(float, phrase, _number, strict=True, allow_inf_nan=False, **limits)
+    kind = _kind(float, phrase, _number, strict=True, allow_inf_nan=False, **limits)
+    return Annotated[kind, AfterValidator(lambda value: _up_to(_LARGEST_FLOAT32, value))]
 
 
 def choice(options: Iterable[str]) -> Any:
@@ -60,7 +100,8 @@ def choice(options: Iterable[str]) -> Any:
 
 def optional(kind: Any) -> Any:
     def read(value: Any) -> Any:
-        return None if str(value).strip().lower() in ("none", "null") else value
+        is_none = isinstance(value, str) and value.strip().lower() in ("none", "null")
+        return None if is_none else value
 
     return Annotated[kind | None, BeforeValidator(read)]
 
@@ -80,7 +121,9 @@ def many(kind: Any, *, spaces: bool = True) -> Any:
 
     def different(values: list[Any]) -> list[Any]:
         if not values or len({*values}) < len(values):
-            raise ValueError(f"must list one or more different values, not {values}.")
+            raise ValueError(f"must list one or more different values, not {reprlib.repr(values)}.")
+        if len(values) > _MOST_NUMBERS and not isinstance(values[0], str):
+            raise ValueError(f"lists {len(values):,} values, over the limit of {_MOST_NUMBERS:,}.")
         return values
 
     return Annotated[list[kind], BeforeValidator(read), AfterValidator(different)]
@@ -137,7 +180,8 @@ def _input_scale(value: Any) -> Any:
         return value.replace("z", "s")
     with suppress(ValueError, TypeError):
         numbers = [float(n) for n in re.findall(r"[^][(), ]+", str(value))]
-        if numbers and not len(numbers) % 2 and min(numbers[len(numbers) // 2 :]) > 0:
+        are_pairs = numbers and not len(numbers) % 2 and all(map(math.isfinite, numbers))
+        if are_pairs and min(numbers[len(numbers) // 2 :]) > 0:
             return numbers
     raise ValueError(
         f"must be auto, raw, standardised, or the means and then the deviations, not {value!r}."
@@ -156,7 +200,10 @@ Pairs: Any = Annotated[dict[str, str], BeforeValidator(_pairs)]
 TrainedModel: Any = Annotated[Text, Field(json_schema_extra={"watched": "model"})]
 FileName: Any = Annotated[Text, AfterValidator(_file_name)]
 Folder: Any = Annotated[Text, AfterValidator(_folder)]
-ImageSize: Any = _kind(Literal["auto"] | Whole, "auto, or a whole number of at least 1")
+ImageSize: Any = _kind(
+    Literal["auto"] | whole(most=_WIDEST),
+    f"auto, or a whole number from 1 to the limit of {_WIDEST:,}",
+)
 
 
 def problems(error: ValidationError, name: str = "") -> str:

@@ -1,6 +1,7 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
+import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -17,9 +18,18 @@ from analysis.models import adapting, published
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
 from analysis.resume.reading import FILE, Reader, Shared
-from analysis.resume.store import Store
-from analysis.runtime import CPU, derive_seed, require_memory, resolve_device, seeded
+from analysis.resume.store import Record, Store
+from analysis.runtime import (
+    CPU,
+    derive_seed,
+    random_state_kept,
+    require_memory,
+    resolve_device,
+    seeded,
+)
 
+_IN_A_CELL = "__main__:"  # Such a model has no file, and is read like a parameter: its code.
+_SMALL = {"width": 1024, "depth": 32}  # Up to here, a zoo model is not worth weighing.
 _SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
 _LOADING = ["dataset", "labels", "task", "series", "missing", "drop"]
 _LOADING += ["image_size", "text_length", "tokenizer"]
@@ -71,6 +81,13 @@ class Setting(Reader):
             is_listing = Path(file).name == fingerprints.NAMES  # The run may add to that folder.
             if not is_listing and fingerprints.of_path(file) != self.peek(FILE + file):
                 raise ValueError(f"{file} changed during the run. Run it again.")
+
+    def peek(self, name: str) -> Any:
+        if name.startswith(_IN_A_CELL):
+            return self.code_of(
+                getattr(sys.modules["__main__"], name.removeprefix(_IN_A_CELL), None)
+            )
+        return super().peek(name)
 
     @property
     def seeds(self) -> list[int]:
@@ -161,6 +178,8 @@ class Setting(Reader):
                 self.note(f"For {name}, {note}.")
         else:
             models.check(name, shape, size)
+            keys = self._values.keys() & _SMALL if name == self.model else ()
+            _require_room(name, shape, outputs, size, design or self.pick(*keys))
         if name == self.model and self.is_fixed:
             network = _plain(self, name, given, shape, outputs, "given", design or self._design)
             model_files.note_layers(name, map(type, network.modules()))
@@ -207,6 +226,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _watch_model(p: Setting, name: str) -> None:
+    if name.startswith(_IN_A_CELL):
+        p.absorb(Record(reads={name: p.peek(name)}))
     for file in model_files.of_model(name) if models.is_own(name) else ():
         p.watch(file)
 
@@ -224,8 +245,23 @@ def _plain(
     _watch_model(p, name)
     options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
     options |= {} if models.is_own(name) else design
+    if not models.is_own(name) and torch.get_default_device().type != "meta":
+        _require_room(name, shape, outputs, options["vocabulary"], design)
     options["weights"] = p.weights if start == "given" and p.weights and name == p.model else None
     return models.build(name, shape, outputs, untrained=start == "untrained", device=CPU, **options)
+
+
+def _require_room(
+    name: str, shape: Any, outputs: Any, vocabulary: int | None, design: Mapping[str, Any]
+) -> None:
+    """Sizes that are each within their limit can still be too much together."""
+    sizes = {key: design[key] for key in _SMALL if design.get(key)}
+    if any(size > _SMALL[key] for key, size in sizes.items()):
+        with random_state_kept(), torch.device("meta"):
+            network = models.build(name, shape, outputs, vocabulary=vocabulary, device=CPU, **sizes)
+        n_bytes = 2 * sum(weight.nbytes for weight in network.parameters())  # With gradients.
+        request = f"{name} at {' and '.join(f'{key} {size}' for key, size in sizes.items())}"
+        require_memory(n_bytes, CPU, request, "Make it smaller.")
 
 
 def _read(p: Setting, path: str, like: Data | None) -> Data:

@@ -22,7 +22,8 @@ class Net(torch.nn.Linear):
         return super().forward(x) * {in_forward}
 
 def make():
-    print("built", file=open("builds.log", "a"))
+    with open("builds.log", "a") as log:
+        print("built", file=log)
     {inside}
     net = Net(4, 2)
     net.gain = gain
@@ -133,3 +134,12 @@ def test_a_file_that_changes_during_a_step_leaves_no_result(kernel):
     )
     with pytest.raises(ValueError, match=r"knob\.txt changed during the run"):
         kernel.slow.run()
+
+
+def test_an_edit_of_a_factory_in_a_cell_is_noticed(kernel, monkeypatch):
+    gain = start(kernel, "gain = 1")
+    for value in (2, 5):
+        kernel.run(FACTORY.format(outside="", inside=f"gain = {value}", in_forward="self.gain"))
+        monkeypatch.setattr(sys.modules["__main__"], "make", kernel.make, raising=False)
+        kernel.run("model = '__main__:make'")
+        assert gain() == value
