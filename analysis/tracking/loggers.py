@@ -7,6 +7,8 @@ from typing import Any
 
 import xarray as xr
 
+from analysis.tracking.readings import COMPARISONS
+
 Log = Callable[[dict[str, float], int], Any]
 
 
@@ -15,7 +17,8 @@ def scalars_of(group: str, found: xr.Dataset) -> dict[str, float]:
     if "similarity" in found and found.similarity.ndim == 2:
         found = found.assign(last_similarity=found.similarity[-1, -1])
     single = {n: v.item() for n, v in found.items() if not v.ndim and v.dtype.kind in "biuf"}
-    return {f"{group}/{n}": float(v) for n, v in single.items() if math.isfinite(v)}
+    told = {n: v for n, v in single.items() if not (n in COMPARISONS and math.isnan(v))}
+    return {f"{group}/{name}": float(value) for name, value in told.items()}
 
 
 def as_functions(log: Any) -> list[Log]:

@@ -3,11 +3,13 @@
 import io
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from analysis import plotting
+from analysis.tracking.readings import COMPARISONS
 
 # By group: each panel's axis, and the variables on it.
 _PANELS = {
@@ -71,8 +73,22 @@ def _drawn(curves: list[tuple[str, xr.Dataset]]) -> list[Axes]:
         for name, own in values.items():
             kind = plotting.words(str(name).removesuffix(f"_{label}"))
             ax.plot(own.step, own, marker=".", label=kind if len(values) > 1 else None)
+        _mark_lost(ax, values)
         ax.set(xlabel="step", ylabel=plotting.words(label))
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        if len(values) > 1:
-            ax.legend(title=plotting.words(label))
+        if ax.get_legend_handles_labels()[1]:
+            ax.legend(title=plotting.words(label) if len(values) > 1 else None)
     return axes
+
+
+def _mark_lost(ax: Axes, values: xr.Dataset) -> None:
+    """A line passes over a NaN in silence, so a run that diverges would only seem to stop."""
+    is_lost = ~np.isfinite(values.to_dataarray().values)
+    if values.keys() <= COMPARISONS:
+        steps = values.step.values[1:][is_lost.all(0)[1:]]
+    else:
+        steps = values.step.values[is_lost.any(0)]
+    if len(steps):
+        along_top = ax.get_xaxis_transform()
+        heights = np.full(len(steps), 0.97)
+        ax.plot(steps, heights, "rx", transform=along_top, label="NaN or infinite")

@@ -16,6 +16,9 @@ from analysis.tracking.copying import frozen_copy
 
 Reading = Callable[[nn.Module], xr.Dataset]
 
+# These compare with the measurement before, so they start as NaN although nothing is wrong.
+COMPARISONS = {"velocity", "soft_overlap", "agreement"}
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -44,21 +47,34 @@ def performance(setting: Setting, *, batch_size: int = 32) -> Reading:
 
 
 def input_geometry(
-    setting: Setting, *, k: int = 10, n_probes: int = 128, sigma: float = 1.0, output: int = 0
+    setting: Setting,
+    *,
+    k: int = 10,
+    n_probes: int = 128,
+    sigma: float | None = None,
+    output: int = 0,
 ) -> Reading:
-    """The top of Gᵗ's spectrum, and how far Gᵗ has turned since the last step measured."""
+    """The top of Gᵗ's spectrum, and how far Gᵗ has turned since the last step measured.
+
+    At a layer, the probes and the gradients are by default in units of its present output.
+    """
     first = probing.tensors_in(setting.train.inputs)[0]
     before: list[Tensor] = []
 
     def read(model: nn.Module) -> xr.Dataset:
-        shape = first.shape[1:]
+        shape, unit = first.shape[1:], 1.0
         if (real := probing.real_positions(model, setting.train.inputs)) is not None:
             shape = torch.Size([int(real.sum(1).max()), *shape[1:]])  # The probes have no padding.
-        g = geometry.input_gradients(
+        if sigma is None and setting.at is not None:
+            entries = probing.layer_output(model, [setting.train], setting.at)
+            if real is not None and real.shape == entries.shape[:2]:
+                entries = entries[real.to(entries.device)]
+            unit = entries.square().mean().sqrt().item()
+        g = unit * geometry.input_gradients(
             model,
             shape,
             n_probes=n_probes,
-            sigma=sigma,
+            sigma=unit if sigma is None else sigma,
             output=output,
             seed=setting.seed,
             at=setting.at,
@@ -72,7 +88,7 @@ def input_geometry(
                 "participation_ratio": float(values.sum() ** 2 / values.square().sum()),
                 "velocity": turned,
             },
-            attrs={"n_probes": n_probes, "sigma": sigma, "output": output},
+            attrs={"n_probes": n_probes, "sigma": 1.0 if sigma is None else sigma, "output": output},
         )
 
     return read
@@ -81,19 +97,22 @@ def input_geometry(
 def partition_density(
     setting: Setting, *, radius: float | None = None, directions: Any = 25
 ) -> Reading:
-    """The mean local complexity around the fixed examples."""
+    """The mean local complexity around the fixed examples.
+
+    Training changes the scale of a layer's output, so there the default `radius` follows it.
+    """
 
     def read(model: nn.Module) -> xr.Dataset:
-        nonlocal radius
-        radius = radius or partition.usual_radius(model, [setting.train], at=setting.at)
         counted = partition.local_complexity(
             model,
             [setting.train],
-            radius=radius,
+            radius=radius or partition.usual_radius(model, [setting.train], at=setting.at),
             directions=directions,
             seed=setting.seed,
             at=setting.at,
         ).mean("example", keep_attrs=True)
+        if radius is None and setting.at is not None:
+            counted["radius"] = counted.attrs.pop("radius")
         return counted.assign(local_complexity=counted.crossings.sum())
 
     return read

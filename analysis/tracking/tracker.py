@@ -3,15 +3,17 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
-from torch import nn
+from torch import Tensor, nn
 
-from analysis import checks, probing, results
+from analysis import checks, files, probing, results
 from analysis.runtime import random_state_kept
 from analysis.tracking import loggers
 from analysis.tracking.readings import INSTRUMENTS, READINGS, Reading, Setting
@@ -22,19 +24,22 @@ class Tracker:
     """Call `tracker.step()` after each `optimizer.step()`, and read `tracker.result`.
 
     instruments  names from INSTRUMENTS; or a mapping from each name to its options, or from a name
-                 of your own to a function of the model that returns numbers or a Dataset.
+                 of your own to a function of the model that returns a number, a mapping of
+                 numbers, or a Dataset.
     steps        the steps to measure, or n for every nth: each when it is reached or passed.
                  Step 0 is measured when this is made.
     data, test   a sample of `n_examples` is copied from each once, and serves every step.
     loss, task   by default the task's own loss, and the task that the first batch shows.
     at           for a token model, the layer where geometry and partition work.
-    path         where the result is saved after each measurement.
+    path         where the result is saved after each measurement. Another run that lies there is
+                 kept in the folder `earlier` beside it, and any other file is refused.
     start        the steps already taken. Measurements up to there are kept from `path`.
     log          where each measurement's scalars go: a function(scalars, step), TensorBoard's
                  SummaryWriter, a Lightning logger, or a list of these.
     live         whether a notebook shows the curves, and redraws them after each measurement.
 
-    Training is not disturbed. An instrument that fails the first time raises; later it only warns.
+    Training is not disturbed. An instrument that fails the first time raises. Later it warns, and
+    its values at that step are NaN.
     """
 
     def __init__(
@@ -73,7 +78,19 @@ class Tracker:
         self._readings = _readings(
             instruments, Setting(samples[0], samples[1], loss, at, seed, task)
         )
-        self._groups = _earlier(self.path, start)
+        self._groups: dict[str, xr.Dataset] = {}
+        self._replaceable: bytes | None = None  # The file, if it holds nothing that we do not.
+        if self.path and self.path.exists():
+            earlier = _earlier_run(self.path)
+            if start:
+                kept = earlier.sel(step=slice(start))
+                self._groups = {name: node.to_dataset() for name, node in kept.children.items()}
+                if kept.step.size == earlier.step.size:
+                    self._replaceable = self.path.read_bytes()
+        guided = instruments.get("guidance") if isinstance(instruments, Mapping) else None
+        if "guidance" in self._groups.keys() & self._readings.keys() and not _has_guide(guided):
+            # The model that the earlier values compare with is gone, so these are another curve.
+            self._readings[f"guidance_after_{start}"] = self._readings.pop("guidance")
         self._proven: set[str] = set()
         if not start and self._is_due(-1):
             self.measure()
@@ -97,7 +114,7 @@ class Tracker:
                     error.add_note(f"While tracking {name!r}. To do without it, leave it out.")
                     raise
                 warnings.warn(f"Step {self.count} has no {name!r}: {error}", stacklevel=3)
-                continue
+                found = self._groups[name].isel(step=slice(0)).reindex(step=[self.count])
             self._proven.add(name)
             self._groups[name] = _extended(self._groups.get(name), found)
             scalars |= loggers.scalars_of(name, found.isel(step=0))
@@ -120,9 +137,14 @@ class Tracker:
         return any(before < step <= self.count for step in self._steps)
 
     def _save(self) -> None:
+        if self.path is None:
+            return
         try:
-            if self.path:
-                results.save(self.result, self.path)
+            if self.path.exists() and self.path.read_bytes() != self._replaceable:
+                copy = files.keep(self.path)
+                warnings.warn(f"{self.path} held another run, now kept as {copy}.", stacklevel=4)
+            results.save(self.result, self.path)
+            self._replaceable = self.path.read_bytes()
         except OSError as error:
             if self.result.sizes["step"] == 1:
                 raise
@@ -149,7 +171,7 @@ def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
     for name in names:
         options = names[name] if isinstance(names, Mapping) else None
         if callable(options):
-            readings[_storable(name)] = _borrowing(options)
+            readings[_storable(name)] = _of_your_own(name, options)
             continue
         make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
         _, *known = inspect.signature(make).parameters
@@ -161,17 +183,32 @@ def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
     return readings
 
 
-def _borrowing(function: Reading) -> Reading:
-    def read(model: nn.Module) -> Any:
+def _of_your_own(title: str, function: Callable[[nn.Module], Any]) -> Reading:
+    def read(model: nn.Module) -> xr.Dataset:
         with probing.borrowed(model) as model:
             found = function(model)
+        found = found if isinstance(found, Mapping) else {title: found}
         if len(names := {name: _storable(name) for name in found}) > len({*names.values()}):
             raise ValueError(f"A slash is stored as _, so two of {[*names]} are alike. Rename one.")
         if isinstance(found, xr.Dataset):
-            return found.rename_vars(names)
-        return {names[name]: value for name, value in found.items()}
+            return found.rename_vars(names).copy(deep=True)  # It may share memory with a weight.
+        values = {names[name]: _as_variable(name, value) for name, value in found.items()}
+        return xr.Dataset(values).copy(deep=True)
 
     return read
+
+
+def _as_variable(name: str, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        value = value.tolist()
+    is_labelled = isinstance(value, tuple) and isinstance(value[0], str | tuple | list)
+    if is_labelled or isinstance(value, xr.DataArray):
+        return value
+    if value is None or np.size(value) != 1:
+        raise TypeError(
+            f"{name!r} is not one number. Return a number, a dict of them, or an xarray Dataset."
+        )
+    return np.asarray(value).item()
 
 
 def _storable(name: object) -> str:
@@ -179,13 +216,17 @@ def _storable(name: object) -> str:
     return str(name).replace("/", "_")
 
 
-def _earlier(path: Path | None, start: int) -> dict[str, xr.Dataset]:
-    if not (start and path and path.exists()):
-        return {}
-    tree = results.load(path)
-    if not isinstance(tree, xr.DataTree) or "step" not in tree.coords:
-        raise ValueError(f"{path} is not a tracker's result, so it cannot be continued. Move it.")
-    return {name: node.to_dataset().sel(step=slice(start)) for name, node in tree.children.items()}
+def _has_guide(options: Any) -> bool:
+    return callable(options) or (options or {}).get("guide") is not None
+
+
+def _earlier_run(path: Path) -> xr.DataTree:
+    with suppress(OSError, ValueError):
+        tree = results.load(path)
+        is_tracked = isinstance(tree, xr.DataTree) and "parameters" not in tree.attrs
+        if is_tracked and "step" in tree.coords:
+            return tree
+    raise ValueError(f"{path} exists, and is not a tracker's result. Give another `path`.")
 
 
 def _extended(group: xr.Dataset | None, found: xr.Dataset) -> xr.Dataset:

@@ -15,6 +15,7 @@ from analysis.cli import main
 from analysis.report.saved import Saved
 from analysis.tracking import INSTRUMENTS, Tracker
 from analysis.tracking.huggingface import TrackerCallback
+from analysis.tracking.plots import plot_tracked
 from tests.figures import faults
 
 X = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
@@ -102,6 +103,22 @@ def test_the_live_view_is_one_picture_that_is_replaced(monkeypatch):
     monkeypatch.setattr("IPython.display.display", Handle)
     tracked(live=True)
     assert [len({*pictures}) for pictures in shown] == [3]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("instrument", INSTRUMENTS)
+def test_a_run_that_diverges_is_marked_on_every_curve_and_logged(instrument):
+    model, seen = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 2)), []
+    tracker = Tracker(model, DATA, instrument, steps=1, test=TEST, log=lambda s, _: seen.append(s))
+    tracker.step()
+    nn.init.constant_(model[0].weight, torch.nan)
+    tracker.step(9)
+    with analysis.plotting.collected():
+        for ax in plot_tracked(tracker.result):
+            (marks,) = (line for line in ax.lines if line.get_label() == "NaN or infinite")
+            assert marks.get_xdata().tolist() == [9] and ax.get_xlim()[1] > 9
+    assert pd.Series(seen[0]).notna().all()
+    assert instrument == "features" or pd.Series(seen[2]).isna().any()
 
 
 def test_a_trackers_result_is_drawn_reported_and_exported(tmp_path):

@@ -102,7 +102,8 @@ def test_an_exception_in_forward_leaves_no_hook_and_no_changed_mode(instrument):
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
     del model[4].forward
     tracker.step()
-    assert tracker.result.step.values.tolist() == [0, 2]
+    is_missing = tracker.result[instrument].to_dataset().to_dataarray().isnull()
+    assert is_missing.groupby("step").all(...).values.tolist()[1:] == [True, False]
 
 
 def test_a_token_model_is_tracked_at_its_embedding():
@@ -112,6 +113,87 @@ def test_a_token_model_is_tracked_at_its_embedding():
     assert result["partition"].local_complexity > 0 and result["geometry"].participation_ratio >= 1
 
 
+@pytest.mark.parametrize("factor", [1 / 64, 8])
+@pytest.mark.parametrize("reads_tokens", [True, False])
+def test_readings_at_a_layer_do_not_follow_its_scale(reads_tokens, factor):
+    first = nn.Embedding(9, 8, padding_idx=0) if reads_tokens else nn.Linear(1, 8, bias=False)
+    model = nn.Sequential(first, nn.Linear(8, 30), nn.ReLU(), nn.Flatten(), nn.Linear(180, 2))
+    tokens = torch.randint(1, 9, (40, 6))
+    tokens[::2, 4:] = 0
+    x, at = (tokens, None) if reads_tokens else (X[..., None], "0")
+    tracker = Tracker(model, (x, Y), ["partition", "geometry"], steps=1, at=at)
+    model[0].weight.data *= factor
+    model[1].weight.data /= factor
+    tracker.step()
+    before, after = (tracker.result.sel(step=step) for step in (0, 1))
+    assert after["partition"].local_complexity == before["partition"].local_complexity > 0
+    assert_allclose(after["partition"].radius, factor * before["partition"].radius)
+    assert_allclose(after["geometry"].eigenvalue, before["geometry"].eigenvalue)
+    assert after["geometry"].velocity < 1e-9
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda bias: bias[0].item(),
+        lambda bias: bias[0],
+        lambda bias: bias[:1],
+        lambda bias: bias[0].bfloat16(),
+        lambda bias: bias.detach().numpy()[0],
+        lambda bias: bias.detach().numpy()[:1],
+        lambda bias: xr.DataArray(bias[0].detach().numpy()),
+        lambda bias: {"bias": bias[0]},
+    ],
+)
+def test_a_function_may_return_one_number_in_any_form(form):
+    model, logged = network(), []
+    nn.init.constant_(model[0].bias, 0.5)
+    own = {"bias": lambda m: form(m[0].bias)}
+    tracker = Tracker(model, (X, Y), own, steps=1, log=lambda scalars, _: logged.append(scalars))
+    nn.init.constant_(model[0].bias, 2)
+    tracker.step()
+    assert tracker.result["bias"].bias.values.tolist() == [0.5, 2]
+    assert logged == [{"bias/bias": 0.5}, {"bias/bias": 2}]
+
+
+@pytest.mark.parametrize("returned", [None, X[0], (1, 2), {"sizes": [1, 2]}])
+def test_what_is_no_number_is_refused(returned):
+    with pytest.raises(TypeError, match="is not one number"):
+        Tracker(network(), (X, Y), {"own": lambda _: returned})
+
+
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_run_that_would_be_lost_is_kept(tmp_path, start):
+    def run(steps, **options):
+        tracker = Tracker(network(), (X, Y), "performance", steps=1, path=path, **options)
+        for _ in range(steps):
+            tracker.step()
+        return tracker.result
+
+    path = tmp_path / "run.nc"
+    finished = run(4)
+    with pytest.warns(UserWarning, match="held another run") as told:
+        again = run(1, start=start)
+    assert len(told) == 1
+    run(2, start=start + 1)  # It only adds to the file.
+    (copy,) = (tmp_path / "earlier").iterdir()
+    xr.testing.assert_identical(analysis.load(copy), finished)
+    assert analysis.load(path).step.size == again.step.size + 2
+
+
+@pytest.mark.parametrize("options", [{}, {"start": 3}, {"steps": [50]}])
+@pytest.mark.parametrize(
+    "write", [lambda p: p.write_text("notes"), lambda p: analysis.save(xr.Dataset({"a": 1}), p)]
+)
+def test_any_other_file_is_refused_at_once(tmp_path, write, options):
+    write(path := tmp_path / "run.nc")
+    contents = path.read_bytes()
+    with pytest.raises(ValueError, match="Give another `path`"):
+        Tracker(network(), (X, Y), path=path, **options)
+    assert path.read_bytes() == contents
+
+
+@pytest.mark.filterwarnings("ignore:.*held another run")
 def test_a_continued_run_keeps_what_was_measured(tmp_path):
     first = Tracker(network(), (X, Y), steps=2, path=tmp_path / "run.nc")
     for step in (2, 4):
@@ -119,6 +201,14 @@ def test_a_continued_run_keeps_what_was_measured(tmp_path):
     second = Tracker(network(), (X, Y), steps=3, path=tmp_path / "run.nc", start=2)
     second.step()
     assert analysis.load(tmp_path / "run.nc").step.values.tolist() == [0, 2, 3]
+
+
+@pytest.mark.parametrize(("guide", "groups"), [(network(), []), (None, ["guidance_after_1"])])
+def test_similarity_to_the_start_is_not_continued_against_another_model(tmp_path, guide, groups):
+    options = {"instruments": {"guidance": {"guide": guide}}, "path": tmp_path / "run.nc"}
+    Tracker(network(), (X, Y), steps=1, **options).step()
+    (resumed := Tracker(network(), (X, Y), steps=1, start=1, **options)).step()
+    assert [*resumed.result.children] == ["guidance", *groups]
 
 
 def test_checkpoints_give_what_the_live_tracker_gave(tmp_path):

@@ -48,6 +48,7 @@ def test_a_model_that_needs_targets_to_answer_everywhere_gets_them(last, data):
 
 
 def accelerated(model):
+    AcceleratorState._reset_state(True)  # It is shared with every Trainer in the process.
     try:
         return Accelerator(cpu=True, mixed_precision="bf16").prepare(model)
     finally:
