@@ -20,7 +20,17 @@ from analysis.runtime import random_state_kept
 SUFFIXES = {".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar"}
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "weights")
-_IN_FOLDERS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model*.bin")
+_IN_FOLDERS = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model*.bin",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+)
+_UNUSED = re.compile(r"masked_bias$|\bpooler\.")  # In old files. The library only reports them.
+_SCALING = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora")  # No shape shows these.
+_ITS_OWN = "Give the model that it was saved from."
 _SAVE = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
 
 
@@ -30,31 +40,32 @@ def load_weights(
     """Load a safetensors file, a state dict, a checkpoint with one, or a Hugging Face folder.
 
     Prefixes such as `module.` are found and dropped. Every tensor must match, except that those
-    named in `resized` are left as they are, and returned, if their shapes differ.
+    named in `resized` are left as they are, and returned, if their shapes differ. A PEFT adapter
+    goes into the model's own adapter, or else is added to the model, which must be its base.
     """
     model, path = probing.unwrap(model), Path(path).expanduser()
+    state, first = state_at(path), files_at(path)[0]
+    if first.stem == "adapter_model":
+        _load_adapter(model, state, first.parent)
+        return []
     own = model.state_dict(keep_vars=True)
     names = {_plain(name): name for name in own}
-    state = _without_prefix(state_at(path), names)
-    if path.is_dir() and hasattr(model, "base_model_prefix") and state.keys() - names.keys():
-        state = _renamed_by_transformers(model, path)
+    state = _without_prefix(state, {plain: own[name] for plain, name in names.items()}, path)
+    unlike = [n for n in state if n in names and state[n].shape != own[names[n]].shape]
+    if hasattr(type(model), "base_model_prefix") and state.keys() - names.keys():
+        fitting = {name: tensor for name, tensor in state.items() if name not in unlike}
+        state = _read_by_transformers(model, fitting, path) | {n: state[n] for n in unlike}
     # safetensors keeps one of several tied tensors, and older files count no batches.
     given = {id(own[names[name]]) for name in state if name in names}
     missing = [n for n in names if id(own[names[n]]) not in given and "num_batches_tr" not in n]
-    extra = [name for name in state if name not in names]
-    unlike = [n for n in state if n in names and state[n].shape != own[names[n]].shape]
     problems = [f"lacks {name!r}" for name in missing]
-    problems += [f"has {name!r}, which the model has not" for name in extra]
+    problems += [f"has {name!r}, which the model has not" for name in state if name not in names]
     problems += [
         f"has {n!r} as {[*state[n].shape]}, not {[*own[names[n]].shape]}"
         for n in unlike
         if n not in resized
     ]
-    if problems:
-        raise ValueError(
-            f"{path} does not fit the model in {len(problems)} place(s): it "
-            f"{'; it '.join(problems[:3])}. Give the model that it was saved from."
-        )
+    _require_fit(path, problems)
     model.load_state_dict({names[n]: t for n, t in state.items() if n not in unlike}, strict=False)
     return unlike
 
@@ -69,19 +80,25 @@ def files_at(path: Path) -> list[Path]:
 def state_at(path: Path) -> dict[str, Tensor]:
     if not (files := files_at(path)):
         raise ValueError(f"There is no weights file at {path.absolute()}. Check the path.")
-    return {n: t for file in files for n, t in _state_in(read_checkpoint(file), file).items()}
+    shards = [_state_in(read_checkpoint(file), file) for file in files]
+    state = {name: tensor for shard in shards for name, tensor in shard.items()}
+    if len(state) < sum(map(len, shards)):
+        raise ValueError(f"{path} holds the shards of several models. Move all but one away.")
+    return state
 
 
 def read_checkpoint(path: Path) -> Any:
     return _read(path.resolve(), path.stat().st_mtime_ns)
 
 
-class _Blank:
-    """Stands in for a Python object in a file, such as a path among the hyperparameters."""
+class _Blank(list[object]):
+    """Stands in for a Python object in a file, such as a path or a deque of losses."""
 
-    def __init__(self, *arguments: Any) -> None: ...
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
-    def __setstate__(self, state: Any) -> None: ...
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
 
 
 class _BlankDict:
@@ -98,11 +115,7 @@ def _read(path: Path, modified: int) -> Any:
             from safetensors.torch import load
 
             return load(path.read_bytes())
-        # Nothing that the file names is imported or called: the reader is handed blanks instead.
-        names = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        blanks: Any = [(_BlankDict if n.lower().endswith("dict") else _Blank, n) for n in names]
-        with safe_globals(blanks):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        return _with_blanks(path)
     except pickle.UnpicklingError:
         raise ValueError(
             f"{path} is damaged or holds Python objects, which are never unpickled. {_SAVE}"
@@ -111,13 +124,68 @@ def _read(path: Path, modified: int) -> Any:
         raise ValueError(f"{path} is not a whole file of weights ({error}). {_SAVE}") from None
 
 
-def _renamed_by_transformers(model: Any, folder: Path) -> dict[str, Tensor]:
-    """It saves some models, such as ViT, under other names than their tensors have."""
-    options = {"local_files_only": True, "use_safetensors": True, "output_loading_info": True}
+def _with_blanks(path: Path) -> Any:
+    """Nothing that the file names is imported or called: the reader is handed blanks instead."""
+    names = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    blanks: dict[str, type] = {name: type(name, (_Blank,), {}) for name in names}
+    while True:
+        try:
+            with safe_globals([(blank, name) for name, blank in blanks.items()]):
+                return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            # Only the reader's complaint tells which of the objects have entries.
+            refused = [name for name in names if repr(blanks[name]) in str(error)]
+            if not refused or blanks[refused[0]] is _BlankDict:
+                raise
+            blanks[refused[0]] = _BlankDict
+
+
+def _require_fit(path: Path, problems: list[str]) -> None:
+    if problems:
+        raise ValueError(
+            f"{path} does not fit the model in {len(problems)} place(s): it "
+            f"{'; it '.join(problems[:3])}. {_ITS_OWN}"
+        )
+
+
+def _read_by_transformers(model: Any, state: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
+    """It knows which tensors it saves under other names, and which older versions saved in vain."""
+    options = {"dtype": model.dtype, "output_loading_info": True, "ignore_mismatched_sizes": True}
     with random_state_kept():
-        twin, report = model.from_pretrained(folder, config=model.config, **options)
-    found = {n: t for n, t in twin.state_dict().items() if n not in report["missing_keys"]}
-    return found | dict.fromkeys(report["unexpected_keys"], Tensor())
+        twin, report = model.from_pretrained(None, config=model.config, state_dict=state, **options)
+    _require_fit(path, [f"has other sizes: {unlike}" for unlike in report["mismatched_keys"]])
+    found = {_plain(n): t for n, t in twin.state_dict().items() if n not in report["missing_keys"]}
+    return found | {n: Tensor() for n in report["unexpected_keys"] if not _UNUSED.search(n)}
+
+
+def _load_adapter(model: Any, state: dict[str, Tensor], folder: Path) -> None:
+    try:
+        import peft
+    except ImportError:
+        raise ValueError(f"{folder} needs one more package: pip install peft") from None
+    if not (folder / "adapter_config.json").is_file():
+        raise ValueError(f"{folder} lacks adapter_config.json. Give the folder that PEFT saved.")
+    saved = peft.PeftConfig.from_pretrained(str(folder))
+    if not isinstance(model, peft.PeftModel):
+        state = {name.removeprefix("base_model.model."): t for name, t in state.items()}
+    if not hasattr(model, "peft_config"):
+        if saved.is_prompt_learning:
+            raise ValueError(f"{folder} holds a learned prompt. Give the PeftModel, not its base.")
+        saved.inference_mode = False
+        with random_state_kept():
+            peft.inject_adapter_in_model(saved, model)
+    if len(model.peft_config) > 1:
+        raise ValueError(f"The model has the adapters {[*model.peft_config]}. Give it only one.")
+    ((adapter, config),) = model.peft_config.items()
+    unlike = [key for key in _SCALING if getattr(saved, key, None) != getattr(config, key, None)]
+    _require_fit(folder, [f"has another {key}" for key in unlike])
+    try:
+        report = peft.set_peft_model_state_dict(model, state, adapter)
+    except (KeyError, RuntimeError) as error:
+        raise ValueError(f"{folder} does not fit the model: {error}. {_ITS_OWN}") from None
+    problems = [f"lacks {name!r}" for name in report.missing_keys if adapter in name.split(".")]
+    problems += [f"has {name!r}, which the model has not" for name in report.unexpected_keys]
+    _require_fit(folder, [] if config.is_prompt_learning else problems)  # It is loaded apart.
 
 
 def _state_in(saved: Any, path: Path) -> Mapping[str, Tensor]:
@@ -130,6 +198,8 @@ def _state_in(saved: Any, path: Path) -> Mapping[str, Tensor]:
             return _state_in(saved[inner[0]], path)
         if inner:
             raise ValueError(f"{path} holds several sets of weights, {inner}. Save one alone.")
+        if tensors := {name: entry for name, entry in saved.items() if isinstance(entry, Tensor)}:
+            return tensors
     raise ValueError(f"{path} holds no state dict, and Python objects are never unpickled. {_SAVE}")
 
 
@@ -138,13 +208,23 @@ def _is_state(saved: Any) -> bool:
     return bool(entries) and all(isinstance(entry, Tensor) for entry in entries)
 
 
-def _without_prefix(state: Mapping[str, Tensor], names: Collection[str]) -> dict[str, Tensor]:
+def _without_prefix(
+    state: Mapping[str, Tensor], own: Mapping[str, Tensor], path: Path
+) -> dict[str, Tensor]:
     """The part under the prefix that fits best. The rest is its wrapper's, such as a loss's."""
+
+    def fit(prefix: str) -> tuple[int, int]:
+        named = [name for name in own if prefix + name in state]
+        return len(named), sum(state[prefix + name].shape == own[name].shape for name in named)
+
     state = {_plain(name): tensor for name, tensor in state.items()}
     parts = [name.split(".") for name in state]
     prefixes = sorted({"".join(f"{p}." for p in part[:n]) for part in parts for n in range(4)})
-    fitting = [p for p in prefixes if all(p + name in state for name in list(names)[:1])]
-    best = max(fitting, key=lambda p: sum(p + name in state for name in names), default="")
+    fitting = [p for p in prefixes if all(p + name in state for name in list(own)[:1])]
+    best = max(fitting, key=fit, default="")
+    for rival in (p for p in fitting if p != best and fit(p) == (len(own), len(own))):
+        if not all(state[best + name].equal(state[rival + name]) for name in own):
+            raise ValueError(f"{path} holds several sets of weights, {[best, rival]}. Save one.")
     return {name.removeprefix(best): t for name, t in state.items() if name.startswith(best)}
 
 

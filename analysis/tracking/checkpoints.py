@@ -16,6 +16,8 @@ from analysis.progress import progress
 from analysis.tracking.copying import frozen_copy
 from analysis.tracking.tracker import Tracker
 
+_Numbers = frozenset[tuple[int, int]]  # Those in a name, each with its place among them.
+
 _NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[\W\d_]*")
 _NO_STEP = re.compile(
     r"((acc|accuracy|loss|err|error|score|auc|f1|iou|ppl|top[15]|seed|-v)[-_=]?\d+(\.\d+)?"
@@ -29,7 +31,7 @@ def track_checkpoints(
     """A Tracker's result over the checkpoints in a folder. The model itself is not touched.
 
     A checkpoint's step is the one stored in it, or else the number after `step` in its name, or
-    else the last whole number there that is not a score. Other arguments are the Tracker's.
+    else the one whole number there that is no score and differs between the files. Other arguments are the Tracker's.
     """
     files = _by_step(Path(folder).expanduser())
     twin = frozen_copy(probing.unwrap(model))
@@ -59,14 +61,18 @@ def loaded(model: nn.Module, folder: str | os.PathLike[str], which: slice) -> li
 
 
 def _by_step(folder: Path) -> dict[int, Path]:
+    entries = [
+        entry
+        for entry in sorted(folder.glob("[!.]*"), key=lambda p: (not re.search(r"\d", p.stem), p))
+        if weights.files_at(entry) and not _NO_WEIGHTS.fullmatch(entry.stem)
+        if entry.is_dir() or entry.suffix.lower() in weights.SUFFIXES
+    ]
+    numbered = {numbers for numbers in map(_numbers, entries) if numbers}
+    shared = frozenset.intersection(*numbered) if len(numbered) > 1 else None
     found: dict[int, Path] = {}
-    for entry in sorted(folder.glob("[!.]*"), key=lambda p: (not re.search(r"\d", p.stem), p)):
-        if not weights.files_at(entry) or _NO_WEIGHTS.fullmatch(entry.stem):
-            continue
-        if entry.is_file() and entry.suffix.lower() not in weights.SUFFIXES:
-            continue
+    for entry in entries:
         step = _stored_step(entry)
-        step = _named_step(entry.name if entry.is_dir() else entry.stem) if step is None else step
+        step = _named_step(entry, shared) if step is None else step
         if step is None:
             warnings.warn(f"{entry} is left out: no step is in it or its name.", stacklevel=3)
         elif step not in found:
@@ -90,10 +96,25 @@ def _stored_step(entry: Path) -> int | None:
     return next((step for step in steps if isinstance(step, int)), None)
 
 
-def _named_step(name: str) -> int | None:
-    name = _NO_STEP.sub(" ", name.lower())
-    numbers = re.findall(r"step\D?(\d+)", name) or re.findall(r"\d+", name)
-    return int(numbers[-1]) if numbers else None
+def _named_step(entry: Path, shared: _Numbers | None) -> int | None:
+    """`shared` has the numbers in every name, such as resnet18's, or is None if none differ."""
+    if stated := re.findall(r"(?:step|iter|iteration)s?\D?(\d+)", _without_scores(entry)):
+        return int(stated[-1])
+    numbers = _numbers(entry)
+    if shared is None:
+        return max(numbers)[1] if numbers else None
+    differing = [number for _, number in numbers - shared]
+    if len(differing) > 1:
+        raise ValueError(f"Several numbers in {entry} could be its step. Name it like step_100.")
+    return differing[0] if differing else None
+
+
+def _numbers(entry: Path) -> _Numbers:
+    return frozenset(enumerate(map(int, re.findall(r"\d+", _without_scores(entry)))))
+
+
+def _without_scores(entry: Path) -> str:
+    return _NO_STEP.sub(" ", (entry.name if entry.is_dir() else entry.stem).lower())
 
 
 def _contents(entry: Path) -> str:

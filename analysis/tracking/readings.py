@@ -88,7 +88,11 @@ def input_geometry(
                 "participation_ratio": float(values.sum() ** 2 / values.square().sum()),
                 "velocity": turned,
             },
-            attrs={"n_probes": n_probes, "sigma": 1.0 if sigma is None else sigma, "output": output},
+            attrs={
+                "n_probes": n_probes,
+                "sigma": 1.0 if sigma is None else sigma,
+                "output": output,
+            },
         )
 
     return read

@@ -7,8 +7,10 @@ import functools
 import json
 
 import numpy as np
+import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -17,6 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from analysis.models import load_weights
 from analysis.tracking import track_checkpoints
+from analysis.tracking.huggingface import TrackerCallback
 
 X = torch.randn(16, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(16) % 3
@@ -64,6 +67,39 @@ def test_a_file_with_only_a_score_is_named_and_left_out(tmp_path):
         assert [*losses(network(), tmp_path)] == [1]
 
 
+@pytest.mark.filterwarnings("ignore:.*is left out")
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        (["resnet18_5", "resnet18_40", "resnet18_best"], [5, 40]),
+        (["net_5_bs64", "net_40_bs64"], [5, 40]),
+        (["epoch1_iter5", "epoch2_iter40"], [5, 40]),
+    ],
+)
+def test_a_number_that_all_names_share_is_no_step(tmp_path, names, steps):
+    for name in names:
+        torch.save(network().state_dict(), tmp_path / f"{name}.pt")
+    assert [*losses(network(), tmp_path)] == steps
+
+
+def test_names_with_two_numbers_that_change_are_refused(tmp_path):
+    for name in ("net_100_91.pt", "net_200_88.pt"):
+        torch.save(network().state_dict(), tmp_path / name)
+    with pytest.raises(ValueError, match="could be its step"):
+        losses(network(), tmp_path)
+
+
+def test_a_network_and_its_average_in_one_state_are_refused(tmp_path):
+    other = nn.Sequential(nn.Linear(4, 2), nn.ReLU(), nn.Linear(2, 1))
+    pair = nn.ModuleDict({"critic": other, "net": network()})
+    torch.save(pair.state_dict(), tmp_path / "step_1.pt")
+    assert losses(network(), tmp_path) == {1: loss_of(pair.net)}
+    pair["ema"] = network()
+    torch.save(pair.state_dict(), tmp_path / "both.pt")
+    with pytest.raises(ValueError, match=r"several sets of weights, \['ema.', 'net.'\]"):
+        load_weights(network(), tmp_path / "both.pt")
+
+
 def test_copies_count_once_and_two_runs_are_refused(tmp_path):
     saved = {"state_dict": network().state_dict(), "global_step": 8}
     for name in ("step=8.ckpt", "epoch=1-acc=0.5.ckpt", "last.ckpt"):
@@ -96,17 +132,31 @@ class Marker:
         return open, (str(self.path), "w")
 
 
+class Options(dict):
+    pass
+
+
+class History(list):
+    pass
+
+
 def test_objects_beside_the_weights_are_neither_built_nor_called(tmp_path):
     source, model = network(), network()
     others = [argparse.Namespace(data=tmp_path), np.float64(0.5), np.arange(3), nn.GELU(), nn.Tanh]
     others += [collections.defaultdict(list, a=[1]), functools.partial(torch.optim.Adam, lr=1)]
-    others += [Marker(tmp_path / "made")]
+    others += [Marker(tmp_path / "made"), collections.deque([1, 2], 5), {tmp_path: frozenset("a")}]
+    others += [Options(a=Options(b=1), c=2), History([0.5]), np.random.default_rng(0), range(3)]
     torch.save({"model": source.state_dict(), "others": others}, tmp_path / "a.pt")
     allowed = set(torch.serialization.get_safe_globals())
     load_weights(model, tmp_path / "a.pt")
     assert torch.equal(model(X), source(X))
     assert not (tmp_path / "made").exists()
     assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+def test_notes_among_the_tensors_are_skipped(tmp_path):
+    torch.save((source := network()).state_dict() | {"step": 7, "name": "a"}, tmp_path / "a.pt")
+    assert losses(network(), tmp_path) == {7: loss_of(source)}
 
 
 def test_a_run_that_lightning_saved(tmp_path):
@@ -157,8 +207,6 @@ def test_folders_in_the_layout_of_hugging_faces_trainer(tmp_path):
 
 
 def test_a_folder_whose_tensors_transformers_has_renamed(tmp_path):
-    transformers = pytest.importorskip("transformers")
-
     def vit(depth):
         sizes = {"hidden_size": 12, "intermediate_size": 8, "image_size": 4, "patch_size": 2}
         config = transformers.ViTConfig(num_hidden_layers=depth, **sizes)
@@ -170,3 +218,56 @@ def test_a_folder_whose_tensors_transformers_has_renamed(tmp_path):
     for depth, message in [(1, "which the model has not"), (3, "lacks")]:
         with pytest.raises(ValueError, match=message):
             load_weights(vit(depth), tmp_path)
+
+
+TOKENS = torch.randint(20, (8, 5), generator=torch.Generator().manual_seed(0))
+
+
+def bert(seed=0, labels=2):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.BertConfig(vocab_size=20, num_labels=labels, **sizes)
+    return transformers.BertForSequenceClassification(config).eval()
+
+
+@pytest.mark.parametrize("n_shards", [1, 2])
+def test_bin_files_of_an_older_transformers(tmp_path, n_shards):
+    source = bert(1)
+    state = {n.replace("Norm.weight", "Norm.gamma"): t for n, t in source.state_dict().items()}
+    entries = [*state.items(), ("bert.embeddings.position_ids", torch.arange(512)[None])]
+    entries += [("bert.encoder.layer.0.attention.masked_bias", torch.tensor(-1e4))]
+    for i in range(n_shards):
+        name = f"pytorch_model-{i + 1}-of-2.bin" if n_shards > 1 else "pytorch_model.bin"
+        torch.save(dict(entries[i::n_shards]), tmp_path / name)
+    load_weights(model := bert(), tmp_path)
+    torch.testing.assert_close(model.state_dict(), source.state_dict(), rtol=0, atol=0)
+    head = ["classifier.weight", "classifier.bias"]
+    assert {*load_weights(bert(labels=3), tmp_path, resized=head)} == {*head}
+
+
+def test_shards_of_two_models_are_refused(tmp_path):
+    for count in (1, 2):
+        save_file(network().state_dict(), tmp_path / f"model-1-of-{count}.safetensors")
+    with pytest.raises(ValueError, match="shards of several models"):
+        load_weights(network(), tmp_path)
+
+
+def adapted(**options):
+    config = peft.LoraConfig(task_type="SEQ_CLS", **{"r": 2, "lora_alpha": 8} | options)
+    return peft.get_peft_model(bert(), config)
+
+
+def test_a_trainers_adapters_load_into_the_adapted_model_and_into_its_base(tmp_path):
+    data, callback = (TOKENS, Y[:8] % 2), TrackerCallback(instruments="performance", steps=2)
+    options = {"max_steps": 4, "save_steps": 2, "learning_rate": 0.1, "use_cpu": True}
+    arguments = transformers.TrainingArguments(tmp_path, report_to=[], **options)
+    examples = [{"input_ids": x, "labels": y} for x, y in zip(*data, strict=True)]
+    transformers.Trainer(adapted(), arguments, train_dataset=examples, callbacks=[callback]).train()
+    start, *live = callback.result["performance"].train_loss.values
+    assert abs(live[-1] - start) > 1e-3
+    for model in (adapted(), bert()):
+        found = track_checkpoints(model, tmp_path, data, ["performance", "partition"])
+        assert found["performance"].train_loss.values == pytest.approx(live, rel=1e-5)
+    for other in ({"lora_alpha": 1}, {"r": 3}, {"target_modules": ["query", "key", "value"]}):
+        with pytest.raises(ValueError, match="does not fit the model"):
+            load_weights(adapted(**other), tmp_path / "checkpoint-4")
