@@ -150,7 +150,7 @@ def _telling_what_is_kept(out: Path) -> Iterator[None]:
         yield
     finally:
         for copy in sorted(copies() - before):
-            print(f"A file that was edited or held other results is kept as {copy}.")
+            print(f"A file as it was before is kept as {copy}.")
 
 
 def _run(given: Any) -> int:

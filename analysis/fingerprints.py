@@ -48,7 +48,7 @@ def of_path(name: str | Path) -> str | None:
         *(
             (
                 file.relative_to(path),
-                (fact.st_size, fact.st_mtime_ns) if is_large else of_path(file),
+                (fact.st_size, fact.st_mtime_ns, fact.st_ctime_ns) if is_large else of_path(file),
             )
             for file, fact in facts.items()
         )

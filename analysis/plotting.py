@@ -1,7 +1,7 @@
 """The look of all figures, and the kinds of plot that every instrument uses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.text import Text
 
 from analysis import columns, legends
 
@@ -20,6 +21,11 @@ REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2
 REFERENCE["gid"] = "reference"
 MARGIN: dict[str, Any] = {"color": "#F6E8C3", "zorder": 0, "linewidth": 0, "gid": "reference"}
 
+# Before an underscore, this invisible letter stops matplotlib from leaving a label out of a legend.
+KEEP = "\N{ZERO WIDTH SPACE}"
+_FORMULA_OR_DOLLAR = re.compile(r"(?<!\\)\$(?:(?!\s)[^$\n]+(?<![\s\\])\$)?")
+
+_names: set[str] = set()  # Those of the user's names that matplotlib would not show as they are.
 _COLUMN: ContextVar[float | None] = ContextVar("column", default=None)
 _COLLECTED: ContextVar[list[Figure] | None] = ContextVar("collected", default=None)
 
@@ -54,7 +60,52 @@ def collected() -> Iterator[list[Figure]]:
             figures.append(plt.figure(number))
             plt.close(number)
     for figure in figures:
-        legends.move_out(figure, (width := _COLUMN.get()) and 1.2 * width)  # Its text is smaller.
+        finish(figure)
+
+
+def finish(figure: Figure) -> None:
+    """Place its legends, and let the names that were noted stand as they are written."""
+    for ax in figure.axes if _names else ():
+        for artist in [*ax.get_children(), *ax.containers]:
+            label = str(artist.get_label())
+            if label.startswith("_") and _names & {label, re.split("[ ,]", label)[0]}:
+                artist.set_label(KEEP + label)
+    legends.move_out(figure, (width := _COLUMN.get()) and 1.2 * width)  # Its text is smaller.
+    if _names:
+        for text in figure.findobj(Text):
+            if not text.get_parse_math():  # It would show the backslashes.
+                note_names(text.get_text())
+                text.set_parse_math(True)
+        columns.reword(figure, _with_names_as_text)
+
+
+def note_names(thing: Any) -> None:
+    """Tell `finish` the texts in a result or among parameters, of which none is a formula."""
+    if isinstance(thing, str):
+        if "$" in thing or thing.startswith("_"):
+            _names.add(thing)
+    elif isinstance(thing, xr.DataTree):
+        note_names([node.to_dataset() for node in thing.subtree])
+    elif isinstance(thing, xr.Dataset):
+        texts = [
+            v.values.ravel().tolist() for v in thing.variables.values() if v.dtype.kind in "UO"
+        ]
+        note_names([*texts, *thing.variables, *thing.dims, thing.attrs])
+    elif isinstance(thing, Mapping | list):
+        for part in thing.values() if isinstance(thing, Mapping) else thing:
+            note_names(part)
+
+
+def _with_names_as_text(text: str) -> str:
+    """A label may join a name and a formula, and may hold only a piece of a long name."""
+
+    def escaped(found: re.Match[str]) -> str:
+        is_formula = len(found[0]) > 1 and not any(found[0] in name for name in _names)
+        return found[0] if is_formula else _escaped(found[0])
+
+    for name in sorted(_names - {"$"}, key=len, reverse=True) if "$" in text else ():
+        text = re.sub(rf"(?<!\\){re.escape(name)}", lambda found: _escaped(found[0]), text)
+    return _FORMULA_OR_DOLLAR.sub(escaped, text).removeprefix(KEEP)
 
 
 def panels(
@@ -176,4 +227,15 @@ def _labelled(ax: Axes, values: xr.DataArray, x: str, hue: str | None, **place: 
 
 def words(name: object) -> str:
     """A variable's name, as it stands on an axis."""
-    return re.sub(r"\br2$", "R²", str(name).replace("_", " "))
+    spaced = re.sub(r"(^_+)|_", lambda found: found[1] or " ", str(name))
+    return literal(re.sub(r"\br2$", "R²", spaced))
+
+
+def literal(name: object) -> str:
+    """A name that matplotlib shows as it is written, also in a legend."""
+    text = _escaped(str(name))
+    return KEEP + text if text.startswith("_") else text
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"(?<!\\)\$", r"\\$", text)

@@ -21,7 +21,7 @@ LEVELS = [
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]
 DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
-DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py"}
+DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py", "saved.py"}
 
 
 def imports_of(file):

@@ -44,7 +44,7 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
     for (i, column), ax in np.ndenumerate(axes):
         plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
         ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")
-        ax.set_ylabel(eigenvector[row].values[i] if column == 0 else "")
+        ax.set_ylabel(plotting.literal(eigenvector[row].values[i]) if column == 0 else "")
     return axes
 
 

@@ -30,7 +30,7 @@ def plot_gaps(gap: xr.DataArray, floor: xr.DataArray, x: str, *, ax: Axes | None
         heights = values.transpose(x, "repeat").values
         spread = 0.17 * side + np.linspace(-0.12, 0.12, heights.shape[1] + 2)[1:-1]
         ax.scatter(places[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
-    ax.set_xticks(places, gap[x].values)
+    ax.set_xticks(places, gap[x].values, parse_math=False)
     ax.set(xlabel=x, xlim=(-0.5, len(places) - 0.5))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return gap_axis(ax)
@@ -94,7 +94,7 @@ def plot_split(counts: xr.DataArray, seen: xr.DataArray, *, ax: Axes | None = No
         ax.text(column, row, f"{count:,}", ha="center", va="center", fontsize=8)
     for axis, name in zip([ax.yaxis, ax.xaxis], counts.dims, strict=True):
         axis.set_ticks(range(counts.sizes[name]), counts[name].values, parse_math=False)
-        axis.set_label_text(str(name))
+        axis.set_label_text(plotting.literal(name))
     ax.set_title("Training shows only the shaded combinations")
     return ax
 

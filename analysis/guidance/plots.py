@@ -22,7 +22,9 @@ def plot_similarity(
     values = similarity.transpose("layer_b", "layer_a")
     image = ax.imshow(values, vmin=0, vmax=1, origin="lower", aspect="auto", cmap=_COLOURS)
     for axis, labels in [(ax.xaxis, values.layer_a.values), (ax.yaxis, values.layer_b.values)]:
-        axis.set_ticks(_thinned(np.arange(len(labels))), _thinned(labels), fontsize=8)
+        axis.set_ticks(
+            _thinned(np.arange(len(labels))), _thinned(labels), fontsize=8, parse_math=False
+        )
     ax.tick_params("x", labelrotation=90)
     ax.set(xlabel="layer of model a", ylabel="layer of model b")
     if colorbar:
@@ -48,9 +50,8 @@ def plot_layer_map(
         ax.scatter(np.full_like(heights, x), heights, 9, color="0.3", zorder=3)
         for i in _thinned(np.unique(used)):
             offset, side = (0.08, "left") if x else (-0.08, "right")
-            ax.text(
-                x + offset, float(heights[i]), names.values[i], ha=side, va="center", fontsize=8
-            )
+            name = plotting.literal(names.values[i])
+            ax.text(x + offset, float(heights[i]), name, ha=side, va="center", fontsize=8)
     ax.set(xlim=(-0.8, 1.8), ylim=(-0.04, 1.04), yticks=[])
     ax.set_xticks([0, 1], ["guide", "target"])
     ax.spines[:].set_visible(False)

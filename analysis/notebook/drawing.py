@@ -40,6 +40,7 @@ def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawin
     if function is None:
         return Drawing()
     p.code_of(function)  # This refuses a figure that reads the notebook's globals.
+    plotting.note_names([result, p._values])
 
     def draw() -> Iterator[Any]:
         returned = function(result, p)

@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from analysis import legends
+from analysis import plotting
 
 Draw = Callable[..., object]
 
@@ -52,7 +52,7 @@ class _Panel(ipywidgets.VBox):
             self.draw(figure, **dict(zip(self.controls, values, strict=True)))
         for ax in figure.axes:  # So do the minor ticks of a logarithmic axis.
             ax.minorticks_off()
-        legends.move_out(figure)
+        plotting.finish(figure)
         self._lay_out(figure)
         self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
         return picture.getvalue()

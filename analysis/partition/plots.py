@@ -94,7 +94,7 @@ def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width
         s, t = np.pad(edges[makers == i], [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).T
         ax.plot(s.T.ravel(), t.T.ravel(), color=ink, linewidth=width, zorder=1)
     shown = np.unique(np.linspace(0, len(names) - 1, min(len(names), _LEGEND_ROWS)).astype(int))
-    handles = [Line2D([], [], color=colours[i], label=names[i]) for i in shown]
+    handles = [Line2D([], [], color=colours[i], label=plotting.literal(names[i])) for i in shown]
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
 
 

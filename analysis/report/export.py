@@ -33,6 +33,8 @@ def export(
     `experiments` are those to export, if not all. `names` gives models the names to show.
     """
     saved, rename = Saved(result, notebook), _renaming(names)
+    plotting.note_names(names)
+    relabel = _renaming({_label(name): _label(shown) for name, shown in names.items()})
     chosen = {checks.one_of("experiment", name, saved.groups) for name in experiments}
     found = saved.claims
     is_chosen = found.experiment.isin([*chosen]).any([*{*found.experiment.dims} - {"claim"}])
@@ -62,7 +64,7 @@ def export(
             if chosen and name not in chosen:
                 continue
             stem = re.sub(r"[^\w.-]", "_", name)
-            pictures |= dict(_figures(made.figures, stem, width, rename, pictures))
+            pictures |= dict(_figures(made.figures, stem, width, relabel, pictures))
             texts["captions.txt"] += f"{name}: {rename(made.caption)}\n" * bool(made.figures)
             if name in saved.groups:
                 texts[f"{stem}.csv"] = claims.as_csv(_numbers(saved.tree[name]))
@@ -90,13 +92,18 @@ def _require_places(out: Path, names: Iterable[str]) -> None:
             files.require_ours(out / name)
 
 
+def _label(name: str) -> str:
+    """As it stands in a finished figure."""
+    return plotting.literal(name).removeprefix(plotting.KEEP)
+
+
 def _renaming(names: Mapping[str, str]) -> Callable[[str], str]:
     """Figures write a name with spaces for underscores, and a long one by its end."""
     forms = {
         form: shown
         for name, shown in names.items()
         for short in (name, f"…{name[-29:]}")
-        for form in (short, plotting.words(short))
+        for form in (short, _label(plotting.words(short)))
     }
     either = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
     pattern = re.compile(rf"(?<![\w:/])(?:{either})(?!\w|[.:/]\w)")

@@ -54,7 +54,7 @@ def plot_effects(found: xr.Dataset, grid: Mapping[str, list[Any]]) -> None:
                 label = ", ".join(
                     f"{name} {grid[name][k]}" for name, k in zip(others, line, strict=True)
                 )
-                (marks,) = ax.plot(x, own.effect, "o", label=label or None)
+                (marks,) = ax.plot(x, own.effect, "o", label=plotting.literal(label) or None)
                 ax.vlines(x, own.low, own.high, marks.get_color())
             if region := max(claim.region.values.flat):
                 edges = [edge for edge in claims.bounds(region) if np.isfinite(edge)]

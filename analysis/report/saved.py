@@ -42,6 +42,9 @@ class Saved:
 
     def drawings(self) -> Iterator[tuple[str, Any]]:
         """The name and `Drawing` of each experiment in the result, and then of each view."""
+        from analysis.plotting import note_names
+
+        note_names([self.tree, self.parameters])
         if self.is_tracked:
             from analysis.tracking.plots import plot_group
 
