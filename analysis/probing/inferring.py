@@ -138,6 +138,8 @@ def _of_sequences(
         are_next = not are_same and _agree(
             labels[:, :-1], tokens[:, 1:], (scored & real)[:, :-1] & real[:, 1:]
         )
+        if kind == "next_token" and scored.any() and not is_causal(model):
+            are_next = not are_same  # Only labels that repeat the inputs are still to be shifted.
     if kind:
         return kind, are_next
     if is_causal(model) or (are_next and axis == -1):

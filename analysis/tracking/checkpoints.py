@@ -31,7 +31,8 @@ def track_checkpoints(
     """A Tracker's result over the checkpoints in a folder. The model itself is not touched.
 
     A checkpoint's step is the one stored in it, or else the number after `step` in its name, or
-    else the one whole number there that is no score and differs between the files. Other arguments are the Tracker's.
+    else the one whole number there that is no score and differs between the files.
+    Other arguments are the Tracker's.
     """
     files = _by_step(Path(folder).expanduser())
     twin = frozen_copy(probing.unwrap(model))

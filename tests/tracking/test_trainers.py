@@ -47,6 +47,12 @@ def test_a_model_that_needs_targets_to_answer_everywhere_gets_them(last, data):
     assert training.evaluate(model, data) == pytest.approx(training.evaluate(plain, data))
 
 
+def test_targets_that_are_not_the_inputs_are_scored_where_they_stand():
+    model, corrupted = Sampler([-1]), X.where(torch.rand(X.shape) < 0.8, 0)
+    found = Tracker(model, (corrupted, Y), "performance", task="next_token").result
+    assert found["performance"].train_loss.item() == pytest.approx(model(corrupted, Y)[1].item())
+
+
 def accelerated(model):
     AcceleratorState._reset_state(True)  # It is shared with every Trainer in the process.
     try:
