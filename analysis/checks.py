@@ -32,7 +32,7 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if int(value) > most:
-        raise ValueError(f"{name} {over_limit(value, most)}")
+        raise ValueError(f"{name} {over_limit(int(value), most)}")
     return int(value)
 
 

@@ -66,7 +66,8 @@ def collected() -> Iterator[list[Figure]]:
 def finish(figure: Figure) -> None:
     """Place its legends, and let the names that were noted stand as they are written."""
     for ax in figure.axes if _names else ():
-        for artist in [*ax.get_children(), *ax.containers]:
+        artists: list[Any] = [*ax.get_children(), *ax.containers]
+        for artist in artists:
             label = str(artist.get_label())
             if label.startswith("_") and _names & {label, re.split("[ ,]", label)[0]}:
                 artist.set_label(KEEP + label)

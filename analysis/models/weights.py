@@ -88,7 +88,7 @@ def state_at(path: Path) -> dict[str, Tensor]:
 
 
 def read_checkpoint(path: Path) -> Any:
-    return _read(path.resolve(), path.stat().st_mtime_ns)
+    return _read(path.resolve(), max(path.stat().st_mtime_ns, path.stat().st_ctime_ns))
 
 
 class _Blank(list[object]):
