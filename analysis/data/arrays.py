@@ -51,7 +51,7 @@ def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> D
         inputs = [_as_series(request, x) for x in inputs]
     elif inputs[0].ndim > 2:
         whites = _whites(request, inputs)
-        inputs = [_channels_first(x) for x in inputs]
+        inputs = [_channels_first(request, x) for x in inputs]
     if request.like and inputs[0].shape[1:] != request.like.shape:
         raise ValueError(
             f"its examples have shape {inputs[0].shape[1:]}, and those of {request.like.name} "
@@ -160,10 +160,11 @@ def _as_series(request: Request, x: np.ndarray) -> np.ndarray:
     return x.swapaxes(1, 2) if request.series == "channels_last" else x
 
 
-def _channels_first(images: np.ndarray) -> np.ndarray:
+def _channels_first(request: Request, images: np.ndarray) -> np.ndarray:
     if images.ndim == 3:
         return images[:, None]
     _, first, middle, last = images.shape
     # Channels are the odd axis out of a square image, and otherwise the shorter end.
     is_last = first == middle != last or (middle != last and last < first)
+    request.note(f"The channels are the {'last' if is_last else 'first'} axis of each image.")
     return images.transpose(0, 3, 1, 2) if is_last else images

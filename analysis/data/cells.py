@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
+from PIL import Image
 
 from analysis.data.request import Request, listed
 
@@ -26,6 +27,12 @@ _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+)(?:[{0}]\d*)?|[{
 _WITH_MARK = {a: re.compile(_NUMBER.format(a, b)) for a, b in (".,", ",.")}
 _UNIT = re.compile(r" ?(%|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy) ?")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d\d?)?")
+_CLOCK = re.compile(
+    r"(\d+)(?:[:h]([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?|(?= ?[ap]))(?: ?([ap])\.?m\.?|z)?"
+)
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_LENGTH = r"(\d+(?:\.\d+)?) ?(ms|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
+_DURATION = re.compile(rf"(?:pt?)?((?:{_LENGTH}[, t]*)+)(?P<clock>\d+:.*)?")
 _SHORT_DATES = ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"]  # pandas guesses none of these.
 _SAMPLE = 1000
 _LARGEST = np.finfo(np.float32).max
@@ -48,10 +55,36 @@ def is_numeric(column: pd.Series) -> bool:
     return sum(n for cell, n in given.items() if is_number(cell)) > sum(given.values()) / 2
 
 
-def strings(column: pd.Series) -> Any:
+def holds_objects(column: pd.Series) -> bool:
+    """Arrays or images, rather than single values."""
+    kinds = np.ndarray | list | dict | Image.Image
+    return column.dtype == object and any(isinstance(cell, kinds) for cell in first(column, 1))
+
+
+def stacked(column: pd.Series) -> np.ndarray:
+    def plain(cell: Any) -> Any:  # Arrow gives nested lists as arrays of arrays.
+        return [*map(plain, cell)] if getattr(cell, "dtype", None) == np.dtype(object) else cell
+
+    try:
+        return np.array([*map(plain, column)])
+    except ValueError:
+        raise ValueError(f"the arrays in {column.name!r} differ in shape. Pad them.") from None
+
+
+def has_leading_zeros(column: pd.Series) -> bool:
+    """As codes have. Months and hours, always written with two digits, are quantities."""
+    if column.dtype.kind in "iuf":
+        return False
+    given = [cell for cell in map(str, column.dropna().unique()) if not _is_gap(cell)]
+    is_padded = any(re.fullmatch(r"0\d+", cell) for cell in given)
+    return is_padded and all(map(str.isdigit, given)) and {*map(len, given)} != {2}
+
+
+def strings(column: pd.Series) -> list[str]:
     """The cells of a column of text, or its categories; of any other column, none."""
     values = column.cat.categories if column.dtype == "category" else column
-    return values if pd.api.types.infer_dtype(values) == "string" else pd.Index([], dtype=str)
+    is_text = pd.api.types.infer_dtype(values) == "string"
+    return [cell for cell in values.tolist() if isinstance(cell, str)] if is_text else []
 
 
 def decimal_mark(cells: Iterable[Any]) -> str:
@@ -85,9 +118,12 @@ def _parsed(request: Request, texts: pd.Series, table_mark: str) -> np.ndarray:
         refuse(texts, odd, "which is no number like the others. Correct it")
     mark = table_mark if table_mark in marks else marks[0]
     if len(marks) > 1 and any(unclear := ["." in c or "," in c for c in bare]):
-        # Who writes 990 without decimals would not write 1.25 as 1.250.
-        is_padded = not all(unclear) and any("." in c and c.endswith("0") for c in bare)
-        if not table_mark and (is_padded or any("," in c for c in bare)):
+        # Who writes 990 would not write 1.25 as 1.250, and is unlikely to mean 1.255 beside it.
+        whole = [float(c) for c in bare if c.isdigit()]
+        dotted = [c for c in bare if re.fullmatch(r"[\d.]+\.\d+", c)]
+        is_padded = not all(unclear) and any(c.endswith("0") for c in dotted)
+        are_apart = bool(whole and dotted) and max(whole) > 2 * max(map(float, dotted))
+        if not table_mark and (is_padded or are_apart or any("," in c for c in bare)):
             why = "which may have decimals or a thousands separator. Save it without separators"
             refuse(texts, unclear, f"{why}, or as .xlsx")
         (request.note if table_mark else request.warn)(
@@ -140,6 +176,42 @@ def dates(column: pd.Series) -> np.ndarray | None:
     return np.append(best, np.nan)[codes]
 
 
+def seconds(column: pd.Series) -> np.ndarray | None:
+    """Of durations, or since midnight, with NaN for gaps. None if it holds no times."""
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy()
+    some = [_plain(cell) for cell in {*first(column, 100)} if not _is_gap(cell)]
+    # 3D, 5m and 1980s are no times.
+    clear = [cell for cell in some if not re.fullmatch(r"[\d.]+ ?[dms]", cell)]
+    if sum(np.isfinite(_in_seconds(cell)) for cell in clear) <= len(clear) / 2:
+        return None
+    codes, cells = _distinct(column)
+    texts = [*map(_plain, cells.tolist())]
+    values = np.array([*map(_in_seconds, texts)])
+    if (odd := np.isnan(values) & [not _is_gap(text) for text in texts]).any():
+        refuse(cells, odd, "which is no time like the others. Write them all like 13:05:00")
+    short = [bool(re.fullmatch(r"\d+:\d\d", text)) for text in texts]
+    if any(short) and any(text.count(":") == 2 for text in texts):
+        refuse(cells, short, "which may begin with hours or minutes. Write them all like 13:05:00")
+    return np.append(values, np.nan)[codes]
+
+
+def _in_seconds(text: str) -> float:
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, rest = (float(part or 0) for part in clock.groups()[:3])
+        if clock[4] and clock[2] is None and hours > 12:
+            return np.nan
+        hours = hours % 12 + (12 if clock[4] == "p" else 0) if clock[4] else hours
+        return 3600 * hours + 60 * minutes + rest
+    if lap := re.fullmatch(r"(\d+):([0-5]\d\.\d+)", text):
+        return 60 * float(lap[1]) + float(lap[2])
+    if not (found := _DURATION.fullmatch(text)):
+        return np.nan
+    lengths = re.findall(_LENGTH, found[1])
+    total = sum(float(n) * _SECONDS_IN.get(unit, _SECONDS_IN[unit[0]]) for n, unit in lengths)
+    return total + (_in_seconds(found["clock"]) if found["clock"] else 0)
+
+
 def _days(moments: pd.Series) -> np.ndarray:
     return ((moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
 
@@ -158,19 +230,24 @@ def classes(
     keys = {cell: _meaning(cell) for cell in sorted(counts, key=lambda c: (-counts[c], c))}
     keys = {cell: key for cell, key in keys.items() if key not in _GAPS}
     words = {cell for cell, key in keys.items() if isinstance(key, str) and cell not in known}
+    is_stated = is_label and request.task == "classes" and not request.like
     if all(keys[cell] in ("na", "-", "") for cell in words):
         keys = {cell: key for cell, key in keys.items() if cell not in words}
     elif is_label and sum(counts[c] for c in words) < 0.1 * sum(counts[c] for c in keys):
         if not request.task:
             why = "which is no number like the others. Correct it, or pass task='classes'"
             refuse(cells, cells.astype(str).isin(words), why)
+    elif is_label and "NA" in words and not is_stated and any(len(cell) > 2 for cell in words):
+        if request.missing == "refuse":
+            why = "which may be a class or a gap. Pass task='classes' or missing='impute'"
+            refuse(cells, cells.astype(str) == "NA", why)
+        del keys["NA"]
     elif "na" in keys.values():
         request.note(f"In {column.name!r}, NA is read as a name, and not as a missing value.")
     alike = defaultdict(list)
     for cell, key in keys.items():
         alike[key].append(cell)
     spellings: dict[str, list[str]] = {}
-    is_stated = is_label and request.task == "classes" and not request.like
     for key, group in alike.items():
         apart = _kept_apart(group, counts, group if is_stated else known)
         if len(apart) > 1 and is_label and isinstance(key, str) and not request.task:
@@ -189,7 +266,7 @@ def classes(
     lookup = np.array([*(numbered.get(str(cell), -1) for cell in cells.tolist()), -1], np.int32)
     if are_numbers and len(found) == len(alike) and not known:
         kind = int if all(float(key).is_integer() for key in alike) else float
-        found = [str(kind(keys[name])) for name in found]
+        found = [n if kind is int and n.isdigit() else str(kind(keys[n])) for n in found]
     return lookup[codes], found
 
 
@@ -237,14 +314,15 @@ def refuse(column: pd.Series, wrong: Any, why: str) -> NoReturn:
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each cell's place among the different values, -1 if empty; and those, at their first rows."""
-    codes, values = pd.factorize(column)
-    cells = column.iloc[np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))]
+    codes, values = pd.factorize(column.array)
+    cells = column.take(np.maximum.accumulate(codes).searchsorted(np.arange(len(values))))
     return codes, cells.astype(object) if cells.dtype == "category" else cells
 
 
 def first(column: pd.Series, count: int) -> list[Any]:
     given = column.array[:count]
-    return given[~given.isna()].tolist() or column.dropna().iloc[:count].tolist()
+    given = np.asarray(given) if column.dtype == object else given  # Quicker.
+    return given[~pd.isna(given)].tolist() or column.dropna().iloc[:count].tolist()
 
 
 def _plain(cell: Any) -> str:

@@ -1,13 +1,12 @@
 """Turn a table's columns of numbers, dates and categories into rows of inputs."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from analysis.data import cells
+from analysis.data import cells, labels
 from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed, reserve
 from analysis.data.splits import Data
@@ -15,8 +14,6 @@ from analysis.data.splits import Data
 _MOST_CATEGORIES = 1000
 _UNSEEN = -2  # The place of a category that the known data lacks.
 _ROWS_AT_ONCE = 8192  # Few enough to stay in the cache while each column is written.
-_IDENTIFIER = re.compile(r"^(index|unnamed 1|unnamed: 0)$|\b(id|uuid|guid)\b")
-_COUNTER = re.compile(r"(id|\bno|\bnr|num|number|index|\brow|rownames|#)\.?$")
 
 
 @dataclass(frozen=True)
@@ -51,28 +48,6 @@ class _Input:
         if not len(known := self.values[train[~gaps[train]]]):
             raise ValueError(f"{self.name!r} has no value in the training split. `drop` it.")
         return np.bincount(known).argmax() if self.categories else np.median(known)
-
-
-def without_identifiers(request: Request, table: pd.DataFrame, names: list[str]) -> list[str]:
-    """They say nothing about a new example, and in a sorted table they give the label away."""
-    found = [name for name in names if _identifies(table[name], name == table.columns[0])]
-    if not found or found == names:
-        return names
-    request.warn(f"The columns {found} are not used as inputs: they number or name the rows.")
-    return [name for name in names if name not in found]
-
-
-def _identifies(column: pd.Series, is_first: bool) -> bool:
-    if _IDENTIFIER.search(column.name) and pd.Index(column).is_unique:
-        return True
-    if not ((is_named := _COUNTER.search(column.name)) or (is_first and len(column) >= FEW)):
-        return False
-    if not (pd.to_numeric(column[:FEW], errors="coerce").astype(float) % 1 == 0).all():
-        return False
-    values = pd.to_numeric(column, errors="coerce").astype(float)
-    if is_named:
-        return values.max() - values.min() < 1.25 * len(values) and values.is_unique
-    return values.iloc[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
 def labelled(request: Request, table: pd.DataFrame, mark: str, found: Labels) -> Data:
@@ -139,14 +114,21 @@ def _inputs(request: Request, column: pd.Series, mark: str) -> list[_Input]:
 
 def _kind(request: Request, column: pd.Series) -> str | None:
     """How the column is read; None if it is of no use."""
-    if cells.is_numeric(column):
-        return "numbers"
+    most = min(_MOST_CATEGORIES, max(FEW, len(column) // 2))
+    if is_numeric := cells.is_numeric(column):
+        is_named = labels.is_code(column.name) and not (
+            column.dtype.kind == "f" and (column % 1).any()
+        )
+        are_codes = is_named or (cells.has_leading_zeros(column) and not _exceeds(column, most))
+        if not are_codes or request.series or column.name in request.keep:
+            return "numbers"
+        request.note(f"The numbers in {column.name!r} are codes, and no quantities.")
     if request.series:
         request.warn(f"{column.name!r} is not used: a series holds only numbers.")
         return None
-    if cells.dates(column) is not None:
+    if not is_numeric and cells.dates(column) is not None:
         return "dates"
-    if _exceeds(column, most := min(_MOST_CATEGORIES, max(FEW, len(column) // 2))):
+    if _exceeds(column, most):
         request.warn(
             f"{column.name!r} is not used: it has over {most:,} different values, too many for "
             "categories. To have it read as the texts, `drop` the other columns."
@@ -175,11 +157,9 @@ def _categories(request: Request, column: pd.Series) -> _Input:
     return _Input(column.name, np.append(places, -1).astype(np.int16)[codes], known)
 
 
-def _counts_rows(values: np.ndarray) -> bool:
-    is_long_and_whole = len(values) >= FEW and values[0] % 1 == 0
-    return is_long_and_whole and all((np.diff(v) == 1).all() for v in (values[:FEW], values))
-
-
 def _exceeds(column: pd.Series, most: int) -> bool:
-    parts = (column[: 10 * most], column)  # The first rows spare a count of all names.
-    return any(len({*map(cells.folded, part.dropna().unique())}) > most for part in parts)
+    parts = (column.array[: 10 * most], column.array)  # The first rows spare a count of all names.
+    return any(
+        len(values := pd.factorize(part)[1]) > most and len({*map(cells.folded, values)}) > most
+        for part in parts
+    )

@@ -1,7 +1,7 @@
 """A folder for each class, of images or of text files, with or without train and test folders."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,9 +30,7 @@ Listing = dict[Path, str]  # The class of each file.
 def read(request: Request, folder: Path) -> Data:
     is_flat = request.like and not images.folders_in(folder)
     roots = [folder] if is_flat else _split_folders(request, folder)
-    splits = [
-        dict.fromkeys(_files(root, set()), "") if is_flat else _listing(root) for root in roots
-    ]
+    splits = [dict.fromkeys(files(root), "") if is_flat else _listing(root) for root in roots]
     has_images = any(images.is_image(path) for path in splits[0])
     splits = [_usable(request, *pair, has_images) for pair in zip(roots, splits, strict=True)]
     classes = sorted({*splits[0].values()})
@@ -53,10 +51,8 @@ def read(request: Request, folder: Path) -> Data:
     )
     if not has_images:
         data = words.labelled(request, [*map(read_text, paths)], found)
-    elif _streams(request, len(paths), len(roots)):
-        data = _streamed(request, paths, found)
     else:
-        data = images.labelled(request, paths, found)
+        data = of_images(request, paths, found)
     real = {parent.resolve() for parent in {path.parent for path in paths}}
     linked = sorted(str(parent) for parent in real if not parent.is_relative_to(folder.resolve()))
     return replace(data, also_read=tuple(linked))
@@ -78,15 +74,21 @@ def split_names(names: list[str]) -> list[str]:
     return []
 
 
-def _streams(request: Request, count: int, n_splits: int) -> bool:
+def of_images(request: Request, paths: list[Path], found: Labels) -> Data:
+    if _streams(request, len(paths), found):
+        return _streamed(request, paths, found)
+    return images.labelled(request, paths, found)
+
+
+def _streams(request: Request, count: int, found: Labels) -> bool:
     if request.like:  # A stream crops otherwise.
         return isinstance(request.like.test, ImageStream)
-    if not request.stream or request.image_size == images.AUTO:
+    if not request.stream or request.image_size == images.AUTO or found.y.ndim > 1:
         return False
     size = checks.whole("image_size", request.image_size)
     return (
         request.stream == "always"
-        or n_splits > 1
+        or found.has_test_split
         or 2.5 * images.bytes_for(count, (size, size)) > free_memory(CPU)
     )
 
@@ -123,16 +125,16 @@ def _listing(root: Path) -> Listing:
     classes = images.folders_in(root)
     if not classes or images.files_in(root):
         raise ValueError(_unsorted(root))
-    return {path: kind.name for kind in classes for path in _files(kind, {root.resolve()})}
+    return {path: kind.name for kind in classes for path in files(kind, {root.resolve()})}
 
 
-def _files(folder: Path, above: set[Path]) -> Iterator[Path]:
+def files(folder: Path, above: Set[Path] = frozenset()) -> Iterator[Path]:
     """At any depth and through links, except those that lead back up."""
     if (real := folder.resolve()) in above:
         return
     for path in sorted(folder.iterdir()):
         if not (path.name.startswith(".") or path.name.lower() in _SYSTEM_FILES):
-            yield from _files(path, above | {real}) if path.is_dir() else [path]
+            yield from files(path, above | {real}) if path.is_dir() else [path]
 
 
 def _usable(request: Request, root: Path, listing: Listing, has_images: bool) -> Listing:

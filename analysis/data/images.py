@@ -23,8 +23,8 @@ _LARGEST_KEPT, _USUAL_SIDE = 64, 32  # Pixels. A dense G grows with the fourth p
 _BACKGROUND = "grey"  # So that neither black nor white strokes vanish.
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+def is_image(path: Path | str) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES
 
 
 def files_in(folder: Path) -> list[Path]:

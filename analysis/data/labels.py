@@ -1,5 +1,6 @@
 """Decide between classes and a regression, and which examples are held out."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,12 @@ from analysis.probing import UNSCORED
 
 TEST_SHARE = 0.2
 FEW = 20  # Up to this many different values may always be classes or categories.
+
+# What the last word in a column's name says about its whole numbers.
+_CODES = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "plz", "sku"}
+_CLASSES = {"class", "classid", "category", "type", "species", "cluster", "group"}
+_AMOUNTS = {"price", "cost", "salary", "income", "amount", "total", "age", "year", "count"}
+_ANY_LABEL = {"label", "labels", "target", "y"}
 
 
 @dataclass(frozen=True)
@@ -54,15 +61,53 @@ def known_classes(request: Request, count: int) -> list[list[str]]:
     return lists
 
 
+def words_in(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())
+
+
+def is_code(name: str) -> bool:
+    """Whether the name says that its numbers only name things."""
+    *before, last = ["", *words_in(name)]
+    return last in _CODES or (last == "code" and before[-1] != "of")
+
+
 def are_quantities(request: Request, name: str, y: np.ndarray) -> bool:
-    """Whether numbers are a regression's target. Without `task`, many different fractions are."""
+    """Whether numbers are a regression's target rather than classes. What is unclear is refused."""
     if request.task:
         return request.task == "regression"
-    if y.dtype.kind != "f" or not (y != y.round()).any():
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= FEW:
         return False
-    if found := any(len(np.unique(some)) > FEW for some in (y[:1000], y)):
-        request.note(f"{name!r} holds many different fractions, so the task is a regression.")
+    words = words_in(name)
+    if (values != values.round()).any():
+        found = True
+    elif is_code(name) or _CLASSES & {*words[-1:]}:
+        found = False
+    elif _AMOUNTS & {*words} or (len(values) > 100 and np.ptp(values * 1.0) > 10 * len(values)):
+        found = True
+    elif _ANY_LABEL & {*words} and _number_classes(values, counts):
+        found = False
+    elif len(values) > max(y.size / 2, 2 * FEW):
+        found = True
+    else:
+        raise ValueError(
+            f"{name!r} has {len(values):,} different whole numbers from {values[0]:.0f} to "
+            f"{values[-1]:.0f}, which may be quantities or classes. Pass task='regression' or "
+            "task='classes'."
+        )
+    task = "the target of a regression" if found else "classes"
+    request.note(f"The {len(values):,} different numbers in {name!r} are read as {task}.")
     return found
+
+
+def _number_classes(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether they run from 0 or 1, with no more gaps than a sample leaves and no thin tail."""
+    if values[0] < 0 or counts.mean() > 20 * counts.min():
+        return False
+    size = float(values[-1]) + 1
+    each = counts.sum() / size
+    unused = size * np.exp(-each)  # By chance, among so many equally common classes.
+    return bool(values[0] <= 1 + 7 / each and size - len(values) <= 1 + unused + 3 * unused**0.5)
 
 
 def of_targets(request: Request, y: np.ndarray, names: list[str], n_train: int | None) -> Labels:
@@ -102,12 +147,6 @@ def of_classes(
             request.warn(f"Only the test split has the classes {listed(unlearnt)}.")
         if untested := [names[i] for i in np.flatnonzero(in_test == 0)]:
             request.note(f"The test split lacks the classes {listed(untested)}.")
-        are_rare = len(names) > FEW and (in_train + in_test).min() < 3
-        if are_rare and not request.task and all(n.lstrip("-").isdigit() for n in names):
-            request.warn(
-                f"The labels are read as {len(names):,} classes, some with one or two examples. "
-                "If they are quantities, pass task='regression'."
-            )
     classes = [names for _, names in columns]
     if len(classes) == 1:
         return Labels(y[:, 0], classes[0], None, order, n_train, is_own)
@@ -135,7 +174,9 @@ def of_arrays(
     if class_names is not None:
         request.terms.class_names = [*class_names]
     named = list(zip(names, arrays, strict=True))
-    if all(y.dtype.kind in "biuf" and are_quantities(request, name, y) for name, y in named):
+    are_numbers = all(y.dtype.kind in "biuf" for y in arrays)
+    are_named = class_names is not None and not request.task
+    if are_numbers and not are_named and all(are_quantities(request, *pair) for pair in named):
         y = np.column_stack([y.reshape(len(y), -1) for y in arrays])
         if len(names) < y.shape[1]:
             names = [f"{names[0]} {i}" for i in range(y.shape[1])]

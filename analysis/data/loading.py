@@ -10,6 +10,7 @@ from typing import Any
 from analysis import checks
 from analysis.data import (
     arrays,
+    cells,
     folders,
     idx,
     npz,
@@ -36,6 +37,7 @@ def load(
     label: str | list[str] | tuple[str, ...] | None = None,
     missing: str = "refuse",
     drop: str | list[str] | tuple[str, ...] = (),
+    keep: str | list[str] | tuple[str, ...] = (),
     task: str | None = None,
     series: bool | str = False,
     image_size: int | str = 224,
@@ -48,6 +50,7 @@ def load(
     """Load a dataset by name, from a file or folder, or from Python; see docs/your-data.md.
 
     `label` names the label array or column, or a list of them, and `drop` columns to leave out.
+    `keep` names columns that are inputs although they number the rows or give the label away.
     `missing` is "refuse" or "impute". `task` is "classes" or "regression"; None infers it. With
     `series`, inputs are (N, C, T). Image files are scaled and cropped to `image_size`; "auto" keeps
     small ones as they are. Without `stream` they stay in memory; with "always", on disk.
@@ -67,6 +70,7 @@ def load(
         _names(label),
         checks.one_of("missing", missing, ["refuse", "impute"]),
         _names(drop),
+        [*map(cells.folded, _names(keep))],
         _task_of(like) if like else task and checks.one_of("task", task, ["classes", "regression"]),
         series and checks.one_of("series", str(series), ["True", *arrays.SERIES_LAYOUTS]),
         image_size,

@@ -30,6 +30,7 @@ class Request:
     labels: list[str]
     missing: str
     drop: list[str]
+    keep: list[str]
     task: str | None
     series: bool | str
     image_size: Any

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import json
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -22,12 +24,15 @@ from analysis.data.request import Request, listed, reserve
 from analysis.files import read_text
 
 _WORKBOOKS, _COLUMNAR = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".feather"}
-SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR}
-INPUT_NAMES = ["text", "review", "sentence", "image", "file", "filename", "path"]
+_RECORDS = {".json", ".jsonl", ".ndjson"}
+SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR, *_RECORDS}
+TEXT_NAMES = ["text", "review", "sentence"]
+INPUT_NAMES = [*TEXT_NAMES, "image", "file", "filename", "path"]
+LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 
-_LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
 _SAMPLE = 1000  # Rows from which the decimal mark and the memory needed are told.
+_WIDE = 2000  # From this many columns, the work for each one counts.
 _FEWER = "Keep fewer rows, or use .npz."
 
 Rows = list[list[str]]
@@ -46,6 +51,10 @@ def read(request: Request, path: Path) -> Sheet:
     suffix = path.suffix.lower()
     if suffix in _COLUMNAR:
         return of_frame(request, _columnar(path))
+    if suffix in _RECORDS:
+        sheet = of_frame(request, _records(path))
+        sheet.table.index += 1
+        return sheet
     return _workbook(request, path) if suffix in _WORKBOOKS else _delimited(request, path)
 
 
@@ -54,11 +63,32 @@ def of_frame(request: Request, frame: pd.DataFrame) -> Sheet:
         request.note(f"The index {listed(frame.index.names)} is not used as an input.")
     header = [*map(str, frame.columns)]
     _, _, names, labels = _header(request, {"": [header]}, may_lack_one=False)
-    table = frame.set_axis(names, axis=1).reset_index(drop=True)
-    for name in table.select_dtypes("timedelta"):
-        request.note(f"{name!r} is read as seconds.")
-        table[name] = table[name].dt.total_seconds()
-    return Sheet(table, labels)
+    return Sheet(_quick_to_index(frame.set_axis(names, axis=1).reset_index(drop=True)), labels)
+
+
+def _records(path: Path) -> pd.DataFrame:
+    """An object on each line, a list of objects, or the object that a DataFrame writes."""
+    reserve(12 * path.stat().st_size, f"Reading {path}", _FEWER)
+    text, decoder, values, at = read_text(path).strip(), json.JSONDecoder(), [], 0
+    gap = re.compile(r"\s*")
+    try:
+        while at < len(text):
+            value, at = decoder.raw_decode(text, at)
+            values.append(value)
+            at += len(gap.match(text, at)[0])  # type: ignore[index]
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"it is no whole JSON ({error}). Correct that line.") from None
+    found = values[0] if len(values) == 1 else values
+    if isinstance(found, dict):
+        lists = [v for v in found.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        if {"columns", "data"} <= found.keys() and not lists:
+            return pd.DataFrame(found["data"], columns=found["columns"])
+        if not lists and all(isinstance(column, list | dict) for column in found.values()):
+            return pd.DataFrame(found)
+        found = lists[0] if len(lists) == 1 else None
+    if not isinstance(found, list) or not all(isinstance(record, dict) for record in found):
+        raise ValueError("it is no single list of records. Save one JSON object for each example.")
+    return pd.json_normalize(found)
 
 
 def _columnar(path: Path) -> pd.DataFrame:
@@ -140,26 +170,31 @@ def _delimited(request: Request, path: Path) -> Sheet:
                 # Until it is settled, 1.250 may be over a thousand, so no fraction is read.
                 decimal=decimal or ("." if delimiter == "," else "\x7f"),
                 keep_default_na=False,
-                na_values={name: [""] if name in labels else gaps for name in names},
+                na_values={n: [""] if n in labels else gaps for n in names} if gaps[1:] else gaps,
                 skip_blank_lines=False,
+                low_memory=len(names) < _WIDE,
                 **options,
             )
 
     try:
-        first = parsed(nrows=len(rows) or 1)
-        # Labels keep their spelling, since 1.10 is not 1.1. Categories are the quickest text.
-        counts = first.nunique()
-        texts = {n for n in first if first[n].dtype.kind == "O"}
-        types: Any = {n: str for n in labels if first[n].dtype.kind != "f" or counts[n] < 100}
-        types |= dict.fromkeys(request.terms.categories.keys() & names, str)
-        types |= {n: "category" for n in [*texts, *types] if 0 < counts[n] < len(first) / 4}
-        sizes = first.astype(types).memory_usage(index=False, deep=True)
-        n_bytes = sum(size * (2.95 if name in texts else 2) for name, size in sizes.items())
         share = sum(len(delimiter.join(row)) + 1 for row in rows) / path.stat().st_size
-        reserve((n_bytes + 24 * len(first)) / (share or 1), f"Reading {path}", _FEWER)
-        table = parsed(dtype=types)
-        if mixed := [name for name in table if _lost_spelling(table[name])]:
+        spelt = {*labels, *request.terms.categories.keys() & names}
+        if len(names) < _WIDE:
+            types, n_bytes = _types(parsed(nrows=len(rows) or 1), spelt)
+        else:
+            types, n_bytes = dict.fromkeys(spelt, str), 80.0 * len(rows) * len(names)
+        reserve(n_bytes / (share or 1), f"Reading {path}", _FEWER)
+        table = _quick_to_index(parsed(dtype=types))
+        others = table.select_dtypes(exclude="number")
+        if mixed := [name for name, column in others.items() if _lost_spelling(column)]:
             table[mixed] = parsed(usecols=mixed, dtype=str)
+        numbers = table.select_dtypes("number")
+        whole = [*numbers.columns[~(numbers[:_SAMPLE] % 1).any()]]
+        coded = [n for n in types if types[n] == "category" and not cells.strings(table[n])]
+        if (whole or coded) and _has_leading_zeros(opened, delimiter):
+            for name, column in parsed(usecols=[*{*whole, *coded}], dtype=str).items():
+                if name in coded or cells.has_leading_zeros(column):
+                    table[name] = column
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         problem = str(error).strip() if "error" in str(error) else f"row {above + 1} is too long"
         raise ValueError(
@@ -167,8 +202,31 @@ def _delimited(request: Request, path: Path) -> Sheet:
         ) from None
     table.index += above + 1
     if labels:
-        _check_quotes(request, table, labels[0], delimiter)
+        _check_quotes(table, labels[0], delimiter)
     return Sheet(table, labels, decimal)
+
+
+def _types(first: pd.DataFrame, spelt: set[str]) -> tuple[dict[str, Any], float]:
+    """From the first rows: the columns to read as text, and the memory that such rows take.
+
+    Those that are `spelt` keep their spelling, since 1.10 is not 1.1. Categories are quickest.
+    """
+    counts = first.nunique()
+    texts = {name for name, dtype in first.dtypes.items() if dtype.kind == "O"}
+    types: Any = {n: str for n in spelt if first[n].dtype.kind != "f" or counts[n] < 100}
+    types |= {n: "category" for n in [*texts, *types] if 0 < counts[n] < len(first) / 4}
+    sizes = first.astype(types).memory_usage(index=False, deep=True)
+    n_bytes = sum(size * (2.95 if name in texts else 2) for name, size in sizes.items())
+    return types, n_bytes + 24 * len(first)
+
+
+def _quick_to_index(table: pd.DataFrame) -> pd.DataFrame:
+    """A wide table as a few blocks. pandas spends time on each, and makes one for each column."""
+    if table.shape[1] < _WIDE:
+        return table
+    texts = table.select_dtypes("string")
+    block = pd.DataFrame(texts.to_numpy(object), table.index, texts.columns, dtype=object)
+    return pd.concat([table.drop(columns=texts.columns).copy(), block], axis=1)[table.columns]
 
 
 def _lost_spelling(column: pd.Series) -> bool:
@@ -176,6 +234,15 @@ def _lost_spelling(column: pd.Series) -> bool:
     if column.dtype == "category":
         return column.cat.categories.dtype.kind in "fb"
     return "mixed" in pd.api.types.infer_dtype(column)
+
+
+def _has_leading_zeros(opened: Callable[[], IO[bytes]], delimiter: str) -> bool:
+    """Whether a cell is like 007, which pandas reads as 7."""
+    edge = f'[{delimiter}\\s"]'
+    padded = re.compile(f"0(?<={edge}0)\\d+{edge}".encode())
+    with opened() as file:
+        blocks = iter(lambda: file.read(2**20) + file.readline(), b"")
+        return any(padded.search(b"\n" + block + b"\n") for block in blocks)
 
 
 def _opener(path: Path) -> Callable[[], IO[bytes]]:
@@ -194,9 +261,14 @@ def _header(
 
     Returns that reading, the number of rows above the data, all column names, and the labels'.
     """
-    tops = {key: [[*map(folded, row)] for row in rows] for key, rows in tops.items()}
+    spelt = {cell: folded(cell) for cell in {*chain(*chain(*tops.values()))}}
+    tops = {key: [[*map(spelt.__getitem__, row)] for row in rows] for key, rows in tops.items()}
     given = request.terms.labels or [*map(folded, request.labels)]
-    wanted = [given] if given else [[name] for name in _LABEL_NAMES]
+    wanted = (
+        [given]
+        if given
+        else [[n] for n in LABEL_NAMES if n not in map(folded, request.drop)] or [["label"]]
+    )
     found = (
         (key, above, header, labels)
         for labels in wanted
@@ -230,19 +302,19 @@ def _header(
             "as `labels`." + f" By its place, the last is {numbered[-1]!r}." * may_lack_one
         )
     if may_lack_one and labels and _is_data(header, tops[key][above + 1 :], labels):
-        numbered = [f"column {i + 1}" for i in range(len(header))]
-        labels = [numbered[header.index(name)] for name in labels]
-        request.warn(f"The table has no header. The labels are read from {listed(labels)}.")
-        return key, 0, numbered, labels
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+        place = header.index(labels[0]) + 1
+        raise ValueError(
+            f"it has no header, so give the label's place, as in label='column {place}'."
+        )
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise ValueError(f"there is more than one column {repeated[0]!r}. Rename one.")
     if above:
         request.note(f"The header is row {above + 1}. What stands above it is not read.")
-    if not given and (rivals := [n for n in _LABEL_NAMES if n in header][1:]):
-        request.warn(
-            f"{labels[0]!r} is taken for the label, and {listed(rivals)} for an input, which may "
-            "give the label away. Pass `label`, and `drop` if it does."
-        )
+    # Beside an x, y is a coordinate.
+    rivals = [n for n in LABEL_NAMES if n in header and (n != "y" or "x" not in header)]
+    rivals = [name for name in rivals if name not in map(folded, request.drop)]
+    if not given and len(rivals) > 1:
+        raise ValueError(f"each of {listed(rivals)} could be the label. Pass one as `label`.")
     return key, above + 1, [name or f"unnamed {i + 1}" for i, name in enumerate(header)], labels
 
 
@@ -259,18 +331,19 @@ def _heads(rows: Rows, is_guess: bool) -> bool:
 def _is_data(header: list[str], below: Rows, labels: list[str]) -> bool:
     """Numbers may be names, such as wavelengths. Then the label's name is not one of its values."""
     at = header.index(labels[0])
-    pairs = enumerate(zip(header, below[0] if below else [], strict=False))
-    over_numbers = [name for i, (name, cell) in pairs if i != at and name and cells.is_number(cell)]
-    if header == [*map(str, range(len(header)))] or not over_numbers:
+    if header == [*map(str, range(len(header)))] or not any(
+        r[at : at + 1] == labels[:1] for r in below
+    ):
         return False
-    recurs = any(row[at : at + 1] == labels[:1] for row in below)
-    return recurs and all(map(cells.is_number, over_numbers))
+    pairs = enumerate(zip(header, below[0], strict=False))
+    over_numbers = [name for i, (name, cell) in pairs if i != at and name and cells.is_number(cell)]
+    return bool(over_numbers) and all(map(cells.is_number, over_numbers))
 
 
-def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: str) -> None:
+def _check_quotes(table: pd.DataFrame, label: str, delimiter: str) -> None:
     """A stray quote swallows the rows up to the next one, into a cell whose lines hold labels."""
-    for name in table:
-        if not cells.strings(table[name]).str.contains("\n", regex=False, na=False).any():
+    for name in table.select_dtypes(exclude="number"):
+        if "\n" not in "".join(cells.strings(table[name])):
             continue
         long = table[name][table[name].str.contains("\n", regex=False, na=False)]
         known = {*table[label].dropna().astype(str)} if len(long) else set()
@@ -282,8 +355,11 @@ def _check_quotes(request: Request, table: pd.DataFrame, label: str, delimiter: 
                 for fields in lines
                 if len(fields) > 1
             )
+            if len(lines) == 2:  # Too few to go by, unless their cells make up two rows exactly.
+                is_whole = sum(map(len, lines)) == table.shape[1] + 1
+                with_label = is_whole and any(known.intersection(f) for f in lines if len(f) > 1)
             if with_label >= max(len(lines) - 1, 1):
-                problem = f"row {row}: a quote in {name!r} seems to swallow {len(lines) - 1} row(s)"
-                if len(lines) > 2:
-                    raise ValueError(f'{problem}. Put the cell in quotes, and write its own as "".')
-                request.warn(f"In {problem}.")
+                raise ValueError(
+                    f"row {row}: a quote in {name!r} seems to swallow {len(lines) - 1} row(s). "
+                    'Put the cell in quotes, and write its own as "".'
+                )

@@ -9,57 +9,64 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from analysis import checks
-from analysis.data import arrays, cells, columns, images, labels, words
+from analysis.data import arrays, cells, columns, folders, images, labels, roles, words
 from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed
-from analysis.data.sheets import INPUT_NAMES, Sheet
+from analysis.data.sheets import Sheet
 from analysis.data.splits import Data
 
+_SPLIT_NAMES = ["split", "set", "subset", "partition"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")
 
 
 def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = None) -> Data:
     """Image paths start from `folder`. The rows numbered from `first_test` are the test split."""
     table = _tidied(request, sheet)
+    if first_test is None:
+        table, test_rows = _by_split(request, table, sheet.labels)
+    else:
+        test_rows = table.index[table.index >= first_test]
     others = [name for name in table if name not in sheet.labels]
     if not others:
         raise ValueError("it has only labels. Add columns of inputs.")
     if request.like and request.like.columns:
         used, source = [*request.terms.inputs], None
-        if lacking := [name for name in used if name not in others]:
+        if lacking := [name for name in used if name not in table]:
             raise ValueError(f"it lacks the columns {listed(lacking)} of {request.like.name}.")
-        if unused := [name for name in others if name not in used]:
+        if unused := [name for name in others if name not in request.terms.inputs]:
             request.note(f"The columns {listed(unused)} are no inputs of the known data.")
     else:
         used = [name for name in others if name in request.terms.inputs]
-        used = used or columns.without_identifiers(request, table, others)
-        source = _column_of_examples(table[used])
+        used = used or roles.inputs(request, table, sheet.labels)
+        source = used[0] if request.terms.inputs.keys() == {*used} else roles.examples(table[used])
         if source and (unused := [name for name in used if name != source]):
             request.warn(f"The columns {unused} are not used as inputs: {source!r} is.")
         request.terms.inputs = {source: "examples"} if source else {}
     request.terms.labels = sheet.labels
     mark = sheet.decimal or _decimal_mark(table[used] if not source else table[sheet.labels])
-    table, found = _labelled(request, table, sheet.labels, source, mark, first_test)
+    table, found = _labelled(request, table, sheet.labels, source, mark, test_rows)
     if source is None:
         return columns.labelled(request, table[used], mark, found)
     entries = table[source].tolist()
     if isinstance(entries[0], np.ndarray | list):
-        return arrays.labelled(request, [_stacked(table[source])], found)
-    if isinstance(entries[0], str) and not images.is_image(Path(entries[0])):
+        return arrays.labelled(request, [cells.stacked(table[source])], found)
+    if isinstance(entries[0], str) and not images.is_image(entries[0]):
         return words.labelled(request, [*map(str, entries)], found)
     files = [_image(entry, folder) for entry in entries]
     if any(lost := [isinstance(file, Path) and not file.is_file() for file in files]):
-        why = "and there is no such file. Give paths relative to the table"
+        why = "and there is no such file. Give paths relative to the table, or `drop` the column"
         cells.refuse(table[source], lost, why)
-    folders = {str(file.parent) for file in files if isinstance(file, Path)}
-    return replace(images.labelled(request, files, found), also_read=tuple(folders))
+    parents = {str(file.parent) for file in files if isinstance(file, Path)}
+    return replace(images.labelled(request, files, found), also_read=tuple(parents))
 
 
 def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
-    """Without dropped and empty columns, empty rows, spaces around cells, and totals."""
+    """Without dropped and empty columns, empty rows, spaces around cells, and totals.
+
+    Times become seconds.
+    """
     dropped = [*map(cells.folded, request.drop)]
     if request.like:
         dropped = [name for name in dropped if name in sheet.table]
@@ -68,9 +75,8 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
     if dropped:
         request.note(f"The columns {dropped} are not used: they are in `drop`.")
     table = sheet.table.copy(deep=False)
-    for name in table:
-        given = cells.strings(table[name])
-        if len(given) and (not given.str.strip().equals(given) or (given == "").any()):
+    for name, column in table.select_dtypes(exclude="number").items():
+        if any(not cell or cell != cell.strip() for cell in cells.strings(column)):
             stripped = table[name].str.strip()
             table[name] = stripped.mask(stripped == "")
     if table[[*sheet.labels, table.columns[0]][0]].hasnans:
@@ -81,53 +87,64 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
     if table.empty:
         raise ValueError("there are no rows below its header.")
     needed = {*sheet.labels, *request.terms.inputs}
-    blank = [n for n in table if n not in needed and _first_cell(table[n]) is None]
+    blank = [name for name in table.columns[table.isna().all()] if name not in needed]
     if named := [n for n in blank if not n.startswith("unnamed") and n not in dropped]:
         request.warn(f"The columns {named} are not used: they are empty.")
-    return table.drop(columns=[*dropped, *blank])
+    table = table.drop(columns=[*dropped, *blank])
+    for name, column in table.select_dtypes(["object", "string", "category", "timedelta"]).items():
+        if name in request.terms.categories or cells.holds_objects(column):
+            continue
+        if (
+            name in sheet.labels
+            and request.task != "regression"
+            and (request.task or column.nunique() <= FEW)
+        ):
+            continue
+        if (times := cells.seconds(column)) is not None:
+            at = np.isfinite(times).argmax()
+            request.note(f"In {name!r}, {column.iloc[at]} is read as {times[at]:g} seconds.")
+            table[name] = times
+    return table
+
+
+def _by_split(
+    request: Request, table: pd.DataFrame, label_names: list[str]
+) -> tuple[pd.DataFrame, pd.Index | None]:
+    """If a column names each row's split: the training rows and then the test rows, and those."""
+    for name in _SPLIT_NAMES:
+        if name in table and name not in label_names and not cells.holds_objects(table[name]):
+            splits = table[name].astype(object).map(cells.folded)
+            if len(found := folders.split_names([*splits.unique()])) == 2:
+                train, test = (table[splits == split].drop(columns=name) for split in found)
+                request.note(f"The rows whose {name!r} is {found[1]!r} are the test split.")
+                if unread := len(table) - len(train) - len(test):
+                    request.warn(f"{unread:,} rows in neither of the splits {found} are not read.")
+                return pd.concat([train, test]), test.index
+    return table, None
 
 
 def _ends_in_totals(table: pd.DataFrame) -> bool:
     last = table.iloc[-1].dropna()
     words = [name for name, cell in last.items() if isinstance(cell, str)]
-    numbers = [name for name in last.index if table[name].dtype.kind in "iuf"]
-    are_sums = bool(numbers) and all(
-        last[name] and np.isclose(table[name].sum(), 2 * last[name], 1e-4, 0) for name in numbers
+    numbers = table.select_dtypes("number", exclude="timedelta")
+    ends = numbers.iloc[-1].dropna().astype(float)
+    are_sums = ends.all() and np.allclose(
+        numbers.sum()[ends.index].astype(float), 2 * ends, 1e-4, 0
     )
     is_named = any(
         _TOTAL.fullmatch(cells.folded(last[name])) and (table[name] == last[name]).sum() == 1
         for name in words
     )
-    return is_named or (are_sums and len(numbers) > 1 and len(table) > 10)
-
-
-def _column_of_examples(inputs: pd.DataFrame) -> str | None:
-    """The column of texts, images or arrays, if the table has one."""
-    for name, column in inputs.items():
-        if isinstance(_first_cell(column), np.ndarray | list | dict | Image.Image):
-            return name
-    candidates = [*inputs] if inputs.shape[1] == 1 else [n for n in INPUT_NAMES if n in inputs]
-    for name in candidates:
-        column = inputs[name]
-        is_text = isinstance(_first_cell(column), str)
-        if is_text and not cells.is_numeric(column) and cells.dates(column) is None:
-            return name
-    return None
-
-
-def _first_cell(column: pd.Series) -> Any:
-    return next(iter(cells.first(column, 1)), None)
+    return is_named or (are_sums and len(ends) > 1 and len(table) > 10)
 
 
 def _decimal_mark(table: pd.DataFrame) -> str:
-    numeric = [name for name in table if cells.is_numeric(table[name])]
-    if all(table[name].dtype.kind in "iuf" for name in numeric):
+    others = table.select_dtypes(exclude="number")
+    texts = [column.unique() for _, column in others.items() if cells.is_numeric(column)]
+    if not texts:
         return ""  # Nothing is left to parse.
-    texts = [name for name in numeric if table[name].dtype.kind not in "iuf"]
-    fractions = [
-        0.5 for name in numeric if name not in texts and (table[name].astype(float) % 1).any()
-    ]
-    return cells.decimal_mark(chain(fractions, *(table[name].unique() for name in texts)))
+    has_fractions = (table.select_dtypes("floating") % 1).any(axis=None)
+    return cells.decimal_mark(chain([0.5] if has_fractions else [], *texts))
 
 
 def _labelled(
@@ -136,7 +153,7 @@ def _labelled(
     names: list[str],
     source: str | None,
     mark: str,
-    first_test: int | None,
+    test_rows: pd.Index | None,
 ) -> tuple[pd.DataFrame, Labels]:
     """The rows that have their labels, and those. A label or a text is never imputed."""
     if request.like and table[names].isna().all(axis=None):
@@ -159,15 +176,15 @@ def _labelled(
                 cells.refuse(table[name], lacking, why)
             rows = listed(table.index[lacking], spell=str)
             request.warn(f"Rows without {name!r} are left out: {rows}.")
-            return _labelled(request, table[~lacking], names, source, mark, first_test)
-    n_train = None if first_test is None else int(table.index.searchsorted(first_test))
+            return _labelled(request, table[~lacking], names, source, mark, test_rows)
+    n_train = None if test_rows is None else int((~table.index.isin(test_rows)).sum())
     if n_train in (0, len(table)):
         raise ValueError("one split has no labelled rows. Give the other alone.")
     if not names:
         return table, labels.absent(request, len(table), n_train)
     if is_regression:
         return table, labels.of_targets(request, np.column_stack(read), names, n_train)
-    for name, (_, classes) in zip(names, read, strict=True):
+    for name, (codes, classes) in zip(names, read, strict=True):
         if len(classes) == 1 and not request.like:
             raise ValueError(f"every label in {name!r} is {classes[0]!r}. Give two classes.")
         if not request.task and len(classes) > max(FEW, len(table) / 2):
@@ -175,34 +192,33 @@ def _labelled(
                 f"{name!r} has {len(classes):,} different values in {len(table):,} rows, so it "
                 "holds no classes. Name another column, or pass task='regression' or 'classes'."
             )
-        if name in map(cells.folded, classes) and len(name) > 1:
-            request.warn(
-                f"{name!r} is also a class. Check that the table has a header, and one only."
-            )
+        _refuse_headers(table, name, codes, classes)
     return table, labels.of_classes(request, read, n_train)
+
+
+def _refuse_headers(table: pd.DataFrame, name: str, codes: np.ndarray, classes: list[str]) -> None:
+    """A header among the rows would be a class of its own."""
+    counts = np.bincount(codes)
+    if name.startswith("column ") and counts[codes[0]] == 1 and (counts < 5).sum() == 1:
+        cells.refuse(
+            table[name], [True], "as no other row is. If it is a header, pass it as `label`"
+        )
+    if name in (short := [*map(cells.folded, classes)]):
+        other = table.columns.drop(name)[0]
+        again = (codes == short.index(name)) & (
+            table[other].astype(object).map(cells.folded) == other
+        )
+        if again.any():
+            cells.refuse(table[name], again, "as in the header. Remove this second header")
 
 
 def _is_target(request: Request, column: pd.Series, mark: str) -> bool:
     if request.task == "classes" or not cells.is_numeric(column):
         return False
-    if not request.task and column[:1000].nunique() <= FEW and column.nunique() <= FEW:
+    if not request.task and (column.nunique() <= FEW or cells.has_leading_zeros(column)):
         return False
     values = cells.numbers(request, column, mark)
-    if labels.are_quantities(request, column.name, values[~np.isnan(values)]):
-        return True
-    if found := column.nunique() > max(FEW, len(column) / 2):
-        request.note(f"Most numbers in {column.name!r} differ, so the task is a regression.")
-    return found
-
-
-def _stacked(column: pd.Series) -> np.ndarray:
-    def plain(cell: Any) -> Any:  # Arrow gives nested lists as arrays of arrays.
-        return [*map(plain, cell)] if getattr(cell, "dtype", None) == np.dtype(object) else cell
-
-    try:
-        return np.array([*map(plain, column)])
-    except ValueError:
-        raise ValueError(f"the arrays in {column.name!r} differ in shape. Pad them.") from None
+    return labels.are_quantities(request, column.name, values[~np.isnan(values)])
 
 
 def _image(entry: Any, folder: Path) -> Any:

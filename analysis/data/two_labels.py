@@ -11,7 +11,7 @@ from analysis.data.splits import Data
 
 MOST_REVIEWS = 100_000  # From each file. That of the books has nine million.
 
-_LEVELS = {"class": -2, "context": -3}  # In context/class/image.
+_LEVELS = {"class": -1, "context": -2}  # In context/class.
 _NICO = {"autumn", "dim", "grass", "outdoor", "rock", "water"}
 
 
@@ -32,21 +32,19 @@ def has_contexts(request: Request, path: Path) -> bool:
     if {*names} <= _NICO and shared:
         return True
     if len(shared) > 1:
-        request.warn(
-            f"The classes are {listed(names)}, each with its subfolders {listed(shared)}. If those "
-            "are the classes, pass label='class', or for both levels label=['class', 'context']."
+        raise ValueError(
+            f"the classes may be {listed(names)}, or their subfolders {listed(shared)}. Pass "
+            "label='context' for the former, label='class' for the latter, or a list of both."
         )
     return False
 
 
 def read_contexts(request: Request, folder: Path) -> Data:
     kinds = [kind for context in images.folders_in(folder) for kind in images.folders_in(context)]
-    files = [file for kind in kinds for file in images.files_in(kind)]
-    if deeper := [inner for kind in kinds for inner in images.folders_in(kind)]:
-        request.warn(f"Folders inside a class are not read: {listed(deeper, 1, str)}.")
+    files = {file: kind for kind in kinds for file in folders.files(kind) if images.is_image(file)}
     levels = [_LEVELS[name] for name in request.labels or _LEVELS]
-    found = labels.of_arrays(request, [np.array([f.parts[at] for f in files]) for at in levels])
-    return images.labelled(request, files, found)
+    names = [np.array([kind.parts[at] for kind in files.values()]) for at in levels]
+    return folders.of_images(request, [*files], labels.of_arrays(request, names))
 
 
 def review_files(path: Path) -> list[Path]:

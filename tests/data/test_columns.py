@@ -136,7 +136,7 @@ def test_a_row_of_totals_is_left_out(load, last):
 
 
 @pytest.mark.parametrize(
-    ("header", "label"), [("", "1"), ("", "column 2"), ("x,kind\n", "column 2"), ("0,1\n", 1)]
+    ("header", "label"), [("", "column 2"), ("x,kind\n", "column 2"), ("0,1\n", 1)]
 )
 def test_the_first_row_is_kept_unless_it_is_a_header(load, header, label):
     lines = [f"{x},{1 - i % 2}" for i, x in enumerate(X)]
@@ -156,11 +156,6 @@ def test_na_is_missing_among_numbers_and_a_name_among_names(load):
         load({"x": X, "label": ["0", "1", "NA"]})
     loaded = load({"x": X, "label": ["EU", "NA"]})
     assert loaded.classes == ["EU", "NA"] and "NA is read as a name" in told(loaded)
-
-
-def test_a_second_possible_label_is_named(load):
-    with pytest.warns(UserWarning, match="'class' is taken for the label, and 'target'"):
-        load({"x": X, "target": [0, 1], "class": AB})
 
 
 def test_a_stray_quote_is_found(load):

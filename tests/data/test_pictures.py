@@ -17,10 +17,12 @@ def fill(root, folders, image=None, suffix="png", **options):
             (image or Image.fromarray(PIXELS)).save(root / folder / f"{i}.{suffix}", **options)
 
 
-def test_subfolders_belong_to_their_class_unless_both_levels_are_asked_for(tmp_path):
+def test_two_levels_that_could_each_be_the_classes_are_asked_about(tmp_path):
     fill(tmp_path, ["cat/mon", "cat/fri", "dog/mon", "dog/fri"])
-    with pytest.warns(UserWarning, match="pass label='class'"):
-        assert data.load(tmp_path, image_size=4).classes == ["cat", "dog"]
+    with pytest.raises(ValueError, match="label='context' for the former"):
+        data.load(tmp_path, image_size=4)
+    outer = data.load(tmp_path, image_size=4, label="context", stream="always")
+    assert outer.classes == ["cat", "dog"] and len(outer.train.paths) == 10
     both = data.load(tmp_path, image_size=4, label=["class", "context"])
     assert both.classes == [["fri", "mon"], ["cat", "dog"]]
 

@@ -48,7 +48,7 @@ def test_series_keep_their_values_and_may_have_several_targets(tmp_path):
 @pytest.mark.parametrize("x", [X, X[..., :5], np.ones((40, 50, 4), np.uint8)])
 def test_what_may_be_series_or_grey_images_is_asked_about(x):
     y = np.arange(40) % 2
-    with pytest.raises(ValueError, match="series or grey images. Pass series=True"):
+    with pytest.raises(ValueError, match="series or grey images"):
         data.load((x, y))
     assert data.load((x[:, None], y)).shape == (1, *x.shape[1:])
 
