@@ -39,7 +39,7 @@ METHODS = {  # Under the names that they have in a notebook.
         ("experiment", Experiment, "finish claims figure show run of"),
         ("p", Setting, "build but pick work note naming doubt excuse"),
     ],
-    "notebook.claims": [("claim", Claim, "given paper reviewer identity")],
+    "notebook.claims": [("claim", Claim, "given between paper reviewer identity")],
 }
 
 

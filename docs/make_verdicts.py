@@ -55,11 +55,11 @@ def exceptions(name):
 def summary(name):
     own = claims.by_origin(claims.rows(claims_of(name)))["paper"]
     link = f"[{PAGES[name].title()}](docs/{PAGES[name]}.md)"
-    return [link, *counts(own), str(sum(map(claims.goes_against, own)))]
+    return [link, *counts(own)]
 
 
 def overview():
-    titles = [*map(str.capitalize, tables.COLOURS), "Of the last two, measured against it"]
+    titles = map(str.capitalize, tables.COLOURS)
     return table(["The paper's own claims", *titles], [*map(summary, PAPERS)])
 
 

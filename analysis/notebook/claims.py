@@ -1,8 +1,9 @@
 """Claims: an effect against a control, its interval, and a verdict from a region set beforehand."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,13 @@ ORIGINS = {  # Results of earlier versions state none.
     "identity": "Identities, which check the code",
 }
 NOTE = (
-    "Intervals are 95% Student-t intervals on seed-paired differences, not corrected for "
-    "multiplicity. A claim holds if its interval lies wholly inside its region, and fails if "
-    f"wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, it is inconclusive. "
-    "It is not tested if its premise was not met, and does not fail if the repeats could not have "
-    "shown the published effect."
+    "Intervals are 95% Student-t intervals on seed-paired differences, each for its own claim "
+    "unless its control names a correction. A claim holds if its interval lies wholly inside its "
+    f"region, and fails if wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, "
+    "it is inconclusive. It is not tested if its premise was not met, whichever way it goes."
 )
 
 _COUNTS = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
-_HALF_WIDTHS = stdtrit(_COUNTS - 1, 0.975) / np.sqrt(_COUNTS)  # Of an interval, at a spread of 1.
 _NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies."
 _TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
 _TEXTS_OF_ORIGIN = ("origin", "source", "published")
@@ -60,26 +59,28 @@ class Claim:
     repeats_needed: float = field(default=math.nan, compare=False)
 
     def given(self, premise: Any, reason: str) -> "Claim":
-        """Unless the premise holds in every repeat, the claim is `not tested`, for this reason."""
+        """Unless the premise holds in every repeat, the claim is `not tested`, for this reason.
+
+        A premise must be blind to the effect: exchanging the values of the arm and its control
+        must not change it. So ask it of both arms, or of either, and never of one alone.
+        """
         if np.all(premise):
             return self
         return replace(self, verdict="not tested", reason=reason, repeats_needed=math.nan)
 
+    def between(self, least: float, most: float) -> "Claim":
+        """The effect can only lie in this range, as a correlation does, so its interval is cut."""
+        low, high = np.clip([self.low, self.high], least, most).tolist()
+        return replace(self, low=low, high=high)
+
     def paper(self, source: str, published: str = "", *, effect: float = math.nan) -> "Claim":
         """The paper makes it, in `source`: "Fig. 3", say. `published` gives its numbers in words.
 
-        `effect` is its effect in this claim's own units. Then the claim cannot fail on repeats too
-        few to have shown that.
+        `effect` is its effect in this claim's own units, for the scorecard. It changes no verdict.
         """
-        claim = replace(
+        return replace(
             self, origin="paper", source=source, published=published, published_effect=effect
         )
-        if self.verdict == "fails" and self.differences and inside(self.region, effect) > 0:
-            needed = _repeats_to_show(inside(self.region, effect), self.differences)
-            if needed > len(self.differences):
-                reason = "It goes the other way, but showing the published effect would take"
-                return claim._open(needed, reason)
-        return claim
 
     def reviewer(self, source: str = "", published: str = "") -> "Claim":
         """It comes from the paper's reviews, or from the authors' replies."""
@@ -89,28 +90,11 @@ class Claim:
         """It holds by construction, and only checks the code."""
         return replace(self, origin="identity")
 
-    def _open(self, needed: float, words: str) -> "Claim":
-        count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
-        reason = f"{words} {count} repeats."
-        return replace(self, verdict="inconclusive", reason=reason, repeats_needed=needed)
-
 
 def bounds(region: str) -> tuple[float, float]:
     sign, number = region[0], float(region[1:])
     low = {">": number, "±": -number}.get(sign, -math.inf)
     return low, math.inf if sign == ">" else number
-
-
-def inside(region: str, effect: float) -> float:
-    """How far the effect lies inside the region. It is negative outside."""
-    low, high = bounds(region)
-    return min(effect - low, high - effect)
-
-
-def goes_against(row: Mapping[str, Any]) -> bool:
-    """Whether a row's interval is wholly outside its region, on a test too weak to fail it."""
-    low, high = bounds(row["region"]) if row["region"] else (-math.inf, math.inf)
-    return row["verdict"] != "fails" and (row["high"] < low or row["low"] > high)
 
 
 def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
@@ -120,18 +104,21 @@ def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
 
 
 def greater(
-    statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False
+    statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False, pairs: int = 1
 ) -> Claim:
     """Claim that measured exceeds baseline. Each has a value per repeat, or baseline is a number.
 
-    With `log`, for heavy tails, the effect is the mean of log₁₀ of their ratio.
+    With `log`, for heavy tails, the effect is the mean of log₁₀ of their ratio. Where a choice
+    rests on several `pairs`, give their number: the intervals then cover all at once (Bonferroni).
     """
-    return _paired(statement, measured, baseline, control, log, (0, math.inf), "> 0")
+    return _paired(statement, measured, baseline, control, log, (0, math.inf), "> 0", pairs)
 
 
-def less(statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False) -> Claim:
+def less(
+    statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False, pairs: int = 1
+) -> Claim:
     """As `greater`, the other way round."""
-    return _paired(statement, measured, baseline, control, log, (-math.inf, 0), "< 0")
+    return _paired(statement, measured, baseline, control, log, (-math.inf, 0), "< 0", pairs)
 
 
 def within(
@@ -245,7 +232,10 @@ def _paired(
     log: bool,
     region: tuple[float, float],
     region_text: str,
+    pairs: int = 1,
 ) -> Claim:
+    if checks.whole("pairs", pairs) > 1:
+        control += f", corrected for {pairs} pairs"
     with np.errstate(divide="ignore", invalid="ignore"):
         paired = np.log10(measured) - np.log10(baseline) if log else np.subtract(measured, baseline)
         differences = np.atleast_1d(np.asarray(paired, float))
@@ -256,8 +246,9 @@ def _paired(
                 f"{dimensions}. Select or average the other dimensions first."
             )
         n, effect = len(differences), float(differences.mean())
-        half = stdtrit(n - 1, 0.975) * differences.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
-    low, high = effect - float(half), effect + float(half)
+        spread = float(differences.std(ddof=1)) if n > 1 else math.nan
+    half = spread * float(_half_width(n, pairs))
+    low, high = effect - half, effect + half
     verdict = "inconclusive"
     if n >= FEWEST_REPEATS and region[0] < low and high < region[1]:
         verdict = "holds"
@@ -268,8 +259,10 @@ def _paired(
         statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
     )
     if verdict == "inconclusive" and n >= FEWEST_REPEATS:
-        needed = _repeats_to_show(abs(inside(region_text, effect)), claim.differences)
-        claim = claim._open(needed, "At this effect and spread, deciding it takes")
+        needed = _repeats_to_show(min(abs(effect - edge) for edge in region), spread, pairs)
+        count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
+        reason = f"At this effect and spread, deciding it takes {count} repeats."
+        claim = replace(claim, reason=reason, repeats_needed=needed)
     # Two arms that both reach a ceiling do lie within any margin of each other.
     is_same = np.ndim(baseline) and not differences.any()
     is_same = is_same and (0 in region or np.ptp(np.asarray(measured)) > 0)
@@ -277,8 +270,17 @@ def _paired(
     return claim.given(np.isfinite(differences), _NOT_FINITE)
 
 
-def _repeats_to_show(distance: float, differences: list[float]) -> float:
+def _half_width(repeats: int | np.ndarray, pairs: int) -> np.ndarray:
+    """Of an interval, at a spread of 1."""
+    return stdtrit(repeats - 1, 1 - 0.025 / pairs) / np.sqrt(repeats)
+
+
+@cache
+def _half_widths(pairs: int) -> np.ndarray:
+    return _half_width(_COUNTS, pairs)
+
+
+def _repeats_to_show(distance: float, spread: float, pairs: int) -> float:
     """The fewest whose interval, at this spread, is narrower than `distance` on each side."""
-    with np.errstate(invalid="ignore"):
-        enough = _COUNTS[np.std(differences, ddof=1) * _HALF_WIDTHS < distance]
+    enough = _COUNTS[spread * _half_widths(pairs) < distance]
     return float(enough[0]) if enough.size else math.inf

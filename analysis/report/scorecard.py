@@ -16,8 +16,7 @@ from analysis.notebook import claims, tables
 CAPTION = (
     "The dot and bar are the measured effect and its 95% interval, and the shade is where the "
     "claim holds. A diamond is the published effect, where the paper gives one in the same units. "
-    'Each row has its own scale. "But against" marks an interval outside the shade, from a test '
-    "too weak to fail the claim."
+    "Each row has its own scale."
 )
 _WIDTH, _LINE, _GAP = 11, 0.155, 0.11  # Inches.
 _TEXTS = [("Claim", 0, 62), ("Published", 4.2, 41), ("Measured", 9.05, 30)]  # Left edge; letters.
@@ -50,7 +49,7 @@ def _rows(found: xr.Dataset) -> Iterator[dict[str, Any]]:
     for row, text in zip(numbers, claims.table(found).to_dict("records"), strict=True):
         if row["origin"] == "paper":
             unbroken = text["95% interval"].replace(" ", "\N{NO-BREAK SPACE}")
-            interval = f" ({unbroken})" * bool(unbroken)
+            interval = f" ({unbroken})" if unbroken else ""
             yield row | {"measured": text["effect"] + interval}
 
 
@@ -64,8 +63,7 @@ def _draw(ax: Axes, row: dict[str, Any], top: float) -> float:
     style: Any = {"va": "top", "size": 8.5, "parse_math": False}
     for wrapped, (_, left, _) in zip(lines, _TEXTS, strict=True):
         ax.text(left, top + _GAP / 2, "\n".join(wrapped), **style)
-    verdict = row["verdict"] + ", but against" * claims.goes_against(row)
-    ax.text(_TEXTS[2][1], top + _GAP / 2, verdict, color=colour, weight="bold", **style)
+    ax.text(_TEXTS[2][1], top + _GAP / 2, row["verdict"], color=colour, weight="bold", **style)
     ax.axhline(top, color="0.88", linewidth=0.6)
     _draw_effects(ax, row, top + height / 2, colour)
     return height

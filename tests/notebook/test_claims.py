@@ -1,9 +1,11 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
 
-from analysis.notebook import claims, tables
+from analysis.notebook import claims, scores, tables
 
 
 @pytest.mark.parametrize("log", [False, True])
@@ -106,10 +108,11 @@ def test_a_premise_must_hold_in_every_repeat_and_its_reason_is_saved():
     assert claims.from_dataset(claims.to_dataset([("fit", untested)])) == [("fit", untested)]
 
 
-def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not():
+@pytest.mark.parametrize("pairs", [1, 15])
+def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not(pairs):
     def with_repeats(n):
         spread = np.arange(n) - (n - 1) / 2
-        return claims.greater("", 0.3 + spread / spread.std(ddof=1), 0, "")
+        return claims.greater("", 0.3 + spread / spread.std(ddof=1), 0, "", pairs=pairs)
 
     needed = int(with_repeats(5).repeats_needed)
     assert f"about {needed} repeats" in with_repeats(5).reason
@@ -120,15 +123,62 @@ def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not():
     assert "over 1,000" in claims.greater("", np.array([-1.0, 0, 1]), 0, "").reason
 
 
+@pytest.mark.parametrize("published", [0.001, 0.2, 3, np.nan])
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "holds"), (-1, "fails")])
+def test_the_published_effect_changes_no_verdict(published, sign, verdict):
+    claim = claims.greater("", sign * np.array([4.0, 5, 6]), 0, "")  # The interval is ±2.48.
+    cited = claim.paper("Table 1", effect=published)
+    assert (cited.verdict, cited.reason) == (verdict, "")
+    np.testing.assert_equal(cited.published_effect, published)
+
+
+def test_among_six_equal_models_a_corrected_pair_is_seldom_called():
+    trials = np.random.default_rng(0).normal(size=(400, 6, 5))
+
+    def share_with_a_call(pairs):
+        made = [
+            {claims.greater("", a, b, "", pairs=pairs).verdict for a, b in combinations(models, 2)}
+            for models in trials
+        ]
+        return np.mean([verdicts != {"inconclusive"} for verdicts in made])
+
+    assert 0.02 < share_with_a_call(15) < 0.07
+    assert share_with_a_call(1) > 0.3
+
+
+def test_a_corrected_interval_is_the_t_tests_at_its_share_of_the_error_and_says_so():
+    a, b = np.random.default_rng(1).normal(size=(2, 6))
+    claim = claims.less("", a, b, "accuracy", pairs=10)
+    assert (claim.low, claim.high) == pytest.approx(
+        stats.ttest_rel(a, b).confidence_interval(0.995)
+    )
+    assert claim.control == "accuracy, corrected for 10 pairs"
+
+
+def test_a_correlations_interval_ends_at_1_and_keeps_its_verdict():
+    claim = claims.greater("", [1, 1, 0.7], 0, "")
+    cut = claim.between(-1, 1)
+    assert claim.high > 1
+    assert (cut.low, cut.high, cut.verdict) == (claim.low, 1, "holds")
+
+
 @pytest.mark.parametrize(
-    ("published", "verdict"), [(0.2, "inconclusive"), (3, "fails"), (np.nan, "fails")]
+    ("name", "values", "examples", "expected"),
+    [
+        ("test_accuracy", [0.1, 0.9], 50, (0, 1)),
+        ("test_accuracy", [1, 1, 0.97], None, (0.947, 1)),
+        ("test_accuracy", [1, 1, 1], 20, (0.025 ** (1 / 20), 1)),
+        ("test_accuracy", [0, 0, 0], 20, (0, 1 - 0.025 ** (1 / 20))),
+        ("test_accuracy", [0.4, 0.5, 0.6], 10_000, (0.2516, 0.7484)),
+        ("test_accuracy", [0.5], 20, (np.nan, np.nan)),
+        ("test_r2", [0.9, 0.5, 0.1], 20, (-0.4937, 1)),
+    ],
 )
-def test_a_paper_is_not_failed_by_repeats_that_could_not_have_shown_its_effect(published, verdict):
-    reversed_ = claims.greater("", np.array([-4.0, -5, -6]), 0, "")  # The interval is ±2.48.
-    claim = reversed_.paper("Table 1", effect=published)
-    assert claim.verdict == verdict
-    assert claims.goes_against(vars(claim)) == (verdict == "inconclusive")
-    assert not claims.goes_against(vars(claims.greater("", np.array([-1.0, 0, 0.5]), 0, "")))
+def test_a_scores_interval_stays_in_its_range_and_is_never_a_point(
+    name, values, examples, expected
+):
+    found = scores.interval(xr.DataArray(values, dims="repeat", name=name), examples)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_origins_are_saved_and_never_counted_together():
