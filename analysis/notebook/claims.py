@@ -22,8 +22,8 @@ ORIGINS = {  # Results of earlier versions state none.
     "identity": "Identities, which check the code",
 }
 NOTE = (
-    "Intervals are 95% Student-t intervals on seed-paired differences, each for its own claim "
-    "unless its control names a correction. A claim holds if its interval lies wholly inside its "
+    "Intervals are 95% Student-t intervals on seed-paired differences, not corrected for "
+    "multiplicity unless the control says so. A claim holds if its interval lies wholly inside its "
     f"region, and fails if wholly outside. Otherwise, or with fewer than {FEWEST_REPEATS} repeats, "
     "it is inconclusive. It is not tested if its premise was not met, whichever way it goes."
 )
