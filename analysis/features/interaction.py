@@ -1,6 +1,5 @@
 """The interaction tensor: which feature is in which model and which example."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -191,9 +190,8 @@ def _percentile(values: np.ndarray, percentile: float) -> float:
 
 def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
     if len(correlation) * (100 - percentile) <= 100:
-        warnings.warn(
+        raise ValueError(
             f"With only {len(correlation)} components, percentile {percentile:g} falls on their "
-            "correlations with themselves. Lower corr_percentile, or give corr_threshold.",
-            stacklevel=4,
+            "correlations with themselves. Lower corr_percentile, or give corr_threshold."
         )
     return min(_percentile(correlation, percentile), _HIGHEST_PERCENTILE_VALUE)

@@ -25,12 +25,12 @@ def mean_gradient(
     if not trainable:
         raise ValueError("Every parameter is frozen. Set requires_grad on those being trained.")
     means: list[Tensor] = []
-    total, scoring = 0, probing.Scoring(model, loss, task)
+    total, scoring = 0.0, probing.Scoring(model, loss, task)
     for batch in progress(probing.batches(data, batch_size, model), "gradient"):
         x, y = probing.mapped(Tensor.detach, probing.placed(batch, model))
         value = scoring.loss(x, output := probing.call(model, x), y)
         scoring.require_same_kind(y)
-        if not (n := int(scoring.weight(x, output, y))):
+        if not (n := float(scoring.weight(x, output, y))):
             continue
         if not value.requires_grad:
             raise ValueError("The loss has no gradient. Look for detach, no_grad or argmax in it.")

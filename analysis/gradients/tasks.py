@@ -161,6 +161,7 @@ class Decomposed(nn.Module):
     """A tower for each factor, which sees that factor's region and `leak` times the rest."""
 
     masks: Tensor
+    has_factors = True  # Tells `probing` that the classes are on the second axis.
 
     def __init__(self, towers: Sequence[nn.Module], regions: Tensor, leak: float = 0.0) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from analysis import probing
 from analysis.models import factories, file_reads, resetting, scaling
 from analysis.models.factories import Factory
+from analysis.probing.padding import padding_token, special_tokens
 from analysis.runtime import CPU, derive_seed, random_state_kept, seeded
 
 _SIDES = (32, 64, 224, 299)  # Tried in turn for a model that fails on small images.
@@ -82,7 +83,7 @@ class Recipe:
             model.register_forward_pre_hook(self.feed, with_kwargs=True)
         vars(model).update({"came_pretrained": True} if self.is_pretrained else {})
         if not self.example.is_floating_point():
-            vars(model)["padding_token"] = self.padding
+            _state_padding(model, self.padding)
         if not _is_built(model):
             self.tried(model)
         if self.head is not None:
@@ -105,7 +106,7 @@ def recipe(
     shape: tuple[int, ...],
     outputs: tuple[int, ...],
     vocabulary: int | None = None,
-    padding: int = 0,
+    padding: int | None = None,
 ) -> Recipe:
     return _recipe(factories.find(name), name, shape, outputs, vocabulary, padding)
 
@@ -117,13 +118,13 @@ def _recipe(
     shape: tuple[int, ...],
     outputs: tuple[int, ...],
     vocabulary: int | None,
-    padding: int,
+    padding: int | None,
 ) -> Recipe:
     offered = {"outputs": math.prod(outputs), "shape": shape, "inputs": math.prod(shape)}
     offered |= {"channels": shape[0], "side": shape[-1]} if len(shape) == 3 else {}
-    offered |= {"vocabulary": vocabulary, "padding": padding} if vocabulary else {}
+    offered |= {"vocabulary": vocabulary, "padding": padding or 0} if vocabulary else {}
     example = torch.full((2, *shape), vocabulary - 1 if vocabulary else 0.5, device=CPU)
-    found = Recipe(factories.with_arguments(factory, name, offered), example, outputs, padding)
+    found = Recipe(factories.with_arguments(factory, name, offered), example, outputs)
     with seeded(seed := derive_seed(0, "recipe")), CPU:
         try:
             with resetting.SeedWatch() as watch:
@@ -134,7 +135,8 @@ def _recipe(
             raise ValueError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
         is_reseeded, upcoming = torch.initial_seed() != seed, _next_draws()
         probing.refuse_opaque(model := probing.unwrap(model))
-        feeds = _token_feeds(model, padding) if vocabulary else _feeds(model, shape)
+        found = _for_texts(found, model, padding) if vocabulary else found
+        feeds = _token_feeds(model, found.padding) if vocabulary else _feeds(model, shape)
         found = _fitted(found, model, name, feeds)
         try:
             with seeded(seed + 1):
@@ -239,6 +241,22 @@ def _feeds(model: nn.Module, shape: tuple[int, ...]) -> Iterator[Feed]:
         sides = [side for side in named if side] or [s for s in _SIDES if s > min(shape[1:])]
         for size in [None, *((s, s) if isinstance(s, int) else tuple(s) for s in sides)]:
             yield from (Feed(rgb=rgb, size=size) for rgb in sorted({False, shape[0] == 1}))
+
+
+def _for_texts(found: Recipe, model: nn.Module, padding: int | None) -> Recipe:
+    """With the padding that the data states, or else the model, and an end token as BART needs."""
+    padding = (padding_token(model) or 0) if padding is None else padding
+    _state_padding(model, padding)
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        found.example[:, -1] = special_tokens(model, "eos_token_id")[0]
+    return replace(found, padding=padding)
+
+
+def _state_padding(model: nn.Module, padding: int) -> None:
+    vars(model)["padding_token"] = padding
+    config: Any = getattr(model, "config", None)
+    if hasattr(config, "pad_token_id"):
+        config.pad_token_id = padding  # GPT-2 and Llama classify by the last token before it.
 
 
 def _token_feeds(model: nn.Module, padding: int) -> Iterator[Feed]:

@@ -23,14 +23,15 @@ def build(
     weights: str | os.PathLike[str] | None = None,
     untrained: bool = False,
     vocabulary: int | None = None,
-    padding: int = 0,
+    padding: int | None = None,
     device: str | torch.device = "auto",
     **design: Any,
 ) -> Any:
     """A new model for examples of this shape; see docs/your-model.md for the forms of `name`.
 
     `outputs` is a number of classes, or a shape such as (classes, factors). For texts, `vocabulary`
-    is the number of tokens. A last layer that `weights` has in another size stays fresh.
+    is the number of tokens, and `padding` is by default the model's own token for it, or 0.
+    A last layer that `weights` has in another size stays fresh.
     `untrained` draws new weights even where the factory loads pretrained ones.
 
     Zoo models take a `design`, where None is the architecture's own: `width` and `depth` of the
@@ -49,12 +50,14 @@ def build(
             )
         model = resetting.untrained(make()) if untrained else make()
     elif vocabulary:
-        model = zoo.for_tokens(name, vocabulary, padding, outputs, **design)
+        model = zoo.for_tokens(name, vocabulary, padding or 0, outputs, **design)
     else:
         zoo.check(name, input_shape)
         model = zoo.assemble(name, input_shape, outputs, **design)
     if weights is not None and not untrained:
         _load(model, name, weights, make.head if is_own(name) else None)
+    if isinstance(outputs, Sequence) and len(outputs) > 1:
+        vars(model)["has_factors"] = True
     # Drawn on the CPU, so that a seed gives the same weights on every device.
     target = resolve_device(device)
     return model if target.type == "cpu" and not is_own(name) else _moved(model, target)

@@ -48,6 +48,7 @@ def reinitialise(model: nn.Module) -> nn.Module:
 
     A layer uses its own `reset_parameters`. Any other matrix, such as a position embedding, is
     drawn from N(0, 0.02²), and any other vector becomes ones if it is a scale, or else zeros.
+    A Hugging Face model gets the weights that its library draws.
     """
     for module in reversed([*model.modules()]):  # An attention layer resets its children's too.
         before = [(weight, weight.detach().clone()) for weight in module.parameters(recurse=False)]
@@ -60,7 +61,18 @@ def reinitialise(model: nn.Module) -> nn.Module:
                     nn.init.normal_(weight, std=0.02)
                 else:
                     nn.init.constant_(weight, float(old.mean() > 0.5))
+    _draw_as_its_library(model)
     return model
+
+
+def _draw_as_its_library(model: Any) -> None:
+    if not hasattr(type(model), "_from_config"):
+        for child in model.children():
+            _draw_as_its_library(child)
+        return
+    own, drawn = model.state_dict(), type(model)._from_config(model.config).state_dict()
+    fitting = {key: new for key, new in drawn.items() if key in own and own[key].shape == new.shape}
+    model.load_state_dict(fitting, strict=False)
 
 
 def share_weights(a: nn.Module, b: nn.Module) -> bool:

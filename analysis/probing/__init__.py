@@ -12,6 +12,7 @@ from analysis.probing.borrowing import borrowed, eager, refuse_opaque, unwrap
 from analysis.probing.calling import call, main_tensor, placed, placement, run, score
 from analysis.probing.inferring import UnclearTaskError, infer_task, kind_of_values
 from analysis.probing.layouts import as_rows, by_example, example_axes
+from analysis.probing.losses import Loss
 from analysis.probing.nested import (
     MOVED,
     UNSCORED,
@@ -27,7 +28,7 @@ from analysis.probing.padding import joined, real_positions
 from analysis.probing.parts import Parts
 from analysis.probing.positions import Positions, filled
 from analysis.probing.sampling import sample
-from analysis.probing.scoring import Loss, Scoring
+from analysis.probing.scoring import Scoring
 from analysis.probing.substituting import (
     FromLayer,
     at_layer,

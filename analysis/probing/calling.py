@@ -13,6 +13,10 @@ from torch.nn.functional import cross_entropy
 from analysis.probing.nested import mapped, tensors_in
 
 _OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
+SEVERAL_LABELS = (
+    "Several parts of a batch may be its labels. Pass (inputs, labels), with a dict of several "
+    "inputs, or a loss of your own that takes all these parts."
+)
 
 
 def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
@@ -88,7 +92,9 @@ def score(loss: Callable[[Any, Any], Tensor], output: Any, labels: Any) -> Tenso
         raise ValueError("The cross-entropy of one output is always 0. Give None as the loss.")
     try:
         value = loss(output, labels)
-    except (TypeError, AttributeError):
+    except (TypeError, AttributeError) as error:
+        if isinstance(output, Tensor) and isinstance(labels, tuple):
+            raise ValueError(SEVERAL_LABELS) from error
         if isinstance(output, Tensor):
             raise
         value = loss(main_tensor(output), labels)

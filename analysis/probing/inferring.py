@@ -1,6 +1,6 @@
 """Tell the task from one batch where that is certain, and refuse where it is not."""
 
-import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 from analysis import checks
 from analysis.probing.borrowing import borrowed
-from analysis.probing.calling import run
+from analysis.probing.calling import SEVERAL_LABELS, run
 from analysis.probing.nested import UNSCORED, mapped, tensors_in
 from analysis.probing.origins import traced
-from analysis.probing.padding import is_sequence, real_positions
+from analysis.probing.padding import cut, is_causal, is_sequence, real_positions
 from analysis.probing.positions import Positions
 from analysis.probing.tasks import TASKS, Task
+
+# With fewer examples, or a smaller share of the variance, untrained logits could fit by chance.
+_ENOUGH, _EXPLAINED = 16, 0.4
 
 
 class UnclearTaskError(ValueError):
@@ -29,7 +32,7 @@ def infer_task(
         return given
     kind = given and checks.one_of("task", given, TASKS)
     if labels is not None and not isinstance(labels, Tensor):
-        raise UnclearTaskError("The labels are not one tensor, so they need a loss of your own.")
+        raise UnclearTaskError(SEVERAL_LABELS)
     output, shapes = output.detach(), f"The output has shape {tuple(output.shape)}"
     shapes += "." if labels is None else f" and the labels {tuple(labels.shape)}."
     if labels is not None and labels.squeeze().shape == output.squeeze().shape:
@@ -39,15 +42,15 @@ def infer_task(
     if kind == "regression":
         return Task(kind)
     if kind == "multilabel" or output.ndim == 1:
-        return Task(kind or "classes", None, _is_squashed(model, inputs, output))
+        return Task(kind or "classes", None, is_squashed(model, inputs, output))
     if labels is not None and labels.is_floating_point() and (labels != labels.round()).any():
         raise UnclearTaskError(f"{shapes} The labels are no class numbers.")
-    axis = _class_axis(model, inputs, output, labels)
+    axis = _class_axis(model, inputs, output, labels, kind)
     if axis is None:
         raise UnclearTaskError(f"{shapes} No axis of the output holds the classes.")
     is_probable = _sums_to_one(output, axis)
     if output.shape[axis] == 1:
-        is_probable = _is_squashed(model, inputs, output)
+        is_probable = is_squashed(model, inputs, output)
     if output.ndim == 2:
         return Task("classes", 1, is_probable)
     kind, shifted = _of_sequences(model, inputs, output, labels, axis, kind)
@@ -62,15 +65,6 @@ def kind_of_values(labels: Tensor) -> str:
     return "multilabel" if is_binary else "regression"
 
 
-def is_causal(model: nn.Module) -> bool:
-    """Whether it is, or holds, a Hugging Face model that predicts the next token."""
-    return any(
-        module.can_generate() and not module.config.is_encoder_decoder  # type: ignore[operator, union-attr]
-        for module in model.modules()
-        if hasattr(type(module), "can_generate")
-    )
-
-
 def _of_each_output(
     model: nn.Module, inputs: Any, output: Tensor, labels: Tensor, kind: str | None
 ) -> Task:
@@ -81,46 +75,63 @@ def _of_each_output(
             f"There is one output for each label, and the labels are whole numbers from "
             f"{labels.min().item()} to {labels.max().item()}. One logit takes only 0 and 1."
         )
+    if not kind and found != "regression" and _is_fitted_by_value(model, inputs, output, labels):
+        raise UnclearTaskError(
+            "The labels look like classes, but the outputs follow their values as a regression's "
+            "would, and are no logits."
+        )
+    if not kind and labels.ndim > 2 and found != "classes" and _is_one_hot(labels, -1):
+        raise UnclearTaskError("The labels are one-hot along their last axis. Use class numbers.")
     real = real_positions(model, inputs)
     is_along = real is not None and real.shape == output.shape[:2]
     is_along = is_along and 1 - output.ndim in _position_axes(model, inputs, real)
     if (kind or found) == "regression":
         return Task("regression", positions=is_along)
     if not is_single and kind in (None, "classes") and found == "classes" and not is_along:
-        return Task("classes", 1, _sums_to_one(output, 1))
+        is_map = not kind and output.ndim > 2 and _is_a_map(model, inputs, output)
+        return Task("tokens" if is_map else "classes", 1, _sums_to_one(output, 1))
     if found == "regression":
         raise UnclearTaskError(f"The labels are not all 0 or 1, as those of {kind} would be.")
-    if output.shape[1:2] == (1,) and _is_a_map(inputs, output):
-        return Task(kind or "tokens", 1, _is_squashed(model, inputs, output))
+    if output.shape[1:2] == (1,) and output.ndim > 2 and _is_a_map(model, inputs, output):
+        return Task(kind or "tokens", 1, is_squashed(model, inputs, output))
     is_tagging = is_along and output.shape[2:].numel() == 1
     kind = "classes" if is_single else kind or ("tokens" if is_tagging else "multilabel")
     axis = 1 if is_single and output.ndim == 2 else None
-    return Task(kind, axis, _is_squashed(model, inputs, output), positions=is_along)
+    return Task(kind, axis, is_squashed(model, inputs, output), positions=is_along)
 
 
-def _class_axis(model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | None) -> int | None:
+def _is_fitted_by_value(model: nn.Module, inputs: Any, output: Tensor, labels: Tensor) -> bool:
+    """Whether the raw outputs explain the labels' variance, as no logits of them would."""
+    y, guess = (x.reshape(len(labels), -1).float() for x in (labels.to(output.device), output))
+    if len(y) < _ENOUGH or _is_one_hot(y, 1):  # The largest output is the class either way.
+        return False
+    is_close = (guess - y).square().sum() < (1 - _EXPLAINED) * (y - y.mean(0)).square().sum()
+    return bool(is_close) and not is_squashed(model, inputs, output)
+
+
+def _class_axis(
+    model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | None, kind: str | None
+) -> int | None:
     if output.ndim == 2:
         return 1 if labels is None or labels.numel() == len(output) else None
-    sequence = next(filter(is_sequence, tensors_in(inputs)), None)
     if labels is not None:
         places = {1: output.shape[2:], -1: output.shape[1:-1]}
         axes = [a for a, shape in places.items() if labels.shape[1:] in (shape, (1, *shape))]
         if len(axes) < 2:
             return axes[0] if axes else None
-    if output.ndim != 3 or sequence is None or sequence.shape[1] != output.shape[1]:
+    if output.ndim != 3 or _has_factors(model):
         return 1
     if output.shape[1] != output.shape[2]:
-        return -1
-    real = real_positions(model, inputs)
-    real = sequence.new_ones(sequence.shape[:2], dtype=torch.bool) if real is None else real
-    positions = _positions(model, inputs, real)
-    if not positions.is_certain and not sequence.is_floating_point():
-        warnings.warn(
-            f"The output has shape {tuple(output.shape)}, and its second axis is taken for the "
-            "classes. If they are last, give task=probing.Task('tokens', class_axis=-1).",
-            stacklevel=2,
+        sequence = next(filter(is_sequence, tensors_in(inputs)), None)
+        return -1 if sequence is not None and sequence.shape[1] == output.shape[1] else 1
+    if moving := _moving_axis(model, inputs, output):
+        return -1 if moving == 1 else 1
+    if kind != "classes":
+        raise UnclearTaskError(
+            f"The output has shape {tuple(output.shape)}, so either axis may hold the classes. "
+            "State it as in task=probing.Task('tokens', class_axis=-1)."
         )
-    return -1 if positions.is_certain and -2 in positions.axes[""] else 1
+    return 1
 
 
 def _of_sequences(
@@ -148,29 +159,59 @@ def _of_sequences(
         raise UnclearTaskError(
             "The labels equal the inputs, so the model may repeat each token or predict the next."
         )
-    is_along = has_mask and bool(_position_axes(model, inputs, real))
-    is_along = is_along or _is_a_map(inputs, output)
-    return "tokens" if axis == -1 or is_along or not scored.all() else "classes", False
+    return "tokens" if axis == -1 or _is_a_map(model, inputs, output) else "classes", False
 
 
-def _is_a_map(inputs: Any, output: Tensor) -> bool:
-    """An answer at each pixel or moment, as in segmentation."""
-    return output.ndim > 3 or (
-        output.ndim == 3 and tensors_in(inputs)[0].shape[2:] == output.shape[2:]
-    )
+def _is_a_map(model: nn.Module, inputs: Any, output: Tensor) -> bool:
+    """Whether (example, class, ...) is an answer at each pixel or moment, and not each factor."""
+    if output.ndim > 3 or _has_factors(model):
+        return output.ndim > 3
+    moving = _moving_axis(model, inputs, output)
+    if moving is None and output.shape[2] in tensors_in(inputs)[0].shape[1:3]:
+        raise UnclearTaskError(
+            f"The output has shape {tuple(output.shape)}, and its last axis may hold the input's "
+            "positions (tokens), or factors that must all be right (classes)."
+        )
+    return bool(moving)
+
+
+def _has_factors(model: nn.Module) -> bool:
+    """Whether it was built here to give (example, class, factor)."""
+    return any(getattr(module, "has_factors", False) for module in model.modules())
+
+
+def _moving_axis(model: nn.Module, inputs: Any, output: Tensor) -> int | None:
+    """The axis of the output that shrinks with a sequence, or 0. None if its length is fixed."""
+    if (sequence := next(filter(is_sequence, tensors_in(inputs)), None)) is None:
+        return 0
+    two, found = mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs), None
+
+    def shortened(axis: int, n: int) -> Any:
+        if axis == 1:
+            return cut(model, two, sequence.shape[1], [*range(n)])
+        return mapped(lambda x: x[..., :n] if x.shape[1:] == sequence.shape[1:] else x, two)
+
+    with borrowed(model, batch_statistics=True) as model:
+        for axis, size in enumerate(sequence.shape[1:], 1):
+            for n in {size // 2, size - 1} - {0}:
+                with suppress(Exception):  # Models refuse a length in many ways.
+                    shape = run(model, shortened(axis, n)).shape
+                    found = found or next((a for a in (1, 2) if shape[a] != output.shape[a]), 0)
+    return found
 
 
 def _agree(a: Tensor, b: Tensor, where: Tensor) -> bool:
     return bool(where.any() and (a == b)[where].all())
 
 
-def _positions(model: nn.Module, inputs: Any, real: Any) -> Positions:
+def _position_axes(model: nn.Module, inputs: Any, real: Any) -> list[int]:
     with borrowed(model, batch_statistics=True) as model:
-        return Positions(lambda x: {"": run(model, x)}, model, inputs, real)
+        return [*Positions(lambda x: {"": run(model, x)}, model, inputs, real).axes.get("", ())]
 
 
-def _position_axes(model: nn.Module, inputs: Any, real: Any) -> dict[int, int]:
-    return _positions(model, inputs, real).axes[""]
+def _is_one_hot(labels: Tensor, axis: int) -> bool:
+    is_binary = ((labels == 0) | (labels == 1)).all()
+    return labels.shape[axis] > 1 and bool(is_binary and (labels.sum(axis) == 1).all())
 
 
 def _sums_to_one(values: Tensor, axis: int) -> bool:
@@ -178,7 +219,7 @@ def _sums_to_one(values: Tensor, axis: int) -> bool:
     return bool((values >= 0).all() and ((values.sum(axis) - 1).abs() < slack).all())
 
 
-def _is_squashed(model: nn.Module, inputs: Any, output: Tensor) -> bool:
+def is_squashed(model: nn.Module, inputs: Any, output: Tensor) -> bool:
     """Logits may lie between 0 and 1 too, so the values alone do not tell."""
     if not ((output >= 0) & (output <= 1)).all():
         return False

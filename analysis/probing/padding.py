@@ -16,38 +16,80 @@ from analysis.probing.nested import ARRAYS, MOVED, UNSCORED, Batch, as_tensor, m
 REAL = ("attention_mask", "mask")
 PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
 LENGTHS = ("lengths", "length", "lens", "seq_lens")
+# What Hugging Face's decoders take, which has a length of its own.
+DECODED = ("decoder_input_ids", "decoder_attention_mask")
 
 
 def real_positions(model: nn.Module | None, inputs: Any) -> Tensor | None:
     """(example, position): false at the padding. None if nothing tells of any.
 
-    That is a mask or lengths among the inputs, or else the model's attribute `padding_token` or
-    its embedding's `padding_idx`.
+    That is a mask or lengths among the inputs, or else the model's `padding_token`. A decoder's
+    own mask goes along as the attribute `decoded`, for `Positions`.
     """
     if isinstance(inputs, Tensor) and inputs.is_floating_point():
         return None
     named: list[tuple[str, Tensor]] = []
     _by_name(lambda *entry: named.append(entry), model, inputs)
-    others = [x for name, x in named if name not in (*REAL, *PADDED, *LENGTHS, MOVED)]
+    others = [x for name, x in named if name not in (*REAL, *PADDED, *LENGTHS, *DECODED, MOVED)]
     if (sequence := next(filter(is_sequence, others), None)) is None:
         return None
+    real = _marked(model, named, sequence)
+    if (decoded := dict(named).get("decoder_attention_mask")) is not None:
+        real = sequence.new_ones(sequence.shape[:2], dtype=torch.bool) if real is None else real
+        vars(real)["decoded"] = decoded != 0
+    return real
+
+
+def _marked(
+    model: nn.Module | None, named: list[tuple[str, Tensor]], sequence: Tensor
+) -> Tensor | None:
     for name, x in named:
         if name in REAL + PADDED and x.shape == sequence.shape[:2]:
-            return (x != 0) if name in REAL else (x == 0)
+            is_inverted = name in PADDED or (name == "mask" and _marks_padding(x != 0, sequence))
+            return (x == 0) if is_inverted else (x != 0)
         if name in LENGTHS and x.shape == sequence.shape[:1]:
             places = torch.arange(sequence.shape[1], device=sequence.device)
             return places < x.to(sequence.device)[:, None]
-    token = None if model is None or sequence.is_floating_point() else padding_token(model)
-    return None if token is None or sequence.ndim != 2 else sequence != token
+    if model is None or sequence.ndim != 2 or (token := padding_token(model)) is None:
+        return None
+    # Without a mask, a language model's end token is text, even if it also serves as padding.
+    is_text = token in special_tokens(model, "eos_token_id") and is_causal(model)
+    return None if is_text and "padding_token" not in vars(model) else sequence != token
+
+
+def _marks_padding(mask: Tensor, sequence: Tensor) -> bool:
+    """A plain `mask` is used both ways. Padding is the side that holds one value throughout."""
+    marked, others = sequence[mask], sequence[~mask]
+    return bool((marked == marked[:1]).all() and (others != others[:1]).any())
 
 
 def padding_token(model: nn.Module) -> int | None:
+    """The model's attribute of that name, or its config's, or its embedding's `padding_idx`."""
     for module in model.modules():
         if (token := vars(module).get("padding_token")) is not None:
+            return token
+        if (token := getattr(vars(module).get("config"), "pad_token_id", None)) is not None:
             return token
         if isinstance(module, EMBEDDINGS):
             return module.padding_idx
     return None
+
+
+def special_tokens(model: nn.Module, role: str) -> list[int]:
+    """Those that a Hugging Face config names, as under `eos_token_id`."""
+    for module in model.modules():
+        if (stated := getattr(vars(module).get("config"), role, None)) is not None:
+            return list(stated) if isinstance(stated, Sequence) else [stated]
+    return []
+
+
+def is_causal(model: nn.Module) -> bool:
+    """Whether it is, or holds, a Hugging Face model that predicts the next token."""
+    return any(
+        module.can_generate() and not module.config.is_encoder_decoder  # type: ignore[operator, union-attr]
+        for module in model.modules()
+        if hasattr(type(module), "can_generate")
+    )
 
 
 def is_sequence(x: Tensor) -> bool:
@@ -62,12 +104,17 @@ def is_mask(x: Tensor) -> bool:
     )
 
 
-def cut(model: nn.Module, inputs: Any, size: int, kept: slice) -> Any:
-    """The inputs, whose sequences have this size, at the kept positions only."""
+def cut(model: nn.Module, inputs: Any, size: int, kept: list[int], *, decoded: bool = False) -> Any:
+    """The inputs, whose sequences have this size, at the kept positions only.
+
+    With `decoded`, that is done to the decoder's inputs and to no others.
+    """
 
     def part(name: str, x: Tensor) -> Tensor:
+        if decoded:
+            return x[:, kept] if name in DECODED else x
         if name in LENGTHS:
-            return x.clamp(max=kept.stop - kept.start)
+            return x.clamp(max=len(kept))
         return x[:, kept] if _runs_along(name, x, size) else x
 
     return _by_name(part, model, inputs)
@@ -98,7 +145,7 @@ def _evenly_padded(
     batches: Sequence[Batch], masks: list[Tensor], model: nn.Module | None
 ) -> list[Batch]:
     longest, on_left = max(m.shape[1] for m in masks), not all(m[:, 0].all() for m in masks)
-    fillers: dict[str, Any] = dict.fromkeys(PADDED, 1)
+    fillers: dict[str, Any] = {}
 
     def widened(x: Tensor, filler: Any) -> Tensor:
         missing = longest - x.shape[1]
@@ -106,22 +153,29 @@ def _evenly_padded(
             x, (0, 0) * (x.ndim - 2) + ((missing, 0) if on_left else (0, missing)), value=filler
         )
 
-    def learn(
-        real: Tensor, name: str, x: Tensor
-    ) -> None:  # A model may look for its own padding token.
+    def learn(real: Tensor, name: str, x: Tensor) -> None:
+        """A model may look for its own padding token."""
         if x.shape == real.shape and not real.all():
             fillers.setdefault(name, x[~real][0].item())
 
     def of_input(real: Tensor, name: str, x: Tensor) -> Tensor:
-        usual = token if token and name not in REAL and x.ndim == 2 else 0
+        if name in DECODED:
+            return pad(x, (0, longest_answer - x.shape[1]))
+        is_text = name not in ("token_type_ids", "position_ids") and x.ndim == 2
+        usual = token if token and is_text else 0
+        if name in REAL + PADDED and x.shape == real.shape:
+            usual = int(not x[real].any())
         return widened(x, fillers.get(name, usual)) if _runs_along(name, x, real.shape[1]) else x
 
     def of_labels(real: Tensor, y: Tensor) -> Tensor:
+        if longest_answer:
+            return pad(y, (0, longest_answer - y.shape[1]), value=UNSCORED)
         is_along = y.shape[:2] == real.shape and len(widths) > 1
         return widened(y, 0 if y.is_floating_point() else UNSCORED) if is_along else y
 
     token, padded = None if model is None else padding_token(model), []
     widths = {y.shape[1:] for batch in batches for y in tensors_in(batch.labels)[:1]}
+    longest_answer = max(getattr(m, "decoded", m[:, :0]).shape[1] for m in masks)
     for batch, real in zip(batches, masks, strict=True):
         _by_name(partial(learn, real), model, batch.inputs)
     for batch, real in zip(batches, masks, strict=True):
@@ -131,7 +185,8 @@ def _evenly_padded(
 
 
 def _runs_along(name: str, x: Tensor, size: int) -> bool:
-    return (is_sequence(x) or name in REAL + PADDED) and x.shape[1:2] == (size,)
+    is_along = name not in DECODED and (is_sequence(x) or name in REAL + PADDED)
+    return is_along and x.shape[1:2] == (size,)
 
 
 def _row_shapes(batch: Batch) -> list[torch.Size]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from analysis.probing.borrowing import borrowed, unwrap
 from analysis.probing.calling import arguments, run
-from analysis.probing.nested import ARRAYS, Batch, as_tensor, mapped, rows_of, tensors_in
+from analysis.probing.nested import ARRAYS, UNSCORED, Batch, as_tensor, mapped, rows_of, tensors_in
 from analysis.probing.padding import LENGTHS, PADDED, REAL, is_mask
 
 _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
@@ -18,13 +18,14 @@ _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
 class Parts:
     """Turns each item of one stream into a Batch, as its first item and `forward` suggest.
 
-    After the inputs comes the label. A mask goes to the argument that is named like one. Whatever
-    is left over, such as a second view or an index, is named in a warning.
+    After the inputs comes the label. A mask goes to the argument that is named like one. A second
+    view or an index is left out, and named in a warning. If several parts may be the label, the
+    labels are all of those, which only a loss of your own can take.
     """
 
     def __init__(self, model: nn.Module | None) -> None:
         self._model = None if model is None else unwrap(model)
-        self._plan: tuple[dict[str, int], int | None] | None = None
+        self._plan: tuple[dict[str, int], list[int]] | None = None
         self._takes_first_view: bool | None = None
         self._keys: Any = None  # Those of a mapping that the model takes, or ... for all.
         # Hugging Face's encoder-decoder models make these from the labels, which they do not get.
@@ -33,6 +34,8 @@ class Parts:
 
     def __call__(self, item: Any) -> Batch:
         x, y = batch = self._split(item)
+        if self._decoder_inputs and isinstance(y, ARRAYS) and y.ndim == 2:
+            return Batch(self._with_decoder_inputs(x, as_tensor(y)), y)
         if self._wanted is None:
             self._wanted = _wanting_targets(self._model, x, y) if self._model is not None else []
         return Batch(_with_targets(self._wanted, x, y), y) if self._wanted else batch
@@ -42,8 +45,6 @@ class Parts:
             key = next((key for key in _LABEL_NAMES if key in item), None)
             inputs = {name: item[name] for name in item if name != key and tensors_in(item[name])}
             labels = _as_labels(item[key]) if key else None
-            if labels is not None and self._decoder_inputs and "decoder_input_ids" not in inputs:
-                inputs["decoder_input_ids"] = self._decoder_inputs(as_tensor(labels))
             self._keys = self._keys or self._taken_keys(inputs)
             return Batch(
                 inputs if self._keys is ... else {k: inputs[k] for k in self._keys}, labels
@@ -52,38 +53,58 @@ class Parts:
             return item
         if not isinstance(item, tuple | list):
             return Batch(item, None)
-        places, label = self._plan = self._plan or self._planned(item)
+        places, labels = self._plan = self._plan or self._planned(item)
         x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
         if isinstance(x, tuple | list) and self._has_spare_views(x):
             x = x[0]
-        return Batch(x, None if label is None else _as_labels(item[label]))
+        y = tuple(_as_labels(item[i]) for i in labels)
+        return Batch(x, y[0] if len(y) == 1 else y or None)
 
-    def _planned(self, item: Sequence[Any]) -> tuple[dict[str, int], int | None]:
+    def _with_decoder_inputs(self, x: Any, y: Tensor) -> dict[str, Any]:
+        assert self._decoder_inputs is not None
+        # A decoder looks only backwards, so masking what follows the last label changes no score.
+        real = (y != UNSCORED).flip(1).cumsum(1).flip(1) > 0
+        real[:, 0] = True
+        made = {"decoder_input_ids": self._decoder_inputs(y), "decoder_attention_mask": real.long()}
+        return made | (dict(x) if isinstance(x, Mapping) else {"input_ids": x})
+
+    def _planned(self, item: Sequence[Any]) -> tuple[dict[str, int], list[int]]:
         places, left = {"": 0}, list(range(1, len(item)))
         if self._model is not None and isinstance(item[0], ARRAYS):
             taken = arguments(self._model)
             if len(taken) > 1:
                 places = _fed(taken, [as_tensor(p) if isinstance(p, ARRAYS) else p for p in item])
                 left = [i for i in left if i not in places.values()]
-        # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
-        labels = [i for i in left if len(left) < 2 or not _are_views([item[0], item[i]])]
-        label = next(iter(labels), None)
-        if spare := [i + 1 for i in left if i != label]:
-            labelled = "" if label is None else f", part {label + 1} is the label,"
+        labels = left
+        if len(left) > 1:  # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
+            labels = [i for i in left if not _are_views([item[0], item[i]]) and _is_data(item[i])]
+        if len(labels) > 1 and self._model is not None:
+            x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
+            labels = [i for i in labels if not _is_index(item[i], self._model, x)] or labels
+        if spare := [i + 1 for i in left if i not in labels]:
+            labelled = f", part {labels[0] + 1} is the label," if len(labels) == 1 else ""
             _warn(
                 f"A batch has {len(item)} parts. The model's forward takes {len(places)}{labelled} "
-                f"and part {' and '.join(map(str, spare))} is left out. If that is wrong, give "
-                "(inputs, labels), with a dict of several inputs."
+                f"and part {' and '.join(map(str, spare))} is left out."
             )
-        return places, label
+        return places, labels
 
     def _taken_keys(self, inputs: dict[str, Any]) -> Any:
         model = self._model
-        if model is None or len(inputs) < 2 or inputs.keys() <= arguments(model).keys():
+        if model is None or len(inputs) < 2 or inputs.keys() <= (named := arguments(model)).keys():
             return ...
         if not _fails(model, inputs):
             return ...
-        taken = [key for key in inputs if key in arguments(model)] or [*inputs][:1]
+        taken = [key for key in inputs if key in named]
+        if next(iter(named), None) not in taken:
+            fitting = [key for key in inputs if not _fails(model, inputs[key], Exception)]
+            taken = fitting if len(fitting) == 1 and not taken else []
+        masks = {*REAL, *PADDED, *LENGTHS} - {*taken}
+        if not taken or (masks & inputs.keys() and masks & named.keys()):
+            raise ValueError(
+                f"A batch has {[*inputs]}, and the model's forward takes {[*named]}. Give the "
+                "batch's entries the names of those arguments."
+            )
         _warn(
             f"The model takes {taken} of a batch, so {sorted(inputs.keys() - taken)} is left out."
         )
@@ -146,11 +167,27 @@ def _are_views(parts: Sequence[Any]) -> bool:
     return len(tensors) == len(parts) > 1 and alike and tensors[0].is_floating_point()
 
 
-def _fails(model: nn.Module, inputs: Any) -> bool:
+def _is_data(part: Any) -> bool:
+    """Not names, such as those of the examples' files."""
+    return not (isinstance(part, list | tuple) and all(isinstance(x, str) for x in part))
+
+
+def _is_index(part: Any, model: nn.Module, inputs: Any) -> bool:
+    """Whole numbers that all differ, and that a classifier has too few outputs for."""
+    if not isinstance(part, ARRAYS) or (numbers := as_tensor(part)).is_floating_point():
+        return False
+    if numbers.ndim != 1 or len(numbers.unique()) < len(numbers):
+        return False
+    with borrowed(model, batch_statistics=True):
+        width = run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))[0].numel()
+    return 1 < width <= int(numbers.max())
+
+
+def _fails(model: nn.Module, inputs: Any, errors: Any = (TypeError, AttributeError)) -> bool:
     with borrowed(model, batch_statistics=True):
         try:
             run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))
-        except (TypeError, AttributeError):
+        except errors:
             return True
     return False
 

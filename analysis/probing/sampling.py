@@ -1,7 +1,6 @@
 """A seeded sample of all of someone's data, which leaves the order of their batches as it is."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack
 from itertools import chain
@@ -13,36 +12,84 @@ from torch.utils.data import DataLoader, IterableDataset, RandomSampler, Sequent
 
 from analysis import checks
 from analysis.probing.batches import batches, indexed, is_held, own_batches
-from analysis.probing.borrowing import borrowed
-from analysis.probing.calling import run
-from analysis.probing.nested import Batch, count_examples, mapped, rows_of
+from analysis.probing.nested import Batch, count_examples, mapped, rows_of, tensors_in
 from analysis.probing.padding import can_join, joined
 from analysis.probing.parts import Parts
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
+_MOST_EXAMPLES, _MOST_BYTES = 100_000, 2**30  # Read from a stream, which may never end.
+
 
 def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = None) -> Batch:
-    """Copies of `n_examples` drawn from all of the data, in a random order. Only they are read.
+    """Copies of `n_examples` drawn from all of the data, in a random order.
 
-    A stream can only give its first examples, and a warning says if those lack most classes.
-    Where the examples differ in shape, the sample has those of the first one's.
+    Only they are read, except from a stream. That is read to its end, which uses up a generator.
+    If it goes on beyond 100,000 examples or 1 GB, the sample is of those, and they must be mixed.
     """
     n = checks.whole("n_examples", n_examples)
     with seeded(derive_seed(seed, "sampling")), ExitStack() as stack:
         if isinstance(data, DataLoader):
             _keep_order(data, stack)
-        drawn, kept = _drawn(data, n, seed, model), list[Batch]()
-        for batch in batches(data if drawn is None else drawn, n, model):
-            if kept and not can_join(kept[0], batch, model):
-                break
-            kept.append(batch)
-            if sum(map(count_examples, kept)) >= n:
-                break
+        drawn = _drawn(data, n, seed, model)
+        if drawn is None:
+            kept = _from_stream(batches(data, max(n, 256), model), n, seed)
+        else:
+            kept = [*batches(drawn, n, model)]
+        is_ragged = not all(can_join(kept[0], batch, model) for batch in kept)
+        if is_ragged and isinstance(drawn, DataLoader) and drawn.batch_size != 1:
+            # Only its collate function knows how these examples are padded.
+            together = DataLoader(
+                drawn.dataset, n, sampler=drawn.sampler, collate_fn=drawn.collate_fn
+            )
+            kept = [*batches(together, n, model)]
     whole = Batch(*mapped(Tensor.detach, joined(kept, model)))
-    total = count_examples(whole)
-    if drawn is None and model is not None and total >= n:
-        _warn_if_classes_lack(rows_of(whole, slice(n)), model)
-    return rows_of(whole, _rows(min(n, total), n, seed))
+    return rows_of(whole, _rows(count_examples(whole), n, seed))
+
+
+def _from_stream(stream: Iterator[Batch], n: int, seed: int) -> list[Batch]:
+    """Each example draws a lot, and those with the n lowest are kept."""
+    source, limit = generator(seed, "lots"), 1.0
+    held: list[tuple[Batch, Tensor]] = []
+    marks: list[Tensor] = []
+    n_read = n_bytes = n_held = 0
+    for batch in stream:
+        lots = torch.rand(count_examples(batch), generator=source, device=CPU, dtype=torch.float64)
+        n_held += int((lots <= limit).sum())
+        held += _below(limit, [(batch, lots)])
+        if n_held > 2 * n:
+            limit, n_held = _nth_lot(held, n), n
+            held = _below(limit, held)
+        marks.append(_marks(batch))
+        n_read, n_bytes = n_read + len(lots), n_bytes + sum(x.nbytes for x in tensors_in(batch))
+        if n_read >= n and (n_read > _MOST_EXAMPLES or n_bytes > _MOST_BYTES):
+            _require_mixed(torch.cat(marks))
+            break
+    return [batch for batch, _ in _below(_nth_lot(held, n), held)]
+
+
+def _below(limit: float, held: list[tuple[Batch, Tensor]]) -> list[tuple[Batch, Tensor]]:
+    chosen = ((batch, lots, lots <= limit) for batch, lots in held)
+    return [(rows_of(batch, rows), lots[rows]) for batch, lots, rows in chosen if rows.any()]
+
+
+def _nth_lot(held: list[tuple[Batch, Tensor]], n: int) -> float:
+    return torch.cat([lots for _, lots in held]).sort().values[:n][-1].item()
+
+
+def _marks(batch: Batch) -> Tensor:
+    """One number for each example's labels, or for its inputs if it has none."""
+    values = (tensors_in(batch.labels) or tensors_in(batch.inputs))[0].detach()
+    values = values.reshape(len(values), -1)[:, :1024].to(CPU).double().nan_to_num()
+    return values @ torch.arange(1, values.shape[1] + 1, device=CPU).double()
+
+
+def _require_mixed(marks: Tensor) -> None:
+    """In a random order, neighbours differ by twice the variance (von Neumann 1941)."""
+    if marks.diff().square().mean() <= marks.var():
+        raise ValueError(
+            f"This stream goes on beyond {len(marks):,} examples, and those come sorted, so they "
+            "do not stand for the rest. Shuffle it, or give a Dataset or a list of its batches."
+        )
 
 
 def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
@@ -88,17 +135,3 @@ def _keep_order(loader: DataLoader[Any], stack: ExitStack) -> None:
     # Workers that persist would keep the seeds of this pass.
     stack.callback(setattr, loader, "_iterator", loader._iterator)
     loader._iterator = None
-
-
-def _warn_if_classes_lack(first: Batch, model: nn.Module) -> None:
-    y = first.labels
-    if not isinstance(y, Tensor) or y.is_floating_point() or y.numel() != len(y):
-        return
-    with borrowed(model) as model:
-        n_classes = max(2, run(model, rows_of(first, [0, -1]).inputs)[0].numel())
-    if (found := len(y.unique())) <= min(n_classes, len(y) / 2) / 2:
-        warnings.warn(
-            f"The first {len(y):,} examples of this stream have {found} of {n_classes} classes, "
-            "and a stream gives no others. Shuffle it, or give a Dataset.",
-            stacklevel=4,
-        )

@@ -100,7 +100,10 @@ def own_names(labels: Sequence[str], at: str | None) -> list[str]:
 
 
 def first_embedding(model: nn.Module) -> str | None:
-    return next((n for n, m in unwrap(model).named_modules() if isinstance(m, EMBEDDINGS)), None)
+    names = [name for name, m in unwrap(model).named_modules() if isinstance(m, EMBEDDINGS)]
+    # The `shared` embedding of BART or T5 only lends its weights, and is never called.
+    encoders = [name for name in names if name.endswith("encoder.embed_tokens")]
+    return next(iter(encoders or names), None)
 
 
 def _of_one_length(model: nn.Module, data: Any, size: int) -> Iterator[Batch]:
@@ -136,6 +139,11 @@ def _output(model: nn.Module, inputs: Any, at: str) -> Tensor:
 
 def _fillers(model: nn.Module, shape: tuple[int, ...]) -> Tensor:
     """Two different inputs. Tokens are from the vocabulary's middle, away from special ones."""
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        raise ValueError(
+            "A decoder reads tokens too, so no one layer settles this model's output. Give "
+            "examples in place of a shape, or measure the encoder alone."
+        )
     device, dtype = placement(model)
     both = torch.arange(2, device=device).reshape(2, *[1] * len(shape)).expand(2, *shape)
     if (name := first_embedding(model)) is not None:

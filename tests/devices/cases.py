@@ -105,7 +105,7 @@ FOR_ALL = {
     "distillation": lambda s: wrapped(s, guidance.Distillation(s.model, s.other)),
     "layer_dimensions": lambda s: guidance.layer_dimensions(s.model, s.x).effective_rank,
     "tensor_of_models": lambda s: (
-        features.tensor_of_models([s.model, s.other], s.data, k=2).soft_overlap
+        features.tensor_of_models([s.model, s.other], s.data, k=2, corr_threshold=0.5).soft_overlap
     ),
     "train_ensemble": ensemble,
     "gradient_bias": lambda s: gradients.gradient_bias(s.model, cross_entropy, *s.halves).products,

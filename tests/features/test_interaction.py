@@ -226,3 +226,10 @@ def test_the_quick_percentile_is_numpys_also_where_its_sample_misleads(percentil
     misleading = values + 9 * (np.arange(20_000) % 101 == 0)
     for case in (values, misleading, values[:3], values.round()):
         assert _percentile(case, percentile) == pytest.approx(np.percentile(case, percentile))
+
+
+def test_a_percentile_that_falls_on_correlations_with_themselves_is_refused():
+    same = [torch.randn(200, 10, generator=torch.Generator().manual_seed(0))] * 2
+    with pytest.raises(ValueError, match="give corr_threshold"):
+        features.interaction_tensor(same, k=5)
+    assert features.interaction_tensor(same, k=5, corr_threshold=0.5).sizes["feature"] == 5

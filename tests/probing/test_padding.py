@@ -243,15 +243,71 @@ def test_the_class_directions_leave_the_padding_out():
     assert visibility(8).equals(visibility(13)) and visibility(8).response.notnull()
 
 
-def test_a_layer_whose_padding_cannot_be_told_is_named():
-    class Strided(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.embedding, self.halve = nn.Embedding(20, 4, 0), nn.Conv1d(4, 4, 2, stride=2)
+class Resampling(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embedding, self.layer = nn.Embedding(20, 4, 0), layer
+        self.after = nn.Conv1d(4, 16, 1)
+        self.double()
 
-        def forward(self, x):
-            return self.halve(self.embedding(x).mT).amax(2)
+    def forward(self, x):
+        return self.after(self.layer(self.embedding(x).mT)).relu().amax(2)
 
-    x, real, _ = texts(0, 13)
-    with pytest.warns(UserWarning, match="'halve' pools or strides"):
-        guidance.layer_dimensions(Strided(), x * real)
+
+LONG = [
+    torch.randint(1, 20, (n,), generator=torch.Generator().manual_seed(n)) for n in range(9, 33)
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.MaxPool1d(2),
+        nn.AvgPool1d(8),
+        nn.Conv1d(4, 4, 3, stride=2, padding=1),
+        nn.Sequential(nn.Conv1d(4, 4, 2, stride=2), nn.MaxPool1d(3)),
+        nn.Upsample(scale_factor=2),
+    ],
+)
+def test_padding_is_followed_through_pooling_and_strides(layer):
+    model, x = Resampling(layer), pad_sequence(LONG, batch_first=True)
+    together = partition.local_complexity(model, x, **AROUND)
+    alone = [partition.local_complexity(model, text[None], **AROUND) for text in LONG]
+    assert (together.crossings.values == np.concatenate([a.crossings for a in alone])).all()
+    assert_allclose(together.units, np.mean([a.units for a in alone], 0))
+    short, long = (
+        guidance.layer_dimensions(model, padded, layers=["after"]).effective_rank
+        for padded in (x, nn.functional.pad(x, (0, 11)))
+    )
+    assert_allclose(short, long)
+
+
+@pytest.mark.parametrize(
+    ("layer", "side"),
+    [
+        (nn.MaxPool1d(2), "left"),
+        (nn.Upsample(scale_factor=0.7), "right"),
+        (nn.Linear(32, 32), "left"),
+    ],
+)
+def test_a_layer_whose_padding_cannot_be_told_is_refused(layer, side):
+    model = Resampling(layer)
+    if isinstance(layer, nn.Linear):  # It takes one length, which is also the number of channels.
+        model.after = nn.Conv1d(4, 32, 1).double()
+    with pytest.raises(ValueError, match="entries of layer 'after' are padding"):
+        guidance.layer_dimensions(model, pad_sequence(LONG, True, 0, side), layers=["after"])
+    assert guidance.layer_dimensions(model, torch.randint(1, 20, (9, 32))).effective_rank.min() > 1
+
+
+def test_a_plain_mask_may_mark_the_padding():
+    class Tagger(Stepwise):
+        def forward(self, x, mask):
+            return super().forward(x, None)
+
+    model, (x, real, _) = Tagger(3), texts(0, 13)
+    x = x * real
+    y = model(x, None).argmax(2).where(real, (model(x, None).argmax(2) + 1) % 3)
+    for mask in (real, ~real):
+        assert training.evaluate(model, ((x, mask), y))["accuracy"] == 1

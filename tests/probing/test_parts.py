@@ -62,6 +62,9 @@ def test_forward_says_which_parts_are_inputs(model, parts, inputs, labels, form)
     ("item", "message"),
     [
         ([X, Y, torch.arange(12)], "part 2 is the label, and part 3 is left out"),
+        ([X, torch.arange(12), Y], "part 3 is the label, and part 2 is left out"),
+        ([X, ["a.png"] * 12, Y], "part 2 is left out"),
+        ({"index": Y, "image": X, "label": Y}, r"\['index'\] is left out"),
         ([X, Y, ["a.png"] * 12], "part 3 is left out"),
         ([X, -X, Y], "part 3 is the label, and part 2 is left out"),
         ({"image": X, "index": Y, "label": Y}, r"\['index'\] is left out"),
@@ -74,6 +77,25 @@ def test_a_part_that_the_model_cannot_take_is_named_once(item, message):
         found = training.evaluate(model, [item, item, item])
     assert len(caught) == 1
     assert found == pytest.approx(training.evaluate(model, (X, Y)))
+
+
+@pytest.mark.parametrize("other", [Y.flip(0), TABLE[:, 0]])
+def test_of_several_parts_that_may_be_the_label_none_is_picked(other):
+    model, item = nn.Linear(4, 3), (X, other, Y)
+    for loss in (None, nn.CrossEntropyLoss()):
+        with pytest.raises(ValueError, match="Several parts of a batch may be its labels"):
+            training.evaluate(model, item, loss=loss)
+    torch.testing.assert_close(training.predict(model, item), model(X))
+
+
+def test_entries_that_cannot_be_matched_to_arguments_are_refused():
+    class Bag(nn.Embedding):
+        def forward(self, input_ids, mask=None):
+            return super().forward(input_ids).sum(1)
+
+    for model, item in [(Bag(9, 3), IDS), (nn.Linear(4, 3), {"clean": X, "noisy": -X})]:
+        with pytest.raises(ValueError, match="the names of those arguments"):
+            training.evaluate(model, item | {"labels": Y})
 
 
 def test_a_model_that_takes_both_views_gets_both():

@@ -9,7 +9,17 @@ import torch
 from torch import nn
 from torch.nn import functional as f
 
-from analysis import features, geometry, gradients, guidance, partition, probing, tracking, training
+from analysis import (
+    features,
+    geometry,
+    gradients,
+    guidance,
+    models,
+    partition,
+    probing,
+    tracking,
+    training,
+)
 
 SOURCE = torch.Generator().manual_seed(0)
 N, LENGTH = 48, 5
@@ -198,10 +208,11 @@ def test_the_read_out(case):
         assert torch.equal(predicted, case.prediction(case.model.logits(X)))
 
 
-@pytest.mark.filterwarnings("ignore:With only")
 def test_only_classifiers_have_an_agreement(case):
     if case.x is X:
-        found = features.tensor_of_models([case.model] * 2, (case.x, case.y), k=2)
+        found = features.tensor_of_models(
+            [case.model] * 2, (case.x, case.y), k=2, corr_threshold=0.5
+        )
         assert ("agreement" in found) == case.has_one_class
         if case.has_one_class:
             assert found.accuracy == pytest.approx(expected(case)["accuracy"])
@@ -334,3 +345,139 @@ def test_a_network_of_nan_has_no_reading():
             measure()
     with pytest.warns(UserWarning, match="not finite"):
         assert guidance.layer_dimensions(model, X).effective_rank.isnull().all()
+
+
+class Fixed(nn.Module):
+    """Takes five positions of three numbers and no other length."""
+
+    def __init__(self, *shape):
+        super().__init__()
+        self.head, self.shape = nn.Linear(15, math.prod(shape)), shape
+
+    def forward(self, x):
+        return self.head(x.flatten(1)).unflatten(1, self.shape)
+
+
+def test_a_class_axis_that_nothing_tells_is_asked_for():
+    model, x = Fixed(5, 5), torch.randn(N, 5, 3)
+    for inputs in (x, x.flatten(1), x[:, None]):
+        data = inputs, model(x).argmax(2)
+        with pytest.raises(probing.UnclearTaskError, match="either axis"):
+            training.evaluate(model, data)
+        assert training.evaluate(model, data, task=probing.Task("tokens", -1))["accuracy"] == 1
+    assert training.evaluate(model, (x, model(x).argmax(1)), task="classes")["accuracy"] == 1
+
+
+def test_a_model_built_for_two_labels_of_two_classes_needs_no_task():
+    model, x = models.build("mlp", (3, 2), (2, 2), device="cpu"), torch.randn(N, 3, 2)
+    y = model(x).argmax(1)
+    y[:12, 0] = 1 - y[:12, 0]
+    assert training.evaluate(model, (x, y))["accuracy"] == 0.75
+
+
+class Ends(nn.Module):
+    def __init__(self, body, end):
+        super().__init__()
+        self.body, self.end = body, end
+
+    def forward(self, x):
+        return self.end(self.body(x))
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "axis"),
+    [
+        (Ends(nn.Conv1d(3, 5, 1), lambda z: z.mT), torch.randn(N, 3, 5), 2),
+        (nn.Conv1d(3, 4, 2, stride=2), torch.randn(N, 3, 10), 1),
+        (Ends(nn.Embedding(7, 3), lambda z: z.mT), TOKENS, 1),
+    ],
+)
+def test_an_output_that_follows_the_inputs_length_is_scored_at_each_position(model, x, axis):
+    y = model(x).argmax(axis)
+    y[:, 0] = (y[:, 0] + 1) % 3
+    assert training.evaluate(model, (x, y))["accuracy"] == pytest.approx(0.8)
+
+
+def test_factors_as_many_as_the_inputs_positions_are_no_map():
+    model = Ends(nn.Conv1d(3, 8, 1), lambda z: z.mean(2).unflatten(1, (4, 2)))
+    y = model(x := torch.randn(N, 3, 2)).argmax(1)
+    y[:, 0] = (y[:, 0] + 1) % 4
+    assert training.evaluate(model, (x, y))["accuracy"] == 0
+    with pytest.raises(probing.UnclearTaskError, match="factors that must all be right"):
+        training.evaluate(Fixed(4, 3), (torch.randn(N, 5, 3), CLASS))
+
+
+def test_a_one_hot_segmentation_is_scored_at_each_place():
+    model, x = nn.Conv2d(2, 3, 1), torch.randn(6, 2, 5, 4)
+    y = model(x).argmax(1)
+    y[:, 0] = (y[:, 0] + 1) % 3
+    one_hot = f.one_hot(y, 3).movedim(3, 1).float()
+    assert training.evaluate(model, (x, one_hot))["accuracy"] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("y", [BITS[:, :1].double(), BITS[:, :1], BITS.double(), SOFT])
+def test_a_regression_on_labels_that_look_like_classes_is_not_read_as_logits(y):
+    x = y + 0.1 * torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).double()
+    model = Ends(nn.Identity(), same)
+    with pytest.raises(probing.UnclearTaskError, match="as a regression's would"):
+        training.evaluate(model, (x, y))
+    assert training.evaluate(model, (x, y), task="regression")["r2"] > 0.4
+    assert "accuracy" in training.evaluate(model, (8 * x - 4, y))
+
+
+def test_a_squared_error_states_that_zeros_and_ones_are_values():
+    model, data = Ending(1, same), (X, BITS[:, :1].double())
+    found = training.evaluate(model, data, loss=nn.MSELoss())
+    assert found == pytest.approx(training.evaluate(model, data, task="regression"))
+
+
+WEIGHTS = torch.tensor([1, 5, 0.1], dtype=torch.float64)
+SORTED = CLASS[:, 0].sort().values
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        nn.CrossEntropyLoss(WEIGHTS),
+        nn.CrossEntropyLoss(ignore_index=1, label_smoothing=0.1),
+        lambda z, y: f.nll_loss(z.log_softmax(1), y, WEIGHTS),
+        lambda z, y: 3 * f.cross_entropy(z, y, weight=WEIGHTS) + 1,
+        lambda z, y: f.cross_entropy(z, y, WEIGHTS, reduction="none").mean(),
+        lambda z, y: (z[:, 0] - y).abs().mean(),
+    ],
+)
+def test_a_loss_of_your_own_does_not_depend_on_the_batches(loss):
+    model, data = Ending(3, same), (X, SORTED)
+    whole = loss(model(X), SORTED)
+    norm = torch.cat([g.flatten() for g in torch.autograd.grad(whole, [*model.parameters()])])
+    found = training.evaluate(model, data, loss=loss, batch_size=7)
+    assert found["loss"] == pytest.approx(whole.item())
+    found = gradients.gradient_bias(model, loss, data, data, batch_size=7)
+    assert found.train_norm == pytest.approx(norm.norm().item())
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        nn.CrossEntropyLoss(reduction="sum"),
+        lambda z, y: f.cross_entropy(z, y).sqrt(),
+        lambda z, y: (
+            (WEIGHTS[y] * f.cross_entropy(z, y, reduction="none")).sum() / WEIGHTS[y].sum()
+        ),
+    ],
+)
+def test_a_loss_that_is_no_mean_is_taken_only_in_one_batch(loss):
+    model, data = Ending(3, same), (X, CLASS[:, 0])
+    found = training.evaluate(model, data, loss=loss)
+    assert found["loss"] == pytest.approx(loss(model(X), data[1]).item())
+    with pytest.raises(ValueError, match="no mean over the examples"):
+        training.evaluate(model, data, loss=loss, batch_size=7)
+
+
+def test_the_labels_that_a_loss_ignores_are_not_scored():
+    model, x = nn.Conv2d(2, 3, 1), torch.randn(6, 2, 5, 4)
+    y = model(x).argmax(1).where(x[:, 0] > 0, 255)
+    assert (
+        training.evaluate(model, (x, y), loss=nn.CrossEntropyLoss(ignore_index=255))["accuracy"]
+        == 1
+    )
