@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
 
 from analysis import checks
 from analysis.probing.borrowing import borrowed
@@ -16,7 +17,7 @@ from analysis.probing.positions import Positions
 from analysis.probing.tasks import TASKS, Task
 
 # With fewer examples, or a smaller share of the variance, untrained logits could fit by chance.
-_ENOUGH, _EXPLAINED = 16, 0.4
+_ENOUGH, _EXPLAINED, _SLACK = 16, 0.4, 0.1
 
 
 class UnclearTaskError(ValueError):
@@ -103,10 +104,15 @@ def _of_each_output(
 def _is_fitted_by_value(model: nn.Module, inputs: Any, output: Tensor, labels: Tensor) -> bool:
     """Whether the raw outputs explain the labels' variance, as no logits of them would."""
     y, guess = (x.reshape(len(labels), -1).float() for x in (labels.to(output.device), output))
-    if len(y) < _ENOUGH or _is_one_hot(y, 1):  # The largest output is the class either way.
+    # Training makes logits of them. Of one-hot labels, the largest output is the class either way.
+    if (model.training) or len(y) < _ENOUGH or _is_one_hot(y, 1):
         return False
-    is_close = (guess - y).square().sum() < (1 - _EXPLAINED) * (y - y.mean(0)).square().sum()
-    return bool(is_close) and not is_squashed(model, inputs, output)
+    centred, spread = y - y.mean(0), guess - guess.mean(0)
+    explained = 1 - (guess - y).square().sum() / centred.square().sum()
+    # Untrained logits may correlate with the labels, but seldom have their mean and scale too.
+    if_rescaled = cosine_similarity(centred.flatten(), spread.flatten(), 0).square()
+    is_fitted = explained > _EXPLAINED and explained > if_rescaled - _SLACK
+    return bool(is_fitted) and not is_squashed(model, inputs, output)
 
 
 def _class_axis(
