@@ -32,6 +32,7 @@ from analysis.geometry.trained import (
     accumulated_delta,
     geometry_at,
     gradient_correlation,
+    gradient_participation,
     input_gradients,
     velocity,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "geometry_at",
     "geometry_evolution",
     "gradient_correlation",
+    "gradient_participation",
     "gsg_features",
     "input_gradients",
     "labelled_along",

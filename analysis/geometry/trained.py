@@ -57,6 +57,8 @@ def geometry_at(
     require_signal(float(sum(map(torch.trace, halves))) / (len(members) * len(g)), fresh_norm)
     settings = {"n_models": len(members), "n_probes": len(g), "sigma": input_shape and float(sigma)}
     result = summary(halves[0], halves[1], len(members) * len(g))
+    if len(members) == 1 and input_shape is not None:  # Only then are the halves two samples.
+        result["participation_ratio"] = gradient_participation(g)
     return result.assign_attrs(settings, output=output, batch_norm=batch_norm, seed=seed)
 
 
@@ -85,6 +87,15 @@ def gradient_correlation(a: Tensor, b: Tensor) -> float:
     """Corr between the Gᵗ of two sets of `input_gradients`, without forming either."""
     b = b.to(a)
     return float((a @ b.T).square().sum() / ((a @ a.T).norm() * (b @ b.T).norm()))
+
+
+def gradient_participation(g: Tensor) -> float:
+    """The participation ratio of Gᵗ from `input_gradients`. Few probes do not lower it, since it
+    leaves out each one's product with itself."""
+    squares, gram = g.square().sum(1), g @ g.T if len(g) < g.shape[1] else g.T @ g
+    own = squares.square().sum()
+    ratio = (squares.sum().square() - own) / (gram.square().sum() - own).clamp_min(0)
+    return float(ratio.clamp(max=g.shape[1]))
 
 
 def _gradients(

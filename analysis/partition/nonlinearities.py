@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -73,9 +74,31 @@ def inputs_by_label(model: nn.Module, inputs: object, *, pools: bool) -> dict[st
         if found.bends or pools:
             received[found.label] = found.input.clone()
 
-    with watching(model, keep):
+    with watching(model, keep), _refusing_scripts():
         probing.run(model, inputs)
     return received
+
+
+@contextmanager
+def _refusing_scripts() -> Iterator[None]:
+    """A scripted function hides its nonlinearities from `watching`."""
+    kind: Any = torch.jit.ScriptFunction
+    usual = kind.__call__
+
+    def checked(function: Any, *args: Any, **kwargs: Any) -> Any:
+        used = {*re.findall(r"aten::(\w+?)_?\(", str(function.inlined_graph))}
+        if hidden := used & (SMOOTH | PIECEWISE_LINEAR - {"abs"}):
+            raise ValueError(
+                f"The scripted function {function.name} hides its {min(hidden)}, which so cannot "
+                "be counted. Use the plain function, or start Python with PYTORCH_JIT=0."
+            )
+        return usual(function, *args, **kwargs)
+
+    kind.__call__ = checked
+    try:
+        yield
+    finally:
+        kind.__call__ = usual
 
 
 def pool_windows(pool: Nonlinearity) -> Tensor:

@@ -85,7 +85,7 @@ def input_geometry(
         return xr.Dataset(
             {
                 "eigenvalue": ("direction", to_numpy(values[:k])),
-                "participation_ratio": float(values.sum() ** 2 / values.square().sum()),
+                "participation_ratio": geometry.gradient_participation(g),
                 "velocity": turned,
             },
             attrs={

@@ -59,3 +59,15 @@ def test_accumulated_delta_over_a_short_time_is_delta_times_that_time():
         **{"steps": 1, "at": [0, 1], "lr": 1e-7, "optimizer": "sgd"},
     )
     assert_allclose(geometry.accumulated_delta(history.G) / 1e-7, delta, rtol=1e-4)
+
+
+def test_few_probes_do_not_lower_the_participation_ratio():
+    class Bowl(nn.Module):
+        """Its gradient is its input, so that G is the identity."""
+
+        def forward(self, x):
+            return x.square().sum(1, keepdim=True) / 2
+
+    found = geometry.geometry_at(Bowl(), (300,), n_probes=100)
+    assert geometry.participation_ratio(found.G) < 100
+    assert found.participation_ratio == pytest.approx(300, rel=0.08)

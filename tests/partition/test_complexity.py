@@ -224,3 +224,18 @@ def test_a_switch_away_from_zero_is_named_and_a_mask_is_no_layer():
 
     counted = partition.local_complexity(Own(3, 4), torch.randn(5, 3), radius=1)
     assert counted.units.values.tolist() == [4] and counted.uncounted == ["gt"]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_nonlinearity_hidden_in_a_scripted_function_is_refused():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return self.end(super().forward(x).relu() - 1)
+
+    model, x = Net(4, 9), torch.randn(5, 4)
+    model.end = torch.jit.trace(lambda z: 2 * z, x)
+    assert partition.local_complexity(model, x, radius=1).units.item() == 9
+    model.end = torch.jit.trace(lambda z: z.relu(), x)
+    with pytest.raises(ValueError, match="hides its relu"):
+        partition.local_complexity(model, x, radius=1)
+    assert model(x).shape == (5, 9)
