@@ -77,6 +77,9 @@ def train(
     moments = {steps} if at is None else {checks.whole("at", step, least=0) for step in at}
     if max(moments, default=0) > steps:
         raise ValueError(f"at asks for step {max(moments)} of {steps}. Raise steps or lower at.")
+    target = getattr(guided, "target", None)
+    if isinstance(target, nn.Module) and {*model.parameters()}.isdisjoint(target.parameters()):
+        raise ValueError("guided has another target than this model. Train guided.target.")
     rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
     device, _ = probing.placement(model)
     # An optimiser that someone adds to the table may look at each tensor's shape.

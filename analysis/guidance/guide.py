@@ -13,8 +13,11 @@ from analysis import checks, hastening, probing
 from analysis.guidance import metrics
 from analysis.guidance.memory import BatchCache, Log
 from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
+from analysis.guidance.safeguard import Safeguard
 from analysis.guidance.taps import Taps, masks
 from analysis.runtime import derive_seed, seeded
+
+_PATIENCE = 5  # Short batches before the first guided one. A few may be the remainders of buckets.
 
 
 class Guidance:
@@ -27,15 +30,18 @@ class Guidance:
     pairs       [(guide layer, target layer)]. By default the guide's weighted layers are spread
                 evenly over the target's, without either's last.
     collisions  where guide layers share a target layer, "sum" counts all and "last" only the last.
-    reduction   "mean" divides that sum by the number of pairs, which suits a large guide.
+    reduction   "mean" divides that sum by the number of pairs.
     guide_mode  "eval", or "train" for dropout and batch statistics.
     batch_axis  the input's axis of examples, or a tuple of the target's and the guide's. Each
                 layer's own axis is found by running the model.
     disconnect  the number of steps after which the guide is dropped and the penalty is 0.
     cache       remember the guide's side of each batch, for batches that return unchanged.
+    safeguard   False gives the paper's formula, which can keep a deep network at chance. If True,
+                the penalty's gradient at a layer is at most a share of the task's, and a layer
+                that barely differs between examples scores near 0 until it differs more.
 
-    After a call, `pairs` holds the pairs in use and `similarity` their values, detached. `step`
-    counts the calls made with gradients on, and `history()` gives the values at each.
+    `pairs` holds the pairs in use, and `similarity` their latest values, detached. `step` counts
+    the calls made with gradients on, and `history()` gives the values at each.
     """
 
     def __init__(
@@ -47,7 +53,7 @@ class Guidance:
         pairs: Sequence[tuple[str, str]] | None = None,
         weight: float = 1.0,
         collisions: str = "sum",
-        reduction: str | None = None,
+        reduction: str = "sum",
         guide_mode: str = "eval",
         batch_axis: int | tuple[int, int] = 0,
         disconnect: int | None = None,
@@ -58,7 +64,6 @@ class Guidance:
         self.weight = checks.real("weight", weight, closed=True)
         self.collisions = checks.one_of("collisions", collisions, COLLISIONS)
         self.safeguard = safeguard
-        reduction = reduction or ("mean" if safeguard else "sum")
         self.reduction = checks.one_of("reduction", reduction, ["sum", "mean"])
         self.guide_mode = checks.one_of("guide_mode", guide_mode, ["eval", "train"])
         self.disconnect = None if disconnect is None else checks.whole("disconnect", disconnect, 0)
@@ -67,6 +72,7 @@ class Guidance:
         self.pairs = None if pairs is None else resolved(checked_pairs(pairs), collisions)
         self.similarity: Tensor | None = None
         self.step = 0
+        self._short_batches = 0
 
         target_axis, guide_axis = batch_axis if isinstance(batch_axis, tuple) else [batch_axis] * 2
         named = self.pairs is not None
@@ -89,13 +95,21 @@ class Guidance:
         if (n_guide := self._guide_taps.count(guide_input)) != n:
             raise ValueError(f"x has {n} examples and guide_input {n_guide}. Give both the same.")
         connected = self.disconnect is None or self.step < self.disconnect
-        if connected and n >= self._metric.fewest_examples:
+        # Any two examples are arranged alike in any two layers.
+        fewest = max(self._metric.fewest_examples, 3 if self.safeguard else 2)
+        if connected and n >= fewest:
             output, similarity = self._compare(x, guide_input)
             penalty = self.weight * getattr(1 - similarity, self.reduction)()
             self.similarity = similarity.detach()
             if torch.is_grad_enabled():
                 self._log.append(self.step, self.similarity)
         else:
+            self._short_batches += connected and torch.is_grad_enabled()
+            if self.similarity is None and self._short_batches >= _PATIENCE:
+                raise ValueError(
+                    f"No batch has been guided, since the metric needs {fewest} examples and this "
+                    f"one has {n}. Raise the batch size: accumulating gradients does not help."
+                )
             output = probing.call(self.target, x)
             penalty = probing.main_tensor(output).new_zeros(())
         self.step += torch.is_grad_enabled()
@@ -114,12 +128,13 @@ class Guidance:
                 "target_layer": ("pair", np.array(targets, str)),
             },
             {"metric": self._metric_name, "weight": self.weight, "collisions": self.collisions}
-            | {"reduction": self.reduction},
+            | {"reduction": self.reduction, "safeguard": int(self.safeguard)},
         )
 
     def state_dict(self) -> dict[str, Any]:
         """What to save beside the target's weights, so that a resumed run counts on."""
-        return {"step": self.step, "disconnect": self.disconnect, "log": self._log.state()}
+        state = {"step": self.step, "disconnect": self.disconnect, "log": self._log.state()}
+        return state | {"safeguard": self.safeguard}  # The first loss does not tell it.
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.disconnect = state["step"], state["disconnect"]
@@ -127,22 +142,26 @@ class Guidance:
 
     def _compare(self, x: Any, guide_input: Any) -> tuple[Any, Tensor]:
         # The guide goes first, since the target may overwrite its input.
-        key = self._cache.key(guide_input) if self._cache else ""
+        key = self._cache.key(guide_input, self.guide) if self._cache else ""
         theirs = self._cache.get(key) if self._cache else None
         real, guide_real = masks(self._target_taps, self._guide_taps, x, guide_input)
         guide_layers = self._read_guide(guide_input, guide_real) if theirs is None else {}
-        with probing.eager(), self._target_taps.reading(x, self._metric.hold, real) as rows:
-            output = probing.call(self.target, x)
+        safeguard = Safeguard(self._target_taps, self.weight) if self.safeguard else None
+        with probing.eager():
+            if safeguard:
+                output, plain = safeguard.run(self.target, x, real)
+                rows = {layer: self._metric.hold(values) for layer, values in plain.items()}
+            else:
+                with self._target_taps.reading(x, self._metric.hold, real) as rows:
+                    output = probing.call(self.target, x)
         pairs = self.pairs or self._settle_pairs(list(guide_layers), list(rows))
         if theirs is None:
             theirs = self._metric.gather([guide_layers[g] for g, _ in pairs])
             if self._cache:
                 self._cache.put(key, theirs)
-        similarity = self._metric.compare([rows[t] for _, t in pairs], theirs)
-        if self.safeguard:
-            variances = torch.stack([rows[t].to(similarity).var(0).mean() for _, t in pairs])
-            similarity = similarity * (variances / 0.01).clamp(max=1)
-        return output, similarity
+        layers = [t for _, t in pairs]
+        similarity = self._metric.compare([rows[layer] for layer in layers], theirs)
+        return output, safeguard.credit(similarity, layers, plain) if safeguard else similarity
 
     def _read_guide(self, inputs: Any, real: Tensor | None) -> dict[str, Tensor]:
         training = self.guide_mode == "train"

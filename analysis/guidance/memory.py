@@ -50,8 +50,10 @@ class BatchCache:
         self._bytes = 0
 
     @staticmethod
-    def key(batch: Any) -> str:
-        return fingerprints.of_tensors(probing.tensors_in(batch))
+    def key(batch: Any, guide: nn.Module) -> str:
+        """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
+        sums = [tensor.detach().sum() for tensor in [*guide.parameters(), *guide.buffers()]]
+        return fingerprints.of_tensors([*probing.tensors_in(batch), *sums])
 
     def get(self, key: str) -> Any:
         return self._entries.get(key)

@@ -1,6 +1,5 @@
 """Read a model's layers, with one row for each example."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,8 +17,8 @@ _TAPPED = (
 )
 _UNTAPPED = (nn.modules.batchnorm._NormBase, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
 _NO_GRADIENT = (
-    "Layer {!r} runs without gradients, so its penalty teaches nothing. If it is checkpointed, "
-    "pass use_reentrant=False there. Or, in a call of Guidance, leave it out of `pairs`."
+    "Layer {!r} runs without gradients, so it cannot be guided. If it is checkpointed, "
+    "pass use_reentrant=False there. If it is frozen, leave it out of `pairs`."
 )
 
 
@@ -38,12 +37,12 @@ class Taps:
         # Names taken from a compiled or parallel wrapper carry its prefix.
         prefix = next(f"{name}." for name, module in model.named_modules() if module is self.model)
         asked = [labels] if isinstance(labels, str) else labels or []
-        self._asked = {str(label).removeprefix(prefix): label for label in asked}
-        probing.check_layer_names(self.model, self._asked)
+        self.asked = {str(label).removeprefix(prefix): label for label in asked}
+        probing.check_layer_names(self.model, self.asked)
         if labels is None:
             self.modules = {name for name, module in self.model.named_modules() if _is_tap(module)}
         else:
-            self.modules = {label.partition("#")[0] for label in self._asked}
+            self.modules = {label.partition("#")[0] for label in self.asked}
         if not self.modules:
             raise ValueError("There is no layer to read. Name at least one from named_modules().")
         self._axes: dict[str, int] | None = None
@@ -51,7 +50,7 @@ class Taps:
 
     def keep_only(self, labels: Sequence[str]) -> None:
         """Stop reading the usual layers other than these."""
-        self._asked = {label: label for label in labels}
+        self.asked = {label: label for label in labels}
         self.modules = {label.partition("#")[0] for label in labels}
 
     def count(self, inputs: Any) -> int:
@@ -87,11 +86,11 @@ class Taps:
                 seen[label] = reduce(probing.filled(rows) if fill else rows)
 
         def see(label: str, output: Tensor) -> None:
-            if self._asked and label not in self._asked:
+            if self.asked and label not in self.asked:
                 return
             output = _real(output)
             if learning and not torch.is_grad_enabled():
-                warnings.warn(_NO_GRADIENT.format(label), stacklevel=2)
+                raise ValueError(_NO_GRADIENT.format(label))
             is_plain = not self._batch_axis and _plainly_batch_first(output, n)
             # Arithmetic inside a hook would upset activation checkpointing.
             if (self._axes is None and not is_plain) or (learning and real is not None):
@@ -108,14 +107,14 @@ class Taps:
                 self._axes = probing.example_axes(self._outputs, self._examples_first(inputs))
         for label in unclear:
             take(label, seen[label])
-        if missing := [label for label in self._asked if label not in seen]:
+        if missing := [label for label in self.asked if label not in seen]:
             raise ValueError(
                 f"Layer {missing[0]!r} gave no output for the examples in this forward pass. "
                 "Name a module that the model calls, and no more calls than it makes."
             )
         if not seen:
             raise ValueError("None of the usual layers was called. Name the layers to read.")
-        taps |= {given: seen[label] for label, given in self._asked.items()} or seen
+        taps |= {given: seen[label] for label, given in self.asked.items()} or seen
 
     def read(
         self, inputs: Any, reduce: Reduce, real: Tensor | None = None, *, fill: bool = True

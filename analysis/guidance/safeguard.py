@@ -1,0 +1,128 @@
+"""What keeps a penalty from spoiling the training, whatever its metric. It is not the paper's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vector_norm
+from torch.utils._pytree import tree_leaves, tree_map
+
+from analysis import probing
+from analysis.guidance import grams
+from analysis.guidance.taps import Taps
+
+SHARE = 0.15  # Of the task's gradient, for all guided layers together.
+FAINT = 0.1  # A layer with less `variation` than this is losing its signal.
+_SIZES = 0.1, 1.0  # The floor also bounds the gradient of a faint layer.
+
+
+def variation(rows: Tensor) -> Tensor:
+    """The deviation between examples, over the root mean square held within `_SIZES`."""
+    shifted = grams.from_first(rows)
+    return _root_mean_square(shifted - shifted.mean(0)) / _root_mean_square(rows).clamp(*_SIZES)
+
+
+class Safeguard:
+    """For one forward pass of the target, and the backward passes through it.
+
+    The output of each guided layer forks: one branch goes onward through the target, and one aside
+    to the penalty. Where their gradients meet, the penalty's is cut to a share of the task's.
+    """
+
+    def __init__(self, taps: Taps, weight: float) -> None:
+        self._taps, self._share = taps, weight * SHARE
+        self._labels = probing.Labels()
+        self._onward: Any = None
+        self._is_faint: dict[str, Tensor] = {}
+        self._has_task = False
+
+    def run(self, target: nn.Module, x: Any, real: Tensor | None) -> tuple[Any, dict[str, Tensor]]:
+        """The target's output, and the rows of its taps."""
+        layers = {name: self._taps.model.get_submodule(name) for name in self._taps.modules}
+        with ExitStack() as hooks:  # They run in this order, so the taps read the branch aside.
+            for name, layer in layers.items():
+                hooks.enter_context(layer.register_forward_hook(partial(self._turn_aside, name)))
+            rows = hooks.enter_context(self._taps.reading(x, torch.clone, real))
+            for layer in layers.values():
+                hooks.enter_context(layer.register_forward_hook(self._go_onward))
+            output = probing.call(target, x)
+        for tensor in [probing.main_tensor(output), *_learning(output)]:
+            whole = tensor if tensor._base is None else tensor._base  # A view can lose its hooks.
+            if whole.grad_fn:
+                whole.register_hook(self._note_task)
+        return output, rows
+
+    def credit(
+        self, similarity: Tensor, layers: Sequence[str], rows: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Each pair's similarity, or the variation of its target layer where that is faint."""
+        variations = {layer: variation(rows[layer]) for layer in dict.fromkeys(layers)}
+        self._is_faint = {layer: value < FAINT for layer, value in variations.items()}
+        paired = torch.stack([variations[layer] for layer in layers])
+        return paired.where(paired < FAINT, similarity)
+
+    def factor(self, label: str, task_norm: Tensor, penalty_norm: Tensor) -> Tensor | float:
+        """What the penalty's gradient is multiplied by at this layer."""
+        if not self._has_task:
+            return 1.0
+        # Gradients from different layers are nearly orthogonal, so it is their squares that add.
+        allowed = self._share / len(self._is_faint) ** 0.5 * task_norm
+        is_free = self._is_faint[self._taps.asked[label]] | (penalty_norm <= allowed)
+        return torch.where(is_free, 1, allowed / penalty_norm)
+
+    def _turn_aside(self, name: str, module: nn.Module, args: Any, output: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return None
+        label, tensors = self._labels.next(name), _learning(output)
+        branches = _Fork.apply(self, label, *tensors) if tensors else ()
+        self._onward = _replaced(output, tensors, branches[: len(tensors)])
+        return _replaced(output, tensors, branches[len(tensors) :])
+
+    def _go_onward(self, module: nn.Module, args: Any, output: Any) -> Any:
+        onward, self._onward = self._onward, None
+        return onward
+
+    def _note_task(self, gradient: Tensor | None) -> None:
+        self._has_task |= gradient is not None
+
+
+class _Fork(torch.autograd.Function):
+    """A layer's outputs twice: first those that go onward, then those that go aside."""
+
+    @staticmethod
+    def forward(ctx: Any, safeguard: Safeguard, label: str, *outputs: Tensor) -> Any:
+        ctx.safeguard, ctx.label, ctx.task_norm = safeguard, label, torch.zeros(())
+        ctx.set_materialize_grads(False)
+        return *(x.clone() for x in outputs), *(x.view_as(x) for x in outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        onward, aside = [*gradients[: len(gradients) // 2]], gradients[len(gradients) // 2 :]
+        with torch.no_grad():  # The task may have gone backward alone, before the penalty.
+            ctx.task_norm = _norm(onward).maximum(ctx.task_norm)
+        for i, (task, penalty) in enumerate(zip(onward, aside, strict=True)):
+            if penalty is not None:
+                factor = ctx.safeguard.factor(ctx.label, ctx.task_norm, _norm([penalty.detach()]))
+                onward[i] = penalty * factor if task is None else task + penalty * factor
+        return None, None, *onward
+
+
+def _root_mean_square(x: Tensor) -> Tensor:
+    return vector_norm(grams.floating(x)) / x.numel() ** 0.5
+
+
+def _norm(tensors: Iterable[Tensor | None]) -> Tensor:
+    norms = [vector_norm(grams.floating(x)) for x in tensors if x is not None]
+    return sum(norms, torch.zeros(()))
+
+
+def _learning(nested: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(nested) if isinstance(x, Tensor) and x.requires_grad]
+
+
+def _replaced(nested: Any, old: Sequence[Tensor], new: Sequence[Tensor]) -> Any:
+    by_identity = dict(zip(map(id, old), new, strict=True))
+    return tree_map(lambda leaf: by_identity.get(id(leaf), leaf), nested)
