@@ -15,14 +15,16 @@ from analysis.guidance import grams
 from analysis.guidance.taps import Taps
 
 SHARE = 0.15  # Of the task's gradient, for all guided layers together.
-FAINT = 0.1  # A layer with less `variation` than this is losing its signal.
-_SIZES = 0.1, 1.0  # The floor also bounds the gradient of a faint layer.
+FAINT = 0.01  # A layer with less `variation` than this has lost its signal.
+# Of the task's gradient at the output: the least that a faint layer takes its share of. With more,
+# Adam remembers the push as a large gradient, and learns slowly for hundreds of steps.
+LIFT = 0.01
 
 
 def variation(rows: Tensor) -> Tensor:
-    """The deviation between examples, over the root mean square held within `_SIZES`."""
+    """The deviation between examples, over the root mean square held between 0.1 and 1."""
     shifted = grams.from_first(rows)
-    return _root_mean_square(shifted - shifted.mean(0)) / _root_mean_square(rows).clamp(*_SIZES)
+    return _root_mean_square(shifted - shifted.mean(0)) / _root_mean_square(rows).clamp(0.1, 1)
 
 
 class Safeguard:
@@ -37,7 +39,7 @@ class Safeguard:
         self._labels = probing.Labels()
         self._onward: Any = None
         self._is_faint: dict[str, Tensor] = {}
-        self._has_task = False
+        self._output_norm: Tensor | None = None
 
     def run(self, target: nn.Module, x: Any, real: Tensor | None) -> tuple[Any, dict[str, Tensor]]:
         """The target's output, and the rows of its taps."""
@@ -66,12 +68,13 @@ class Safeguard:
 
     def factor(self, label: str, task_norm: Tensor, penalty_norm: Tensor) -> Tensor | float:
         """What the penalty's gradient is multiplied by at this layer."""
-        if not self._has_task:
+        if self._output_norm is None:  # The penalty goes backward alone.
             return 1.0
+        lifted = task_norm.maximum(LIFT * self._output_norm.to(penalty_norm))
+        task_norm = lifted.where(self._is_faint[self._taps.asked[label]], task_norm)
         # Gradients from different layers are nearly orthogonal, so it is their squares that add.
         allowed = self._share / len(self._is_faint) ** 0.5 * task_norm
-        is_free = self._is_faint[self._taps.asked[label]] | (penalty_norm <= allowed)
-        return torch.where(is_free, 1, allowed / penalty_norm)
+        return torch.where(penalty_norm <= allowed, 1, allowed / penalty_norm)
 
     def _turn_aside(self, name: str, module: nn.Module, args: Any, output: Any) -> Any:
         if not torch.is_grad_enabled():
@@ -86,7 +89,11 @@ class Safeguard:
         return onward
 
     def _note_task(self, gradient: Tensor | None) -> None:
-        self._has_task |= gradient is not None
+        if gradient is not None:
+            norm = _norm([gradient.detach()] if gradient.ndim else [])  # Not of a model's own loss.
+            self._output_norm = (
+                norm if self._output_norm is None else norm.maximum(self._output_norm)
+            )
 
 
 class _Fork(torch.autograd.Function):

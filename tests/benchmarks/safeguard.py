@@ -92,7 +92,7 @@ def images(is_regression=False):
 @cache
 def guide_of(kind):
     with seeded(7):
-        network = zoo("deep_fcn", depth=30) if kind == "large" else zoo("cnn", width=8)
+        network = zoo("deep_fcn", depth=30) if kind == "large" else zoo("cnn")
     if kind == "trained":
         training.train(network, images()[0], steps=300, lr=3e-3)
     return network

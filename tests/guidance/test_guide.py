@@ -268,7 +268,7 @@ class Checkpointed(nn.Module):
 
 
 @pytest.mark.parametrize("metric", guidance.METRICS)
-def test_activation_checkpointing_gives_the_same_gradient_or_a_warning(metric):
+def test_activation_checkpointing_gives_the_same_gradient_or_is_refused(metric):
     target, guide, x = mlp(2), mlp(2), torch.randn(12, 5).double().requires_grad_()
 
     def gradient(model):
@@ -276,7 +276,7 @@ def test_activation_checkpointing_gives_the_same_gradient_or_a_warning(metric):
         return torch.autograd.grad(output.sum() + penalty, target.dense1.weight)
 
     assert_close(gradient(Checkpointed(target, reentrant=False)), gradient(target))
-    with pytest.warns(UserWarning, match="use_reentrant=False"):
+    with pytest.raises(ValueError, match="use_reentrant=False"):
         guidance.Guidance(Checkpointed(target, reentrant=True), guide, metric=metric)(x)
 
 
