@@ -1,6 +1,6 @@
 """What keeps a penalty from spoiling the training, whatever its metric. It is not the paper's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -89,11 +89,12 @@ class Safeguard:
         return onward
 
     def _note_task(self, gradient: Tensor | None) -> None:
-        if gradient is not None:
-            norm = _norm([gradient.detach()] if gradient.ndim else [])  # Not of a model's own loss.
-            self._output_norm = (
-                norm if self._output_norm is None else norm.maximum(self._output_norm)
-            )
+        if gradient is None:
+            return
+        norm = _norm(gradient.detach())
+        if not gradient.ndim:  # A loss that the model computed itself is in other units.
+            norm = torch.zeros_like(norm)
+        self._output_norm = norm if self._output_norm is None else norm.maximum(self._output_norm)
 
 
 class _Fork(torch.autograd.Function):
@@ -101,29 +102,29 @@ class _Fork(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, safeguard: Safeguard, label: str, *outputs: Tensor) -> Any:
-        ctx.safeguard, ctx.label, ctx.task_norm = safeguard, label, torch.zeros(())
+        ctx.safeguard, ctx.label, ctx.task_norm = safeguard, label, outputs[0].real.new_zeros(())
         ctx.set_materialize_grads(False)
         return *(x.clone() for x in outputs), *(x.view_as(x) for x in outputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         onward, aside = [*gradients[: len(gradients) // 2]], gradients[len(gradients) // 2 :]
-        with torch.no_grad():  # The task may have gone backward alone, before the penalty.
-            ctx.task_norm = _norm(onward).maximum(ctx.task_norm)
+        for task in onward:  # The largest so far: the task may go backward before the penalty.
+            if task is not None:
+                ctx.task_norm = _norm(task.detach()).maximum(ctx.task_norm)
         for i, (task, penalty) in enumerate(zip(onward, aside, strict=True)):
             if penalty is not None:
-                factor = ctx.safeguard.factor(ctx.label, ctx.task_norm, _norm([penalty.detach()]))
+                factor = ctx.safeguard.factor(ctx.label, ctx.task_norm, _norm(penalty.detach()))
                 onward[i] = penalty * factor if task is None else task + penalty * factor
         return None, None, *onward
 
 
 def _root_mean_square(x: Tensor) -> Tensor:
-    return vector_norm(grams.floating(x)) / x.numel() ** 0.5
+    return _norm(x) / x.numel() ** 0.5
 
 
-def _norm(tensors: Iterable[Tensor | None]) -> Tensor:
-    norms = [vector_norm(grams.floating(x)) for x in tensors if x is not None]
-    return sum(norms, torch.zeros(()))
+def _norm(x: Tensor) -> Tensor:
+    return vector_norm(x if x.is_complex() else grams.floating(x))
 
 
 def _learning(nested: Any) -> list[Tensor]:

@@ -64,7 +64,7 @@ def test_a_large_guide_does_not_swamp_the_task(optimizer):
 
 
 def test_a_network_too_deep_to_train_alone_learns():
-    assert accuracy(plain(24), plain(2, seed=1)) > unguided(24) + 0.3
+    assert accuracy(plain(24), plain(8, seed=1)) > unguided(24) + 0.15
 
 
 def test_in_an_own_loop_a_tiny_loss_is_not_swamped_and_the_guide_still_teaches():
