@@ -57,11 +57,9 @@ def labelled(request: Request, inputs: Sequence[np.ndarray], found: Labels) -> D
             f"its examples have shape {inputs[0].shape[1:]}, and those of {request.like.name} "
             f"{request.like.shape}. Save both alike."
         )
-    spans = [np.divide(_span(x), white) for x, white in zip(inputs, whites, strict=True)]
-    if _are_apart(spans[0], spans[-1]):
-        request.warn(
-            "The training inputs span {:g} to {:g}, and the test inputs {:g} to {:g}. The scores "
-            "are those on the values as they are.".format(*spans[0], *spans[1])
+    if len(inputs) == 2 and not request.like:
+        _check_scales(
+            *(x[:: 1 + len(x) // 64] / white for x, white in zip(inputs, whites, strict=True))
         )
     x = np.empty((len(found.order), *inputs[0].shape[1:]), np.float32)
     step, done, gaps = 1 + _AT_ONCE // x[0].size, 0, 0
@@ -136,6 +134,20 @@ def _whites(request: Request, inputs: Sequence[np.ndarray]) -> list[int]:
     elif not terms.white:
         request.note("The values are in no usual range of pixels, so they stay as they are.")
     return whites
+
+
+def _check_scales(train: np.ndarray, test: np.ndarray) -> None:
+    """An outlier widens a span, and leaves the typical value alone."""
+    sizes = [np.abs(x[np.isfinite(x) & (x != 0)]) for x in (train, test)]
+    if all(map(len, sizes)) and _are_apart(_span(train), _span(test)):
+        small, large = sorted(map(np.median, sizes))
+        if large > _SCALES_APART * small:
+            raise ValueError(
+                "training inputs span about {:g} to {:g}, and test inputs {:g} to {:g}. Save them "
+                "on one scale, or if the shift is meant, load the test inputs with `like`.".format(
+                    *_span(train), *_span(test)
+                )
+            )
 
 
 def _span(x: np.ndarray) -> np.ndarray:

@@ -28,7 +28,8 @@ _WITH_MARK = {a: re.compile(_NUMBER.format(a, b)) for a, b in (".,", ",.")}
 _UNIT = re.compile(r" ?(%|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy) ?")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d\d?)?")
 _CLOCK = re.compile(
-    r"(\d+)(?:[:h]([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?|(?= ?[ap]))(?: ?([ap])\.?m\.?|z)?"
+    r"(\d+)(?:[:h]([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?|(?= ?[ap]))"
+    r"(?: ?([ap])\.?m\.?|z|(?<=:\d\d:\d\d)[+-]\d\d:\d\d)?"
 )
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _LENGTH = r"(\d+(?:\.\d+)?) ?(ms|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
@@ -177,7 +178,7 @@ def dates(column: pd.Series) -> np.ndarray | None:
 
 
 def seconds(column: pd.Series) -> np.ndarray | None:
-    """Of durations, or since midnight, with NaN for gaps. None if it holds no times."""
+    """Of durations, or since local midnight, with NaN for gaps. None if it holds no times."""
     if column.dtype.kind == "m":
         return column.dt.total_seconds().to_numpy()
     some = [_plain(cell) for cell in {*first(column, 100)} if not _is_gap(cell)]
@@ -191,7 +192,7 @@ def seconds(column: pd.Series) -> np.ndarray | None:
     if (odd := np.isnan(values) & [not _is_gap(text) for text in texts]).any():
         refuse(cells, odd, "which is no time like the others. Write them all like 13:05:00")
     short = [bool(re.fullmatch(r"\d+:\d\d", text)) for text in texts]
-    if any(short) and any(text.count(":") == 2 for text in texts):
+    if any(short) and any(re.fullmatch(r"\d+:\d\d:[\d.]+", text) for text in texts):
         refuse(cells, short, "which may begin with hours or minutes. Write them all like 13:05:00")
     return np.append(values, np.nan)[codes]
 
@@ -199,8 +200,6 @@ def seconds(column: pd.Series) -> np.ndarray | None:
 def _in_seconds(text: str) -> float:
     if clock := _CLOCK.fullmatch(text):
         hours, minutes, rest = (float(part or 0) for part in clock.groups()[:3])
-        if clock[4] and clock[2] is None and hours > 12:
-            return np.nan
         hours = hours % 12 + (12 if clock[4] == "p" else 0) if clock[4] else hours
         return 3600 * hours + 60 * minutes + rest
     if lap := re.fullmatch(r"(\d+):([0-5]\d\.\d+)", text):

@@ -19,7 +19,8 @@ FEW = 20  # Up to this many different values may always be classes or categories
 # What the last word in a column's name says about its whole numbers.
 _CODES = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "plz", "sku"}
 _CLASSES = {"class", "classid", "category", "type", "species", "cluster", "group"}
-_AMOUNTS = {"price", "cost", "salary", "income", "amount", "total", "age", "year", "count"}
+_AMOUNTS = {"price", "cost", "salary", "income", "amount", "total", "rent", "wage", "sales"}
+_AMOUNTS |= {"age", "year", "years", "days", "count", "counts", "quantity", "duration"}
 _ANY_LABEL = {"label", "labels", "target", "y"}
 
 
@@ -71,12 +72,17 @@ def is_code(name: str) -> bool:
     return last in _CODES or (last == "code" and before[-1] != "of")
 
 
+def most_classes(name: str) -> int:
+    """Up to this many different numbers in a label are classes, whatever they are."""
+    return 5 if _AMOUNTS & {*words_in(name)[-1:]} else FEW
+
+
 def are_quantities(request: Request, name: str, y: np.ndarray) -> bool:
     """Whether numbers are a regression's target rather than classes. What is unclear is refused."""
     if request.task:
         return request.task == "regression"
     values, counts = np.unique(y, return_counts=True)
-    if len(values) <= FEW:
+    if len(values) <= most_classes(name):
         return False
     words = words_in(name)
     if (values != values.round()).any():

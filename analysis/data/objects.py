@@ -20,6 +20,8 @@ _KINDS = "a name, a path, a DataFrame, (x, y), a torch or Hugging Face dataset, 
 
 
 def read(request: Request, source: Any) -> Data:
+    if isinstance(source, Mapping) and len(source) == 1 and _is_split(*source.values()):
+        (source,) = source.values()
     if isinstance(source, Mapping):
         if not (names := folders.split_names([*map(str, source)])) or "x_train" in map(
             str.lower, source

@@ -24,13 +24,13 @@ def inputs(request: Request, table: pd.DataFrame, label_names: list[str]) -> lis
     plain = others.drop(columns=[n for n, c in texts.items() if cells.holds_objects(c)])
     plain = plain.drop(columns=request.keep, errors="ignore")
     targets = [_Label(table[name]) for name in label_names]
-    # In a table sorted by its classes, counting anywhere tells them.
-    may_count = {*others} if any(label.is_sorted for label in targets) else {others.columns[0]}
+    is_sorted = any(label.is_sorted for label in targets)
+    may_count = {*others} if is_sorted else {others.columns[0]}
     counters = [
         name
         for name in plain
         if (name in may_count or _IDENTIFIER.search(name) or _COUNTER.search(name))
-        and _identifies(plain[name])
+        and _identifies(plain[name], is_sorted)
     ]
     leaks = [name for label in targets for name in label.leaks(plain.drop(columns=counters))]
     used = [*others]
@@ -75,7 +75,8 @@ def _is_prose(column: pd.Series) -> bool:
     return is_long and len({*some}) > min(FEW, len(some) / 4) and cells.dates(column) is None
 
 
-def _identifies(column: pd.Series) -> bool:
+def _identifies(column: pd.Series, is_sorted: bool) -> bool:
+    """In a table sorted by its classes, a count from any number tells them."""
     if _IDENTIFIER.search(column.name) and pd.Index(column).is_unique:
         return True
     if not ((is_named := _COUNTER.search(column.name)) or len(column) >= FEW):
@@ -87,7 +88,7 @@ def _identifies(column: pd.Series) -> bool:
     values = pd.to_numeric(column, errors="coerce").astype(float)
     if is_named:
         return values.max() - values.min() < 1.25 * len(values) and values.is_unique
-    return "year" not in column.name and bool((np.diff(values) == 1).all())
+    return (is_sorted or values.iloc[0] in (0, 1)) and bool((np.diff(values) == 1).all())
 
 
 class _Label:

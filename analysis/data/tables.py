@@ -24,6 +24,8 @@ _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?"
 def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = None) -> Data:
     """Image paths start from `folder`. The rows numbered from `first_test` are the test split."""
     table = _tidied(request, sheet)
+    if {*sheet.labels} & {*_to_seconds(request, table, sheet.labels)}:
+        request = replace(request, task="regression")
     if first_test is None:
         table, test_rows = _by_split(request, table, sheet.labels)
     else:
@@ -63,10 +65,7 @@ def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = 
 
 
 def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
-    """Without dropped and empty columns, empty rows, spaces around cells, and totals.
-
-    Times become seconds.
-    """
+    """Without dropped and empty columns, empty rows, spaces around cells, and totals."""
     dropped = [*map(cells.folded, request.drop)]
     if request.like:
         dropped = [name for name in dropped if name in sheet.table]
@@ -90,12 +89,17 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
     blank = [name for name in table.columns[table.isna().all()] if name not in needed]
     if named := [n for n in blank if not n.startswith("unnamed") and n not in dropped]:
         request.warn(f"The columns {named} are not used: they are empty.")
-    table = table.drop(columns=[*dropped, *blank])
+    return table.drop(columns=[*dropped, *blank])
+
+
+def _to_seconds(request: Request, table: pd.DataFrame, label_names: list[str]) -> list[str]:
+    """Change the columns of times, and name them. A few times as labels stay classes."""
+    changed = []
     for name, column in table.select_dtypes(["object", "string", "category", "timedelta"]).items():
         if name in request.terms.categories or cells.holds_objects(column):
             continue
         if (
-            name in sheet.labels
+            name in label_names
             and request.task != "regression"
             and (request.task or column.nunique() <= FEW)
         ):
@@ -104,7 +108,8 @@ def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
             at = np.isfinite(times).argmax()
             request.note(f"In {name!r}, {column.iloc[at]} is read as {times[at]:g} seconds.")
             table[name] = times
-    return table
+            changed.append(name)
+    return changed
 
 
 def _by_split(
@@ -215,7 +220,9 @@ def _refuse_headers(table: pd.DataFrame, name: str, codes: np.ndarray, classes: 
 def _is_target(request: Request, column: pd.Series, mark: str) -> bool:
     if request.task == "classes" or not cells.is_numeric(column):
         return False
-    if not request.task and (column.nunique() <= FEW or cells.has_leading_zeros(column)):
+    if not request.task and (
+        column.nunique() <= labels.most_classes(column.name) or cells.has_leading_zeros(column)
+    ):
         return False
     values = cells.numbers(request, column, mark)
     return labels.are_quantities(request, column.name, values[~np.isnan(values)])

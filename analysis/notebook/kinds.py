@@ -193,6 +193,10 @@ Whole: Any = whole()
 Positive: Any = real()
 Share: Any = real(0, 1)
 Flag: Any = _kind(bool, "true or false")
+Series: Any = _kind(
+    bool | Literal["channels_first", "channels_last"],
+    "true, false, channels_first or channels_last",
+)
 Text: Any = _kind(str, "text (with papermill, pass it with -r)", _as_text, min_length=1)
 Source: Any = Annotated[Text, Field(json_schema_extra={"watched": "file"})]  # A name or a path.
 Model: Any = Annotated[Text, AfterValidator(_model), Field(json_schema_extra={"watched": "model"})]

@@ -38,7 +38,7 @@ class Basic(BaseModel):
     dataset: kinds.Source
     labels: Columns
     task: Task = None
-    series: kinds.Flag = False
+    series: kinds.Series = False
     missing: Missing = "refuse"
     drop: Columns = None
     image_size: kinds.ImageSize

@@ -44,6 +44,7 @@ def repeated(low, high, count):
         ("Sale price", repeated(100, 999, 60)),
         ("age", repeated(1, 80, 79)),
         ("year_built", repeated(1950, 2020, 70)),
+        ("age", repeated(18, 30, 12)),
         ("visit count", RANDOM.poisson(30, N)),
         ("target", repeated(5000, 90_000, 150)),
     ],
@@ -90,6 +91,7 @@ def test_a_sample_of_many_numbered_classes_is_classes(count, n):
     [
         (["0:05", "09:30", "23:59"], [300, 34200, 86340]),
         (["12:15 AM", "9 a.m.", "12:00 pm", "1:30:05PM"], [900, 32400, 43200, 48605]),
+        (["08:30:00+01:00", "08:30:09Z"], [30600, 30609]),
         (["0:00:07.5", "125:00:00"], [7.5, 450_000]),
         (["0:59.5", "1:02.25"], [59.5, 62.25]),
         (["45s", "5m", "1h 30m", "2 hours", "1.5 days"], [45, 300, 5400, 7200, 129_600]),
@@ -100,6 +102,11 @@ def test_a_sample_of_many_numbered_classes_is_classes(count, n):
 def test_times_and_durations_are_seconds(load, cells, seconds):
     loaded = load({"at": cells, "label": NAMES})
     assert loaded.columns == ["at"] and every(loaded).unique().tolist() == seconds
+
+
+def test_many_durations_as_labels_are_a_regression(load):
+    loaded = load({"mass": MASS, "took": [f"0:{i:02}:10" for i in range(50)]}, label="took")
+    assert every(loaded, "y").unique().tolist() == [60 * i + 10 for i in range(50)]
 
 
 def test_a_workbooks_times_and_durations_are_seconds(tmp_path):
@@ -131,6 +138,7 @@ def test_an_unclear_time_is_refused(load, cells, message):
         ("zip code", [10001, 60601, 94110]),
         ("store_id", [1, 2, 3]),
         ("gene", ["AA", "Aa", "aa"]),
+        ("shift", ["09:00-12:00", "09:00-17:00"]),
         ("film", ["2D", "3D"]),
     ],
 )
@@ -202,6 +210,7 @@ def test_a_good_predictor_stays(load):
 def test_a_counter_anywhere_in_a_sorted_table_is_no_input(load):
     table = {"mass": MASS, "record": np.arange(N) + 1001, "label": np.sort(KIND)}
     assert load(table).columns == ["mass"]
+    assert load({"day": table["record"], "mass": MASS, "label": KIND}).columns == ["day", "mass"]
 
 
 @pytest.mark.parametrize(

@@ -60,3 +60,13 @@ def test_more_channels_than_steps_need_their_layout_stated():
     expected = data.load((X, y), series=True).test.x
     assert data.load((swapped, y), series="channels_last").test.x.equal(expected)
     assert data.load((swapped, y), series="channels_first").test.x.equal(expected.mT)
+
+
+def test_rows_on_two_scales_are_refused_and_an_outlier_is_not():
+    rows, y = X[:, 0], np.arange(40) % 2
+    with pytest.raises(ValueError, match="Save them on one scale"):
+        data.load(((rows, y), (255 * rows, y)))
+    odd = np.where(rows == rows[0, 0], 1e6, rows)
+    assert data.load(((rows, y), (odd, y))).test.x.max() == 1e6
+    shifted = data.load({"test": (255 * rows, y)}, like=data.load((rows, y)))
+    assert shifted.test.x.equal(torch.tensor(255 * rows))
