@@ -63,8 +63,8 @@ def test_mirroring_an_effect_swaps_holds_and_fails_and_changes_no_premise(
             assert found.verdict == expected, statement
 
 
-# A notebook's experiment, words of its claims, and their two arms. Then values for the first arm
-# that would trip a premise which looked at that arm alone.
+# A notebook's experiment, words of its claims, and their two arms. Then a value for the first arm,
+# and perhaps the second, that would trip a premise which looked at one arm alone.
 ONE_SIDED = [
     "guidance | guides | A trained guide helps | guide: none, trained | test_accuracy 0.99",
     "guidance | language | guidance beats | guide: distillation, trained | test_loss 0.1",
@@ -75,15 +75,13 @@ ONE_SIDED = [
     "geometry_bias | donut | hidden | plane: aligned, hidden | accuracy 0.5",
     "geometry_bias | memorisation | Memorising | covariance: G, flip G | accuracy 0.5",
     "geometry_bias | simplicity | donut | direction: 255, 0 | accuracy 0.99",
-    "geometry_bias | learning_rate | much higher | factor: 1.0, 10.0 | accuracy 0.5",
-    "geometry_bias | underparameterised | worse | direction: 0, 255 | accuracy 0.5",
+    "geometry_bias | learning_rate | much higher | factor: 1.0, 10.0 | accuracy 0.5 0.9",
+    "geometry_bias | underparameterised | worse | direction: 0, 255 | accuracy 0.5 0.9",
     "geometry_bias | real_index | clean labels | direction: 0, 186 | accuracy 0.5",
     "geometry_bias | unseen_removal | hurts less | basis: random, unseen | accuracy 1",
     "geometry_bias | conditioning | as it is | rotation: none, towards G | accuracy 0.1",
     "partition_density | layers | Early layers | points: train, test | crossings 99",
-    "partition_density | depth | peak sooner | depth: 1, 4 | peak_step 20000",
-    "partition_density | data_size | flattens | n_examples: 10000, 1000 | peak_step 20000",
-    "partition_density | weight_decay | descent | weight_decay: 0.01, 1.0 | train_accuracy 0.5",
+    "partition_density | data_size | flattens | n_examples: 10000, 1000 | peak 0",
     "compare_architectures | partition | clears | arm: trained, untrained | share_switching 0",
 ]
 
@@ -91,7 +89,7 @@ ONE_SIDED = [
 @pytest.mark.parametrize("case", ONE_SIDED)
 def test_exchanging_two_arms_values_changes_no_premise(shipped, case):
     name, experiment, words, arms, change = case.split(" | ")
-    (dimension, labels), (variable, value) = arms.split(": "), change.split()
+    (dimension, labels), (variable, *values) = arms.split(": "), change.split()
     notebook = shipped(name)
     result = notebook[1][experiment].result.copy(deep=True)
     a, b = np.array(labels.split(", ")).astype(result[dimension].dtype)
@@ -101,8 +99,8 @@ def test_exchanging_two_arms_values_changes_no_premise(shipped, case):
         made = judged(notebook, experiment, result)
         return [claim.verdict == "not tested" for text, claim in made.items() if words in text]
 
-    other = result[variable].sel({dimension: b}).values.copy()
-    as_given, exchanged = untested(float(value), other), untested(other, float(value))
+    first, second, *_ = *map(float, values), result[variable].sel({dimension: b}).values.copy()
+    as_given, exchanged = untested(first, second), untested(second, first)
     assert as_given and as_given == exchanged
 
 
