@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xarray as xr
@@ -11,15 +11,22 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from analysis import probing
-from analysis.forecast import shares
+from analysis.forecast import likeness, shares
 from analysis.partition.decisions import classifier
 from analysis.progress import progress
 from analysis.runtime import generator, to_float64
 
-# Both were set on noise, translation, contrast, blur, rotation, occlusion and brightness.
-_LEAST_KEPT = 0.85  # Of the agreement. Below it, errors of over 10 points were no longer rare.
+# Set on noise, translation, contrast, blur, rotation, occlusion and brightness.
 _UNSEEN = 2 / 3  # The error beyond sampling is this share of the estimated loss, and a point.
-_WIDEST = 0.06  # Half of a sampling interval that leaves room for the method's own error.
+_WIDEST = 0.06  # Half of the widest interval that is trusted.
+
+
+class _Seen(NamedTuple):
+    logits: Tensor  # Centred, as (model, example, class).
+    views: likeness.Views
+
+    def rows(self, chosen: Tensor) -> "_Seen":
+        return _Seen(self.logits[:, chosen], {n: view[chosen] for n, view in self.views.items()})
 
 
 def estimate_accuracy(
@@ -34,63 +41,82 @@ def estimate_accuracy(
     """The models' mean `accuracy` on new inputs, from `low` to `high`, and whether it is `trusted`.
 
     `models` are two or more classifiers: an ensemble, or checkpoints of one run. `labelled` is
-    held-out (x, y) like their training data. Shifted inputs make models fall for the same few
-    classes, so they agree and are wrong. Each is therefore compared with the others' votes after
-    those are balanced to the usual class shares. The estimate is the `labelled_accuracy` times the
-    share of that agreement which is `kept`. If other class shares alone explain the new outputs, it
-    is the labelled accuracy at those shares. The attribute `reason` says why it is trusted or not.
-    Checkpoints that lie close together miss more of a shift than an ensemble does.
+    held-out (x, y) like their training data. It is trusted only if a two-sample test finds the
+    new inputs like the labelled ones, but for the classes' shares, and it is then the labelled
+    accuracy at those shares. The attribute `reason` says why it is trusted or not.
+
+    Under any other shift it is a rough guide. If the outputs have changed, the models tend to fall
+    for the same few classes, so they agree and are wrong. Each is therefore compared with the
+    others' votes after those are balanced to the usual class shares. The estimate is then the
+    `labelled_accuracy` times the share of that agreement which is `kept`.
     """
-    members = _members(models)
-    known, labels, tasks = _logits(members, labelled, batch_size, task, "labelled")
-    new = _logits(members, unlabelled, batch_size, tasks, "unlabelled")[0]
-    y, votes = _classes(labels, known), known.argmax(2)
-    right = (votes == y).double().mean(0)
-    usual = shares.of_votes(known)
-    before, after = (_balanced_agreement(logits, usual) for logits in (known, new))
-    kept, n = (after.mean() / before.mean()).item(), len(after)
+    members, source = _members(models), generator(seed, "shares")
+    known, labels, tasks = _read(members, labelled, batch_size, task, "labelled")
+    new = _read(members, unlabelled, batch_size, tasks, "unlabelled")[0]
+    y, n_examples = _classes(labels, known.logits), new.logits.shape[1]
+    right = (known.logits.argmax(2) == y).double().mean(0)
+    labelled_accuracy, guessing = right.mean().item(), y.bincount().max().item() / len(y)
+    is_guessing = labelled_accuracy < guessing + 2 * math.sqrt(guessing * (1 - guessing) / len(y))
 
-    weights = shares.explaining(known, y, new, generator(seed, "shares"))
-    if weights is None:
-        accuracy = min(right.mean().item() * kept, 1)
-        noise = (right - before * right.mean() / before.mean()).var() * kept**2 / len(y)
-        noise += after.var() * (right.mean() / before.mean()) ** 2 / n
-        unseen = 0.01 + _UNSEEN * abs(right.mean().item() - accuracy)
-    else:
-        accuracy, unseen = (weights @ right).item(), 0.0
+    weights, unknown = torch.full_like(right, 1 / len(y)), 0.0
+    # Among many classes, some go without a labelled example by chance alone.
+    lacks_classes = len(y.unique()) < known.logits.shape[2]
+    if not lacks_classes or likeness.differing(known.views, weights, new.views, source):
+        # Nothing tells how often such a class is right, so its examples are set aside.
+        stay, new_stay = (torch.isin(seen.logits.mean(0).argmax(1), y) for seen in (known, new))
+        unknown = max((stay.double().mean() - new_stay.double().mean()).item(), 0)
+        if min(int(stay.sum()), int(new_stay.sum())) > 1:
+            known, new, y = known.rows(stay), new.rows(new_stay), y[stay]
+            right = right[stay] * labelled_accuracy / right[stay].mean().clamp_min(1e-9)
+        weights = shares.reweighting(known.logits, y, new.logits)
+    differing = likeness.differing(known.views, weights, new.views, source)
+
+    usual = shares.of_votes(known.logits)
+    before, after = (_balanced_agreement(seen.logits, usual) for seen in (known, new))
+    kept, n = (after.mean() / before.mean().clamp_min(1e-9)).item(), len(after)
+    if is_explained := not {"outputs", "confidence"} & {*differing}:
+        accuracy = min((weights @ right).item(), 1)
         noise = (weights.square() + weights / n) @ (right - accuracy).square()
-    sampling = 1.96 * math.sqrt(noise + 1 / min(n, len(y)) ** 2)  # Not 0 if all are right.
+        fewest = min(n, 1 / weights.square().sum().item())
+    else:
+        accuracy, ratio = min(labelled_accuracy * kept, 1), labelled_accuracy / before.mean()
+        noise = (right - before * ratio).var() * kept**2 / len(y) + after.var() * ratio**2 / n
+        noise, fewest = noise.nan_to_num(1), min(n, len(y))
+    unseen = 0.01 + _UNSEEN * abs(labelled_accuracy - accuracy) if differing else 0.0
+    sampling = 1.96 * math.sqrt(noise + 2 / fewest**2)  # Not 0 if all are right.
 
-    guessing = y.bincount().max().item() / len(y)
+    never_differ = all((z.argmax(2) == z[0].argmax(1)).all() for z in (known.logits, new.logits))
     doubts = {
+        f"The new examples differ from the labelled ones in their {', '.join(differing)}. Under "
+        "such a shift, small or large, the true accuracy can lie far outside the interval. Label "
+        "some of them.": differing,
         "The models never differ, so their agreement tells nothing. Give other seeds or steps.": (
-            all((logits.argmax(2) == logits[0].argmax(1)).all() for logits in (known, new))
-            and weights is None
+            never_differ and not is_explained
         ),
+        f"{unknown:.0%} of the new inputs go to classes that have no labelled example. Label "
+        "some of each class.": unknown > 0.01,
         "The models hardly beat guessing on the labelled examples. Train them further.": (
-            right.mean() < guessing + 2 * math.sqrt(guessing * (1 - guessing) / len(y))
-        ),
-        f"The shift is large: the models keep only {kept:.0%} of their agreement, and the true "
-        "accuracy can be far from the estimate. Label some of the new inputs.": (
-            weights is None and not kept >= _LEAST_KEPT
+            is_guessing
         ),
         f"With {len(y):,} labelled and {n:,} new examples, chance alone moves it by "
-        f"{sampling:.0%}. Give more of both.": not sampling <= _WIDEST,
+        f"{sampling:.0%}. Give more of both, and of each class.": sampling > _WIDEST,
     }
-    reason = f"The shift is mild: the models keep {min(kept, 1):.0%} of their agreement."
-    if weights is not None:
-        reason = "The outputs are those of the labelled examples, but for the classes' shares."
     found = [doubt for doubt, applies in doubts.items() if applies]
+    reason = "A test finds the new inputs like the labelled ones, but for the classes' shares."
     return xr.Dataset(
         {
             "accuracy": accuracy,
-            "low": max(accuracy - sampling - unseen, 0.0),
-            "high": min(accuracy + sampling + unseen, 1.0),
+            "low": (1 - unknown) * max(accuracy - sampling - unseen, 0.0),
+            "high": 1 - (1 - unknown) * max(1 - accuracy - sampling - unseen, 0.0),
             "trusted": not found,
-            "labelled_accuracy": right.mean().item(),
+            "labelled_accuracy": labelled_accuracy,
             "kept": kept,
         },
-        attrs={"reason": " ".join(found) or reason, "n_models": len(members), "n_examples": n},
+        attrs={
+            "reason": " ".join(found) or reason,
+            "n_models": len(members),
+            "n_examples": n_examples,
+        },
     )
 
 
@@ -116,11 +142,11 @@ def _members(models: Any) -> list[nn.Module]:
     return members
 
 
-def _logits(
+def _read(
     members: list[nn.Module], data: Any, size: int, task: Any, name: str
-) -> tuple[Tensor, list[Any], list[probing.Task]]:
-    """Centred, as (model, example, class). The data is read once, since a loader may shuffle."""
-    parts, labels = [], []
+) -> tuple[_Seen, list[Any], list[probing.Task]]:
+    """The data is read once, since a loader may shuffle."""
+    parts, views, labels = [], [], []
     with ExitStack() as stack:
         members = [stack.enter_context(probing.borrowed(model)) for model in members]
         for x, y in progress(probing.batches(data, size, members[0]), name):
@@ -129,7 +155,9 @@ def _logits(
             scores = [t.logits(probing.run(m, x)).cpu() for m, t in zip(members, task, strict=True)]
             if len(sizes := sorted({s.shape[1] for s in scores})) > 1:
                 raise ValueError(f"The models have {sizes} classes. Give models of one task.")
-            parts.append(to_float64(torch.stack(scores)))
+            logits = to_float64(torch.stack(scores))
+            parts.append(logits - logits.mean(2, keepdim=True))
+            views.append(likeness.views(members[0], x, parts[-1]))
             labels.append(y)
     logits = torch.cat(parts, dim=1)
     if not logits.isfinite().all():
@@ -138,7 +166,8 @@ def _logits(
         )
     if logits.shape[1] < 2:
         raise ValueError(f"The {name} data has one example. Give some hundreds.")
-    return logits - logits.mean(2, keepdim=True), labels, task
+    joined = {name: torch.cat([part[name] for part in views]) for name in views[0]}
+    return _Seen(logits, joined), labels, task
 
 
 def _classes(labels: list[Any], logits: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from analysis.runtime import to_float64
 # The layers that count are those of the first kind that the model has.
 _KINDS = [PIECEWISE_LINEAR | SMOOTH | {"relu6", "hardtanh"}, {"tanh", "sigmoid"}, {"linear"}]
 _ROWS = 2048  # Places in the batch, behind a layer's rank.
+_ROUNDING = 16 * torch.finfo(torch.float32).eps  # Also for float64, so that both score alike.
 
 
 def count_in_play(
@@ -72,30 +73,32 @@ class _Ranks:
 
     def __init__(self, real: Tensor | None) -> None:
         self._real, self._axis = real, 1
-        self._covariances: list[list[Tensor]] = [[] for _ in _KINDS]
+        self._spectra: list[list[Tensor]] = [[] for _ in _KINDS]
 
     def see(self, call: probing.FunctionCall) -> None:
         if call.function.startswith("conv") or call.function in ("linear", "addmm", "embedding"):
             self._axis = 1 if call.function.startswith("conv") else -1
         z = call.argument(0, "input")
         for i, kind in enumerate(_KINDS):
-            is_wanted = call.function in kind and not any(self._covariances[:i])
+            is_wanted = call.function in kind and not any(self._spectra[:i])
             if is_wanted and z.is_floating_point() and z.ndim > 1:
-                self._covariances[i].append(self._covariance(z.detach()))
+                self._spectra[i].append(self._spectrum(z.detach()))
 
     def geometric_mean(self) -> float:
-        """Of the effective ranks (Roy and Vetterli 2007), but for layers that get a constant."""
-        layers = self._covariances[0] or self._covariances[1] or self._covariances[2][-1:]
-        spectra = (torch.linalg.eigvalsh(to_float64(c)).clamp_min(0).sqrt() for c in layers)
-        entropies = [torch.special.entr(s / s.sum()).sum() for s in spectra if s.any()]
+        """Of the effective ranks (Roy and Vetterli 2007), but for layers that get only zeros."""
+        layers = self._spectra[0] or self._spectra[1] or self._spectra[2][-1:]
+        entropies = [torch.special.entr(s / s.sum()).sum() for s in layers if len(s)]
         return torch.stack(entropies).mean().exp().item() if entropies else 1.0
 
-    def _covariance(self, z: Tensor) -> Tensor:
+    def _spectrum(self, z: Tensor) -> Tensor:
+        """The singular values above rounding, or just one where the examples have become alike."""
         z = z.movedim(self._axis, -1)
         if self._real is not None and z.ndim == 3 and z.shape[:2] == self._real.shape:
             z = z[self._real]
         rows = z.flatten(0, -2)
         rows = rows[:: len(rows) // _ROWS | 1]  # An odd stride visits every column of an image.
-        rows = to_float64(rows - rows[:1])
-        rows = rows - rows.mean(0)
-        return rows.T @ rows if rows.shape[1] <= len(rows) else rows @ rows.T
+        rows = to_float64(rows).nan_to_num(0, 0, 0)  # Such a model gets no score anyway.
+        floor, rows = _ROUNDING * rows.norm(), rows - rows.mean(0)
+        gram = rows.T @ rows if rows.shape[1] <= len(rows) else rows @ rows.T
+        values = torch.linalg.eigvalsh(gram).clamp_min(0).sqrt()
+        return values[values > floor] if values[-1] > floor or not floor else floor[None]

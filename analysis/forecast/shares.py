@@ -7,9 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-_DRAWS = 20
-_MOST_DIRECTIONS = 32
-
 
 def of_votes(logits: Tensor) -> Tensor:
     votes = logits.argmax(-1).flatten()
@@ -29,12 +26,10 @@ def balanced_votes(logits: Tensor, shares: Tensor) -> Tensor:
     return scores.argmax(1)
 
 
-def explaining(known: Tensor, y: Tensor, new: Tensor, source: torch.Generator) -> Tensor | None:
-    """Weights for the labelled examples, by class, under which their logits are like the new ones.
+def reweighting(known: Tensor, y: Tensor, new: Tensor) -> Tensor:
+    """Weights for the labelled examples that give their classes the shares of the new inputs.
 
-    The shares come from the confusion matrix (Lipton et al. 2018). They explain the new logits if
-    the models' agreement, and the logits' mean and covariance, then differ only as much as between
-    samples. If not, this is None.
+    The shares come from the confusion matrix (Lipton et al. 2018).
     """
     from scipy.optimize import nnls
 
@@ -42,34 +37,4 @@ def explaining(known: Tensor, y: Tensor, new: Tensor, source: torch.Generator) -
     members /= members.sum(0)
     confusion = torch.stack([of_votes(known[:, own > 0]) for own in members.T], dim=1)
     weights = members @ torch.from_numpy(nnls(confusion.numpy(), of_votes(new).numpy())[0])
-    if not weights.any():
-        return None
-    weights /= weights.sum()
-    effective = round(1 / weights.square().sum().item())
-    before, after = _agreement(known), _agreement(new)
-    variance = weights @ (before - weights @ before).square() / effective + after.var() / len(after)
-    if abs(weights @ before - after.mean()) > 2.5 * variance.sqrt() + 1e-9:
-        return None
-    before, after = known.mean(0), new.mean(0)
-    centre = weights @ before
-    directions = torch.linalg.eigh(before.T.cov())[1][:, -_MOST_DIRECTIONS:]
-    scale = (weights @ (before - centre).square()).sum().sqrt().clamp_min(1e-300)
-    before, after = ((z - centre) @ directions / scale for z in (before, after))
-
-    def resampled(n: int) -> Tensor:
-        return _moments(before[weights.multinomial(n, replacement=True, generator=source)])
-
-    by_chance = [(resampled(effective) - resampled(len(after))).norm() for _ in range(_DRAWS)]
-    distance = (_moments(before, weights) - _moments(after)).norm()
-    return weights if distance <= max(by_chance) else None
-
-
-def _agreement(logits: Tensor) -> Tensor:
-    """For each example, the share of the models that vote with the majority."""
-    votes = logits.argmax(2)
-    return (votes == votes.mode(0).values).double().mean(0)
-
-
-def _moments(z: Tensor, weights: Tensor | None = None) -> Tensor:
-    weights = z.new_full((len(z),), 1 / len(z)) if weights is None else weights
-    return torch.cat([weights @ z, ((z.T * weights) @ z).flatten()])
+    return weights / weights.sum() if weights.any() else weights + 1 / len(y)

@@ -47,13 +47,13 @@ def test_models_that_fall_for_one_class_agree_and_the_estimate_is_not_fooled():
     assert (x[:, 0].argmax(1) == x[:, 1].argmax(1)).float().mean() > truth(x, y) + 0.5
     found = estimate_accuracy(MEMBERS, drawn(), x)
     assert abs(found.accuracy - truth(x, y)) < 0.03
-    assert not found.trusted and "large" in found.reason
+    assert not found.trusted and "differ from the labelled" in found.reason
 
 
-def test_a_mild_shift_is_trusted_and_lies_in_the_interval():
+def test_a_mild_shift_lies_in_the_interval_but_is_not_trusted():
     x, y = drawn(bias=1.2)
     found = estimate_accuracy(MEMBERS, drawn(), x)
-    assert found.trusted and found.low < truth(x, y) < found.high
+    assert not found.trusted and found.low < truth(x, y) < found.high
     assert found.accuracy < found.labelled_accuracy - 0.02
 
 
@@ -67,7 +67,57 @@ def test_other_class_shares_are_no_loss_of_accuracy():
 def test_without_a_shift_the_interval_covers_the_truth_and_is_narrow():
     cases = [(estimate_accuracy(MEMBERS, drawn(400), (new := drawn(400))), new) for _ in range(40)]
     assert np.mean([found.low < truth(*new) < found.high for found, new in cases]) >= 0.87
+    assert np.mean([found.trusted for found, _ in cases]) >= 0.87
     assert np.median([found.high - found.low for found, _ in cases]) < 0.08
+
+
+def test_other_inputs_behind_the_same_outputs_are_not_trusted():
+    labelled, (x, y) = drawn(), drawn()
+    unread = [0.05 * torch.randn(1500, 1, 4), 0.07 * torch.randn(1500, 1, 4)]
+    before, after = (torch.cat(parts, 1) for parts in zip([labelled[0], x], unread, strict=True))
+    found = estimate_accuracy(MEMBERS, (before, labelled[1]), after)
+    assert not found.trusted and "in their inputs." in found.reason
+    assert abs(found.accuracy - truth(x, y)) < 0.03
+
+
+def test_other_words_are_a_shift_and_other_padding_is_none():
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding = nn.Embedding(40, 2, padding_idx=0)
+
+        def forward(self, tokens):
+            return self.embedding(tokens[:, 0])
+
+    readers, (old, new) = [Reader()] * 2, torch.randint(1, 30, (2, 800, 6))
+    labelled = old, readers[0](old).argmax(1)
+    assert estimate_accuracy(readers, labelled, nn.functional.pad(new, (0, 5))).trusted
+    new[::8, 3] += 10
+    assert not estimate_accuracy(readers, labelled, new).trusted
+
+
+@pytest.mark.parametrize("lacking", [(1, 1, 1, 0), (0, 1, 1, 0)])
+def test_a_class_without_labelled_examples_is_named_and_is_no_shift(lacking):
+    x, y = drawn(signal=3.5)
+    found = estimate_accuracy(MEMBERS, drawn(signal=3.5, classes=lacking), x)
+    assert abs(found.accuracy - truth(x, y)) < 0.03
+    assert not found.trusted and "have no labelled example" in found.reason
+    assert 0 <= found.low < 0.8 and found.high <= 1
+
+
+def test_classes_that_lack_labelled_examples_by_chance_do_no_harm():
+    labelled, (x, y) = (drawn(600, signal=4.5, classes=[1] * 200) for _ in range(2))
+    found = estimate_accuracy(MEMBERS, labelled, x)
+    assert len(labelled[1].unique()) < 200
+    assert found.trusted and found.low < truth(x, y) < found.high
+
+
+@pytest.mark.parametrize("n", [2, 5, 40])
+@pytest.mark.parametrize("signal", [-9, 0, 9])
+@pytest.mark.parametrize("bias", [0, 30])
+def test_the_interval_stays_between_0_and_1(n, signal, bias):
+    found = estimate_accuracy(MEMBERS, drawn(n, signal), drawn(n, signal, bias)[0])
+    assert 0 <= found.low <= found.accuracy <= found.high <= 1
 
 
 def test_probabilities_one_logit_and_a_shuffling_loader_give_the_same():

@@ -95,6 +95,18 @@ def test_the_standard_error_is_the_spread_between_seeds():
     assert 0.7 < stated / np.std([run.score for run in runs], ddof=1) < 1.4
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.GELU])
+def test_rounding_in_a_deep_network_counts_for_nothing(activation):
+    def deep(depth, dtype):
+        hidden = [layer for _ in range(depth) for layer in (nn.Linear(12, 12), activation())]
+        return nn.Sequential(mlp(12, activation, 12), *hidden, nn.Linear(12, 3)).to(dtype)
+
+    kinds = [(8, torch.float32), (30, torch.float32), (60, torch.float32), (60, torch.float64)]
+    found = rank_architectures({str(kind): partial(deep, *kind) for kind in kinds}, (X, Y))
+    assert (np.diff(found.features[:3]) < 0).all()
+    assert_allclose(found.score[2], found.score[3], atol=0.01)
+
+
 def test_a_dead_model_scores_nothing_and_a_broken_one_has_no_score():
     dead, broken = mlp(4), mlp(4)
     for weight in dead.parameters():
