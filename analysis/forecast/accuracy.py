@@ -58,7 +58,7 @@ def estimate_accuracy(
     labelled_accuracy, guessing = right.mean().item(), y.bincount().max().item() / len(y)
     is_guessing = labelled_accuracy < guessing + 2 * math.sqrt(guessing * (1 - guessing) / len(y))
 
-    weights, unknown = torch.full_like(right, 1 / len(y)), 0.0
+    weights, residuals, unknown = torch.full_like(right, 1 / len(y)), right - right.mean(), 0.0
     # Among many classes, some go without a labelled example by chance alone.
     lacks_classes = len(y.unique()) < known.logits.shape[2]
     if not lacks_classes or likeness.differing(known.views, weights, new.views, source):
@@ -68,7 +68,7 @@ def estimate_accuracy(
         if min(int(stay.sum()), int(new_stay.sum())) > 1:
             known, new, y = known.rows(stay), new.rows(new_stay), y[stay]
             right = right[stay] * labelled_accuracy / right[stay].mean().clamp_min(1e-9)
-        weights = shares.reweighting(known.logits, y, new.logits)
+        weights, residuals = shares.reweighting(known.logits, y, right, new.logits)
     differing = likeness.differing(known.views, weights, new.views, source)
 
     usual = shares.of_votes(known.logits)
@@ -76,7 +76,7 @@ def estimate_accuracy(
     kept, n = (after.mean() / before.mean().clamp_min(1e-9)).item(), len(after)
     if is_explained := not {"outputs", "confidence"} & {*differing}:
         accuracy = min((weights @ right).item(), 1)
-        noise = (weights.square() + weights / n) @ (right - accuracy).square()
+        noise = (weights.square() + weights / n) @ residuals.square()
         fewest = min(n, 1 / weights.square().sum().item())
     else:
         accuracy, ratio = min(labelled_accuracy * kept, 1), labelled_accuracy / before.mean()

@@ -26,15 +26,20 @@ def balanced_votes(logits: Tensor, shares: Tensor) -> Tensor:
     return scores.argmax(1)
 
 
-def reweighting(known: Tensor, y: Tensor, new: Tensor) -> Tensor:
+def reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
     """Weights for the labelled examples that give their classes the shares of the new inputs.
 
-    The shares come from the confusion matrix (Lipton et al. 2018).
+    The shares come from the confusion matrix (Lipton et al. 2018). The accuracy at those shares
+    is linear in the votes, and the second result is each example's residual under that line. Its
+    spread gives the sampling error, with that of the shares.
     """
     from scipy.optimize import nnls
 
     members = one_hot(y.unique(return_inverse=True)[1]).double()
     members /= members.sum(0)
-    confusion = torch.stack([of_votes(known[:, own > 0]) for own in members.T], dim=1)
-    weights = members @ torch.from_numpy(nnls(confusion.numpy(), of_votes(new).numpy())[0])
-    return weights / weights.sum() if weights.any() else weights + 1 / len(y)
+    votes = one_hot(known.argmax(2), known.shape[2]).sum(0).double() / len(known)
+    confusion = members.T @ votes
+    weights = members @ torch.from_numpy(nnls(confusion.T.numpy(), of_votes(new).numpy())[0])
+    weights = weights / weights.sum() if weights.any() else weights + 1 / len(y)
+    centred = right - weights @ right
+    return weights, centred - votes @ (confusion.pinverse() @ (members.T @ centred))

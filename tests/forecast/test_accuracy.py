@@ -71,6 +71,16 @@ def test_without_a_shift_the_interval_covers_the_truth_and_is_narrow():
     assert np.median([found.high - found.low for found, _ in cases]) < 0.08
 
 
+def test_the_interval_allows_for_the_error_of_the_class_shares():
+    """Weak models that favour one class tell the shares badly, and the accuracy rests on them."""
+    options, covered = {"n": 1000, "signal": 1.0, "bias": 1.5}, []
+    for _ in range(30):
+        new = drawn(**options, classes=(1, 1))
+        found = estimate_accuracy(MEMBERS, drawn(**options, classes=(3, 1)), new[0])
+        covered.append(found.low < truth(*new) < found.high)
+    assert np.mean(covered) >= 0.85
+
+
 def test_other_inputs_behind_the_same_outputs_are_not_trusted():
     labelled, (x, y) = drawn(), drawn()
     unread = [0.05 * torch.randn(1500, 1, 4), 0.07 * torch.randn(1500, 1, 4)]
