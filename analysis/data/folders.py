@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from analysis import checks
 from analysis.data import images, labels, words
 from analysis.data.labels import Labels
 from analysis.data.request import Request, listed
 from analysis.data.splits import Data
-from analysis.data.streams import ImageStream
+from analysis.data.streams import ImageStream, streamed
 from analysis.files import read_text
 from analysis.runtime import CPU, free_memory
 
@@ -22,7 +21,6 @@ TEST = ("val", "valid", "validation", "test", "testing", "dev", "eval")  # Image
 
 _AFTER_SPLIT = r"[-_ ]?(set|data|dataset|images|imgs|split|\d+)?"
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
-_CHECKED_AT_ONCE = 2000  # Images. A larger stream finds a broken one only when it gets there.
 
 Listing = dict[Path, str]  # The class of each file.
 
@@ -76,7 +74,7 @@ def split_names(names: list[str]) -> list[str]:
 
 def of_images(request: Request, paths: list[Path], found: Labels) -> Data:
     if _streams(request, len(paths), found):
-        return _streamed(request, paths, found)
+        return streamed(request, paths, found)
     return images.labelled(request, paths, found)
 
 
@@ -91,17 +89,6 @@ def _streams(request: Request, count: int, found: Labels) -> bool:
         or found.has_test_split
         or 2.5 * images.bytes_for(count, (size, size)) > free_memory(CPU)
     )
-
-
-def _streamed(request: Request, paths: list[Path], found: Labels) -> Data:
-    for path in paths if len(paths) <= _CHECKED_AT_ONCE else []:
-        images.opened(path, draft=True)
-    deep, _ = images.survey(request, paths[:: 1 + (len(paths) - 1) // _CHECKED_AT_ONCE])
-    files, y = np.array([*map(str, paths)])[found.order], torch.from_numpy(found.y)
-    size = request.like.shape[-1] if request.like else request.image_size
-    both = ImageStream(files, y, size, deep=deep)
-    train, test = both[: found.n_train], both[found.n_train :]
-    return Data(request.name, found.classes, train, test, has_test_split=found.has_test_split)
 
 
 def _split_folders(request: Request, folder: Path) -> list[Path]:

@@ -53,6 +53,19 @@ def opened(source: Any, deep: Range = (0, 65535), *, draft: bool = False) -> Ima
         return image.convert("RGB")
 
 
+def as_saved(source: Any, deep: Range | None = None) -> Image.Image:
+    """As another library would open it, unless it needs a `deep` range."""
+    with _opening(source) as file:
+        return opened(file, deep).convert("RGB") if deep else file.copy()
+
+
+def sizes(sources: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """The width and height of up to 500 of them."""
+    for source in sources[:: 1 + len(sources) // 500]:
+        with _opening(source) as file:
+            yield file.size
+
+
 def survey(request: Request, sources: Sequence[Any]) -> tuple[Range | None, bool]:
     """One range for any images of over 8 bits, and whether some image may have colour."""
     spans, are_floats, has_colour = [], False, False
@@ -94,7 +107,7 @@ def labelled(request: Request, sources: Sequence[Any], found: Labels) -> Data:
     deep, has_colour = survey(request, sources)
     if not request.like:
         size = (
-            _own_size(sources) if is_auto else (checks.whole("image_size", request.image_size),) * 2
+            auto_size(sources) if is_auto else (checks.whole("image_size", request.image_size),) * 2
         )
         channels = 3 if has_colour or not is_auto else 1
     elif len(shape := request.like.shape) == 3 and shape[0] in (1, 3):
@@ -126,7 +139,7 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _own_size(sources: Sequence[Any]) -> tuple[int, int]:
+def auto_size(sources: Sequence[Any]) -> tuple[int, int]:
     sizes = []
     for source in sources[:: 1 + len(sources) // 500]:
         with _opening(source) as file:

@@ -1,9 +1,11 @@
 """Images that stay on disk and are read as they are needed."""
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,16 @@ from torch.utils.data import DataLoader, Dataset
 from analysis import checks
 from analysis.data import images
 from analysis.data.arrays import Range
-from analysis.data.request import reserve
-from analysis.data.splits import Split, sampled_rows
+from analysis.data.labels import Labels
+from analysis.data.request import Request, reserve
+from analysis.data.splits import Data, Split, sampled_rows
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
 _FEWEST_FOR_WORKERS = 2000  # Images. For fewer, starting the processes takes longer than reading.
+_CHECKED_AT_ONCE = 2000  # Images. A larger stream finds a broken one only when it gets there.
 _BATCH = 32
 
-Request = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
+Wanted = tuple[int, int | None]  # A row, and the seed of its random crop if it gets one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +72,7 @@ class ImageStream:
         """Full batches from number `start` on, reshuffled, cropped and mirrored at random."""
         size = min(size, len(self))
 
-        def requests() -> Iterator[Request]:
+        def requests() -> Iterator[Wanted]:
             for epoch in count():
                 rows = torch.randperm(len(self), generator=generator(seed, epoch), device=CPU)
                 for row in rows[: len(self) - len(self) % size].tolist():
@@ -86,13 +90,16 @@ class ImageStream:
     def in_memory(self) -> Split:
         return Split(self.x, self.y)
 
-    def _read(self, requests: Iterable[Request], size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        workers = torch.get_num_threads() - 1 if len(self) >= _FEWEST_FOR_WORKERS else 0
+    def _read(self, requests: Iterable[Wanted], size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        # Only Linux forks safely, and a spawned worker would run the caller's script again.
+        forks = sys.platform == "linux" and len(self) >= _FEWEST_FOR_WORKERS
+        workers = torch.get_num_threads() - 1 if forks else 0
         loader = DataLoader(
             _Files(self.paths, self.size, self.deep),
             size,
             sampler=requests,
             num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
             generator=generator(0),  # Or it would draw from the global one.
         )
         for pixels, rows in loader:
@@ -100,6 +107,20 @@ class ImageStream:
             for function in self.functions:
                 x = function(x)
             yield x, self.y[rows]
+
+
+def streamed(request: Request, sources: Sequence[Any], found: Labels) -> Data:
+    for source in sources if len(sources) <= _CHECKED_AT_ONCE else []:
+        images.opened(source, draft=True)
+    deep, _ = images.survey(request, sources[:: 1 + (len(sources) - 1) // _CHECKED_AT_ONCE])
+    # A worker would copy Python objects as it reads them, but shares an array of text.
+    are_paths = all(isinstance(source, Path) for source in sources)
+    files = np.array([*map(str, sources)]) if are_paths else np.fromiter(sources, object)
+    size = request.like.shape[-1] if request.like else request.image_size
+    both = ImageStream(files[found.order], torch.from_numpy(found.y), size, deep=deep)
+    train, test = both[: found.n_train], both[found.n_train :]
+    fields: dict[str, Any] = {"targets": found.targets, "has_test_split": found.has_test_split}
+    return Data(request.name, found.classes, train, test, **fields)
 
 
 class _Files(Dataset[tuple[Tensor, int]]):
@@ -112,7 +133,7 @@ class _Files(Dataset[tuple[Tensor, int]]):
             [t.RandomResizedCrop(size), t.RandomHorizontalFlip(), t.PILToTensor()]
         )
 
-    def __getitem__(self, request: Request) -> tuple[Tensor, int]:
+    def __getitem__(self, request: Wanted) -> tuple[Tensor, int]:
         row, seed = request
         image = images.opened(self.paths[row], self.deep or (0, 65535))
         if seed is None:

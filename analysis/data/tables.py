@@ -16,6 +16,7 @@ from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed
 from analysis.data.sheets import Sheet
 from analysis.data.splits import Data
+from analysis.data.streams import streamed
 
 _SPLIT_NAMES = ["split", "set", "subset", "partition"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")
@@ -61,7 +62,8 @@ def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = 
         why = "and there is no such file. Give paths relative to the table, or `drop` the column"
         cells.refuse(table[source], lost, why)
     parents = {str(file.parent) for file in files if isinstance(file, Path)}
-    return replace(images.labelled(request, files, found), also_read=tuple(parents))
+    read = streamed if request.stream == "always" else images.labelled
+    return replace(read(request, files, found), also_read=tuple(parents))
 
 
 def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:

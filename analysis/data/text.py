@@ -1,6 +1,5 @@
 """A text as one long sequence of tokens, for language modelling."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.data.request import reserve
 from analysis.data.splits import Data, Split
+from analysis.data.tokenizing import tokenizer_of, vocabulary_of
 from analysis.files import read_text
 
 BUILT_IN = "python-help"
@@ -67,17 +67,6 @@ def next_tokens(path: Path, context: int, tokens: Any) -> Data:
     return Data(str(path), corpus.vocabulary, train, test, ["<padding>", *corpus.vocabulary])
 
 
-def encoded_texts(
-    texts: Sequence[str], tokens: Any, length: int
-) -> tuple[list[list[int]], list[str], int]:
-    """Each text as a pretrained model expects it, the vocabulary, and the padding token."""
-    tokenizer = _tokenizer(tokens, length)
-    vocabulary = _vocabulary(tokenizer)
-    pads = [name for name in ("[PAD]", "<pad>", "<|endoftext|>") if name in vocabulary]
-    rows = [encoding.ids for encoding in tokenizer.encode_batch(list(texts))]
-    return rows, vocabulary, vocabulary.index(pads[0]) if pads else 0
-
-
 def _texts(source: str | os.PathLike[str]) -> tuple[str, str]:
     path = Path(source).expanduser()
     if source == BUILT_IN:
@@ -117,43 +106,14 @@ def _characters(texts: Sequence[str]) -> tuple[list[str], list[Tensor]]:
 
 
 def _pieces(texts: Sequence[str], tokens: str) -> tuple[list[str], list[Tensor]]:
-    tokenizer = _tokenizer(tokens)
+    tokenizer = tokenizer_of(tokens)
 
     def encode(lines: list[str]) -> Tensor:
         parts = []
         for start in range(0, len(lines), _LINES_AT_ONCE):
             some = lines[start : start + _LINES_AT_ONCE]
-            encodings = tokenizer.encode_batch(some, add_special_tokens=False)
-            parts.append(np.array([i for line in encodings for i in line.ids], np.int64))
+            rows = tokenizer(some, add_special_tokens=False, verbose=False)["input_ids"]
+            parts.append(np.array([token for row in rows for token in row], np.int64))
         return torch.from_numpy(np.concatenate(parts))
 
-    return _vocabulary(tokenizer), [encode(text.splitlines(keepends=True)) for text in texts]
-
-
-def _vocabulary(tokenizer: Any) -> list[str]:
-    return [tokenizer.id_to_token(i) for i in range(max(tokenizer.get_vocab().values()) + 1)]
-
-
-def _tokenizer(given: Any, length: int | None = None) -> Any:
-    """From a tokenizer.json, or one of Hugging Face's tokenizers."""
-    loaded = getattr(given, "backend_tokenizer", None)
-    path = Path(given.name_or_path if loaded else given).expanduser()
-    path = path / "tokenizer.json" if path.is_dir() else path
-    if not (loaded or path.is_file()):
-        raise ValueError(f"tokens must name a tokenizer.json here, and there is no file {path}.")
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise ValueError(
-            "A tokenizer.json needs one more package: pip install tokenizers"
-        ) from None
-    try:
-        cut = {"max_length": length, "strategy": "LongestFirst", "stride": 0} if length else None
-        settings = json.loads(loaded.to_str() if loaded else _read(path)) | {
-            "truncation": cut,
-            "padding": None,
-        }
-        tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
-    except Exception as error:  # The library raises nothing narrower.
-        raise ValueError(f"{path} is no tokenizer ({error}). Give a tokenizer.json.") from None
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Newer releases.
+    return vocabulary_of(tokenizer), [encode(text.splitlines(keepends=True)) for text in texts]

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from analysis import checks
-from analysis.data import text
+from analysis.data import tokenizing
 from analysis.data.labels import Labels
 from analysis.data.request import Request, reserve
 from analysis.data.splits import Data
@@ -33,17 +33,18 @@ def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
     length, tokens = checks.whole("text_length", request.text_length), request.tokens
     texts = [texts[row] for row in found.order]
 
-    def padded(rows: Sequence[Sequence[int]], vocabulary: list[str], padding: int) -> Data:
+    def padded(rows: list[list[int]], vocabulary: list[str], padding: int, side: str) -> Data:
         x = np.full((len(rows), longest := max(map(len, rows))), padding, np.int64)
         for slots, row in zip(x, rows, strict=True):
-            slots[: len(row)] = row
+            start = longest - len(row) if side == "left" else 0
+            slots[start : start + len(row)] = row
         if longest == length:
             full = sum(len(row) == length for row in rows)
             request.note(f"Texts are cut to {length} tokens, which {full:,} of them reach.")
         return found.with_inputs(request.name, x, vocabulary=vocabulary, padding=padding)
 
     if tokens is not None and not isinstance(tokens, list):
-        return padded(*text.encoded_texts(texts, tokens, length))
+        return padded(*_encoded(request, texts, length))
     word = _word(request, sample := texts[:: 1 + len(texts) // 1000])
     sizes = [min(len(words_of(entry, word)), length) for entry in sample]
     n_bytes = len(texts) * (16 * max(sizes) + 9 * fmean(sizes) + 100)
@@ -53,11 +54,26 @@ def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
         [numbers.get(w, UNKNOWN) if tokens else numbers.setdefault(w, len(numbers)) for w in words]
         for words in (words_of(entry, word)[:length] for entry in texts)
     ]
-    data = padded(rows, tokens or [*numbers], PADDING)
+    data = padded(rows, tokens or [*numbers], PADDING, "right")
     data = data if tokens else _with_common_words(data, [*numbers])
     if (share := (data.test.x == UNKNOWN).sum() / (data.test.x != PADDING).sum()) > 0.5:
         request.warn(f"{share:.0%} of the test tokens are unknown. Give a tokenizer as `tokens`.")
     return data
+
+
+def _encoded(
+    request: Request, texts: Sequence[str], length: int
+) -> tuple[list[list[int]], list[str], int, str]:
+    """The tokenizer's rows and vocabulary, and the token and the side for padding."""
+    tokenizer, like = tokenizing.tokenizer_of(request.tokens), request.like
+    rows = tokenizer([*texts], truncation=True, max_length=length)["input_ids"]
+    vocabulary = tokenizing.vocabulary_of(tokenizer)
+    padding = like.padding if like else tokenizing.padding_for(tokenizer, rows)
+    if padding is None or padding == len(vocabulary):
+        return rows, [*vocabulary, "<padding>"], len(vocabulary), tokenizer.padding_side
+    if any(padding in row for row in rows):
+        raise ValueError(f"a text holds {vocabulary[padding]}, which is the padding. Remove it.")
+    return rows, vocabulary, padding, tokenizer.padding_side
 
 
 def _word(request: Request, texts: Sequence[str]) -> str:

@@ -4,10 +4,12 @@ from analysis.inspection.findings import findings
 from analysis.inspection.layers import layers
 from analysis.inspection.loading import trained
 from analysis.inspection.preparing import prepared
+from analysis.inspection.readers import LAYOUTS
 from analysis.inspection.scores import estimate, shift
 from analysis.inspection.whole import READINGS, earliest, inspect, members
 
 __all__ = [
+    "LAYOUTS",
     "READINGS",
     "earliest",
     "estimate",

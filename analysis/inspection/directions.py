@@ -79,6 +79,7 @@ def _described(s: Subject, model: nn.Module, top: Tensor) -> dict[str, Any]:
             "weight": xr.DataArray(top.flatten(1).numpy(), {"input": names}, ("direction", "input"))
         }
     used = s.data.train.x[:2000].unique()
+    used = used[used != s.data.padding]
     along = top @ model.get_parameter(f"{s.at}.weight").detach().float().cpu()[used].T
     ends = [used[(sign * along).topk(min(5, len(used))).indices].tolist() for sign in (1, -1)]
     words = [[", ".join(spelt([s.data.vocabulary[t]]) for t in row) for row in end] for end in ends]

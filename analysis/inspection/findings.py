@@ -8,7 +8,6 @@ import xarray as xr
 
 _DEAD = 0.99  # Of a layer's units.
 _REPEATED = 0.97  # CKA.
-_UNSTRUCTURED = 1.08  # Fresh matrices lie within a few percent of 1.
 
 
 def findings(readings: Mapping[str, xr.Dataset]) -> xr.Dataset:
@@ -80,15 +79,27 @@ def _defects(found: xr.Dataset) -> Iterator[tuple[str, str]]:
             )
 
 
+def _with_interval(found: xr.Dataset, prefix: str) -> str:
+    score, _, form = _score(found, prefix)
+    if "low" not in found:
+        return f"{score:{form}}"
+    return f"{score:{form}} (95% interval: {found.low:{form}} to {found.high:{form}})"
+
+
 def _performance(found: xr.Dataset) -> Iterator[str]:
-    (score, word, form), n = _score(found, "test"), found.n_examples.item()
-    error = f" ± {1.96 * math.sqrt(score * (1 - score) / n):.1%}" if word == "accuracy" else ""
-    of = f" of the {found.n_available:,}" * (found.n_available > n)
-    fewer = f" on {found.n_control.item():,} of them" * bool(found.n_control < n)
-    yield (
-        f"Its {word} on {n:,}{of} test examples is {score:{form}}{error}, against "
-        f"{_score(found, 'control')[0]:{form}}{fewer} when re-initialised. {found.notes}"
-    ).strip()
+    (control, word, form), n = _score(found, "control"), found.n_examples.item()
+    of = f" of the {found.n_available:,}" if found.n_available > n else ""
+    fewer = f" on {found.n_control.item():,} of them" if found.n_control < n else ""
+    sentences = [
+        f"Its {word} on {n:,}{of} test examples is {_with_interval(found, 'test')}, against "
+        f"{control:{form}}{fewer} when re-initialised."
+    ]
+    if "matched_accuracy" in found:
+        sentences.append(
+            f"If it could choose only among these {found.label.size} classes, it would get "
+            f"{found.matched_accuracy:.1%}."
+        )
+    yield " ".join([*sentences, found.notes]).strip()
     if "confusion" in found and (rates := found.class_accuracy[0]).min() < rates.max():
         worst = rates.idxmin().item()
         mistaken = found.confusion.sel(label=worst).drop_sel(predicted=worst).idxmax().item()
@@ -120,24 +131,16 @@ def _nonlinearity(found: xr.Dataset) -> Iterator[str]:
 
 def _layers(found: xr.Dataset) -> Iterator[str]:
     own, names = found.similarity.values[0], found.layer_a.values.tolist()
-    if alike := [(own[i, i + 1], i) for i in range(len(own) - 1) if own[i, i + 1] > _REPEATED]:
+    hidden = range(len(own) - 2)  # An output layer is meant to keep what the one before has found.
+    if alike := [(own[i, i + 1], i) for i in hidden if own[i, i + 1] > _REPEATED]:
         value, i = max(alike)
         yield (
-            f"{len(alike)} of {len(own) - 1} layers all but repeat the one before, most of all "
-            f"{names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
+            f"{len(alike)} of {len(hidden)} hidden layers all but repeat the one before, most of "
+            f"all {names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
             f"{found.similarity.values[1, i + 1, i]:.3f} with that layer re-initialised."
         )
     if "moved" in found:
         yield _movement(found.moved)
-        return
-    trained, fresh = found.structure
-    if (plain := trained.matrix.values[trained < _UNSTRUCTURED].tolist()) and trained.size:
-        yield (
-            f"{len(plain)} of {trained.size} weight matrices show no mark of training: "
-            f"layer {_some(plain)}. Their structure is at most "
-            f"{trained.sel(matrix=plain).max():.2f}, against {fresh.median():.2f} when "
-            "re-initialised. They did not change, or were trained too briefly to show it."
-        )
 
 
 def _movement(moved: xr.DataArray) -> str:
@@ -167,19 +170,15 @@ def _features(found: xr.Dataset) -> Iterator[str]:
 
 
 def _shift(found: xr.Dataset) -> Iterator[str]:
-    score, word, form = _score(found, "shifted")
+    word, score = _score(found, "shifted")[1], _with_interval(found, "shifted")
     yield (
-        f"On the shifted set its {word} is {score:{form}}. The gradient gap to that set is "
+        f"On the shifted set its {word} is {score}. The gradient gap to that set is "
         f"{found.gap[0]:.3g}, against a floor of {found.floor[0]:.3g} between two test samples."
     )
 
 
 def _estimate(found: xr.Dataset) -> Iterator[str]:
-    caution = (
-        f"{found.reason} Checkpoints of one run can miss a shift, so it may be too high."
-        if found.trusted
-        else f"Do not trust it. {found.reason}"
-    )
+    caution = found.reason if found.trusted else f"Do not trust it. {found.reason}"
     yield (
         f"Without labels, the mean accuracy of {found.n_models} checkpoints on the new inputs is "
         f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "

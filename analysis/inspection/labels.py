@@ -9,91 +9,97 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from analysis import probing
+OTHER = "another label"
+
+Labels = Sequence[Sequence[str]]  # The names of each output, or nothing if they are unknown.
 
 
 @dataclass(frozen=True)
 class Matching:
-    """Also a forward hook, which gives a logit for each class: the highest among its outputs."""
+    """Also a forward hook, which gives a logit for each class: the highest among its outputs.
 
-    names: list[str]  # Classes with the same outputs have become one.
-    outputs: list[tuple[int, ...]]
-    numbers: dict[str, int]  # For each of the data's classes that is kept.
-    task: probing.Task
-    note: str = ""
+    Outputs that stand for no class share one more logit, since the model can still choose them.
+    """
 
-    def __call__(self, model: nn.Module, args: Any, output: Any) -> Tensor:
-        logits = self.task.logits(probing.main_tensor(output))
-        if all(len(own) == 1 for own in self.outputs):
-            return logits[:, [own[0] for own in self.outputs]]
-        return torch.stack([logits[:, own].amax(1) for own in self.outputs], dim=1)
+    outputs: Sequence[tuple[int, ...]]
+
+    def __call__(self, model: nn.Module, args: Any, output: Tensor) -> Tensor:
+        return self.logits(output)
+
+    def logits(self, output: Tensor) -> Tensor:
+        rest = tuple({*range(output.shape[1])}.difference(*self.outputs))
+        groups = [*self.outputs, rest] if rest else self.outputs
+        if all(len(own) == 1 for own in groups):
+            return output[:, [own[0] for own in groups]]
+        return torch.stack([output[:, own].amax(1) for own in groups], dim=1)
 
 
-def match(
-    classes: Sequence[str],
-    labels: Sequence[Sequence[str]],
-    n_outputs: int,
-    given: Mapping[str, str],
-    task: probing.Task,
-) -> Matching:
-    """By `given`, by name, or by number. `labels` has the names of each output, if known."""
-    if strangers := given.keys() - {*classes}:
+def kept(classes: Sequence[str], label_map: Mapping[str, str]) -> list[str]:
+    if strangers := label_map.keys() - {*classes}:
         raise ValueError(
             f"label_map names {min(strangers)!r}, and the classes are {[*classes][:20]}."
         )
-    known = [{*map(_plain, names)} for names in labels]
-    wanted = {name: given.get(name, name) for name in classes if given.get(name, name)}
-    found = {name: _by_name(words.split("|"), known) for name, words in wanted.items()}
-    note = ""
-    if not any(found.values()):
-        numbers = [w.split("|") for w in wanted.values()]
-        if all(n.isdecimal() and int(n) < n_outputs for own in numbers for n in own):
-            found = {name: tuple(map(int, own)) for name, own in zip(wanted, numbers, strict=True)}
-        elif len(classes) == n_outputs and not given:
-            found = {name: (i,) for i, name in enumerate(classes)}
-        if labels and all(found.values()) and not given:
-            note = "No class is named like a label, so they are paired by number. "
-    if missing := [name for name, own in found.items() if not own]:
-        raise ValueError(
-            _unmatched(missing[0], wanted[missing[0]], len(classes), labels, n_outputs)
-        )
-    outputs = [*dict.fromkeys(found.values())]
-    if len(outputs) < 2:
+    return [name for name in classes if label_map.get(name, name)]
+
+
+def stated(
+    classes: Sequence[str], labels: Labels, n_outputs: int, label_map: Mapping[str, str]
+) -> dict[str, tuple[int, ...]] | None:
+    """The outputs of each class, by `label_map` or by name. None if neither tells of any."""
+    known, found = [{*map(_plain, names)} for names in labels], {}
+    for name in classes:
+        words = label_map.get(name, name).split("|")
+        found[name] = _by_name(words, known, may_be_short=name in label_map)
+    if not any(found.values()) and not label_map.keys() & classes and len(classes) <= n_outputs:
+        return None
+    for name in classes:
+        words = label_map.get(name, name).split("|")
+        is_numbered = all(word.isdecimal() and int(word) < n_outputs for word in words)
+        if is_numbered and not found[name] and (name in label_map or (label_map and not labels)):
+            found[name] = tuple(map(int, words))
+        if not found[name]:
+            raise ValueError(unmatched(name, "|".join(words), len(classes), labels, n_outputs))
+    if len({*found.values()}) < 2:
         raise ValueError("All classes stand for the same output. Change label_map.")
-    names = ["+".join(name for name in found if found[name] == own) for own in outputs]
-    if labels:
-        called = ["|".join(labels[i][0] for i in own) for own in outputs]
-        pairs = [
-            f"{n} is {c}" for n, c in zip(names, called, strict=True) if _plain(n) != _plain(c)
-        ]
-        listed = f"To the model, {', '.join(pairs[:8])}{', and so on' * (len(pairs) > 8)}. "
-        note += listed if pairs else "Each class is matched with the label of its name. "
-    if (used := len({i for own in outputs for i in own})) < n_outputs:
-        note += f"It chooses among these {used} of its {n_outputs:,} outputs."
-    numbered = {name: outputs.index(own) for name, own in found.items()}
-    return Matching(names, outputs, numbered, task, note.strip())
+    return found
+
+
+def merged(
+    classes: Sequence[str], outputs: Mapping[str, tuple[int, ...]] | None
+) -> tuple[list[str], dict[str, int]]:
+    """Classes with the same outputs become one. Their names, and each old class's new number."""
+    groups: dict[Any, list[str]] = {}
+    for name in classes:
+        groups.setdefault(outputs[name] if outputs else name, []).append(name)
+    numbers = {name: i for i, group in enumerate(groups.values()) for name in group}
+    return ["+".join(group) for group in groups.values()], numbers
+
+
+def described(names: Sequence[str], outputs: Sequence[tuple[int, ...]], labels: Labels) -> str:
+    """What the classes are to the model, where that is not plain from their names."""
+    called = ["|".join(labels[i][0] if labels else str(i) for i in own) for own in outputs]
+    pairs = [f"{n}={c}" for n, c in zip(names, called, strict=True) if _plain(n) != _plain(c)]
+    return ", ".join(pairs if len(pairs) <= 12 else [*pairs[:12], "…"])
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", " ", name.casefold()).strip()
 
 
-def _by_name(words: list[str], known: list[set[str]]) -> tuple[int, ...]:
-    """A word is a label, or begins only one: `pos` is `POSITIVE`. Empty unless all are found."""
+def _by_name(words: list[str], known: list[set[str]], may_be_short: bool) -> tuple[int, ...]:
+    """Empty unless all are found. A word that may be short begins only one: `pos` is `POSITIVE`."""
     found = []
     for word in map(_plain, words):
         same = [i for i, names in enumerate(known) if word in names]
         begun = [i for i, names in enumerate(known) if any(n.startswith(word) for n in names)]
-        is_short_for = len(begun) == 1 and len(known) <= 10 and not word.isdecimal()
+        is_short_for = may_be_short and len(begun) == 1 and not word.isdecimal()
         if not (same or is_short_for):
             return ()
         found += same or begun
     return tuple(sorted({*found}))
 
 
-def _unmatched(
-    name: str, words: str, n: int, labels: Sequence[Sequence[str]], n_outputs: int
-) -> str:
+def unmatched(name: str, words: str, n: int, labels: Labels, n_outputs: int) -> str:
     if not labels:
         return (
             f"The model has {n_outputs} outputs, and the data {n} classes. Say which is which, as "

@@ -25,7 +25,9 @@ def plot_performance(found: xr.Dataset) -> None:
         ax.legend()
         return
     worst = np.sort(found.class_accuracy[0].fillna(2).argsort().values[:_MOST_ROWS])
-    found = found.isel(label=worst, predicted=worst)
+    found = found.isel(
+        label=worst, predicted=[*worst, *range(found.label.size, found.predicted.size)]
+    )
     left, right = plotting.panels(2, size=(9, 3.8))
     _rows(left, found.class_accuracy, "test accuracy").set_xlim(-0.03, 1.03)
     _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
@@ -104,16 +106,13 @@ def plot_nonlinearity(found: xr.Dataset) -> None:
 
 
 def plot_layers(found: xr.Dataset) -> None:
-    values, label = found.structure, "structure of the weights"
-    if "moved" in found:
-        values, label = 100 * found.moved, "change (%)"
-    axes = plotting.panels(2 + bool(values.size), size=(11, 4))
+    axes = plotting.panels(3 if "moved" in found else 2, size=(11, 4))
     for ax, (name, title) in zip(axes, _NETWORKS.items(), strict=False):
         _matrix(ax, found.similarity.sel(network=name), "CKA", top=1)
         ax.set(xlabel=f"{title} layer", ylabel="trained layer")
     for ax in axes[2:]:
-        least = np.sort(np.atleast_2d(values)[0].argsort()[:_MOST_ROWS])
-        _rows(ax, values[..., least], label)
+        least = np.sort(found.moved.values.argsort()[:_MOST_ROWS])
+        _rows(ax, 100 * found.moved[least], "change (%)")
 
 
 def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
@@ -177,10 +176,10 @@ def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:
 def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None) -> Axes:
     image = ax.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=label)
-    places = range(0, len(values), -(-len(values) // 12))
-    names = [_short(values[values.dims[0]].values[i]) for i in places]
-    ax.set_yticks(places, names, parse_math=False, size=8)
-    ax.set_xticks(places, names, parse_math=False, size=8, rotation=90)
+    for axis, name, rotation in zip((ax.yaxis, ax.xaxis), values.dims, (0, 90), strict=True):
+        names = values[name].values
+        places = range(0, len(names), -(-len(names) // (_MOST_ROWS + 1)))
+        axis.set_ticks(places, [_short(names[i]) for i in places], size=8, rotation=rotation)
     return ax
 
 

@@ -1,20 +1,25 @@
 """Settle how a trained model is fed, and what its outputs mean for this data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.data import Data, Split, images
+from analysis.data import Data, Split
 from analysis.data.streams import ImageStream
-from analysis.inspection.labels import Matching, match
+from analysis.inspection import labels as naming
+from analysis.inspection import pairing, readers, texts
+from analysis.inspection.feeding import Scale, Trial, Way
+from analysis.inspection.labels import Labels, Matching
+from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
-from analysis.models import scaling
 from analysis.models.adapting import Feed, Logits
-from analysis.models.scaling import RAW, Normalisation, Rescale
+from analysis.models.scaling import RAW, Rescale
 from analysis.tracking.copying import frozen_copy
 
 
@@ -22,143 +27,174 @@ def prepared(
     model: nn.Module,
     data: Data,
     *,
-    labels: Sequence[Sequence[str]] = (),
+    labels: Labels = (),
     label_map: Mapping[str, str] = {},
     prepare: Callable[[Any], Tensor] | None = None,
-    input_scale: Any = "auto",
+    tokenizer: Any = None,
+    input_scale: Scale = "auto",
+    image_size: int | str | None = "auto",
+    layout: str = "auto",
     **sizes: Any,
 ) -> tuple[Subject, Callable[[Data], Any]]:
     """The subject, and a function that gives other data's test split with the same class numbers.
 
-    `prepare` is the model's own preprocessing of an image, which leaves no scale to choose.
+    `labels`, `prepare` and `tokenizer` are what the model's library states. Whatever is "auto" is
+    found on training examples. An `image_size` of None takes the examples in their own shape.
     """
     if data.train.y.ndim > 1 and not data.targets:
         raise ValueError(f"{data.name} has several labels. Name one.")
-    if prepare and len(data.shape) != 3:
-        raise ValueError(
-            f"The model takes images, and {data.name} has none. Give a folder of them."
-        )
-    model = frozen_copy(probing.unwrap(model)).requires_grad_().eval()
-    if data.vocabulary:
-        vars(model)["padding_token"] = data.padding
-        if "attention_mask" in probing.calling.arguments(model):
-            model.register_forward_pre_hook(Feed(padding=data.padding), with_kwargs=True)
-    feed = (lambda split: split.x) if prepare is None else _through(prepare)
-    x = feed(data.train[[0, -1]])
-    matching = _interpret(model, x, data, labels, label_map)
-    notes = [matching.note] if matching and matching.note else []
-    notes += [f"Its own preprocessing gives it images of {tuple(x.shape[1:])}."] * bool(prepare)
+    is_said = input_scale != "auto" or layout != "auto" or isinstance(image_size, int)
+    if prepare and is_said:
+        raise ValueError("This model preprocesses images itself. Leave out how it is to be fed.")
+    model, is_given = frozen_copy(probing.unwrap(model)).requires_grad_().eval(), image_size is None
+    is_masked = bool(data.vocabulary) and texts.hook(model, data, tokenizer, is_given)
+    likely, others = _readers(model, data, prepare, image_size, layout)
+    n_outputs = _hook_outputs(model, likely[0](data.train[[0, -1]]), data)
+
+    classes = naming.kept(data.classes, label_map)
+    stated = naming.stated(classes, labels, n_outputs, label_map) if classes else None
+    names, numbers = naming.merged(classes, stated)
+    outputs = [*dict.fromkeys(stated.values())] if stated else []
 
     def alike(other: Data, part: str = "test") -> Any:
-        if (other.columns, other.targets, other.vocabulary) != (
-            data.columns,
-            data.targets,
-            data.vocabulary,
-        ):
-            raise ValueError(f"{other.name} must have the columns of {data.name}. Save both alike.")
-        if not (prepare or data.vocabulary) and other.shape != data.shape:
-            raise ValueError(
-                f"{other.name} has examples of {other.shape}, not {data.shape}. Save both alike."
-            )
-        if strangers := {*other.classes} - {*data.classes}:
-            raise ValueError(
-                f"{other.name} has the class {min(strangers)!r}, and {data.name} has not."
-            )
-        return _renumbered(getattr(other, part), other.classes, matching)
+        _check_alike(other, data)
+        return _renumbered(getattr(other, part), other.classes, numbers)
 
-    own = replace(
-        data,
-        train=alike(data, "train"),
-        test=alike(data),
-        classes=matching.names if matching else [],
-    )
-    subject = Subject(model, own, feed, notes=notes, **sizes)
-    is_settled = data.vocabulary or (prepare and input_scale == "auto")
-    if prepare and not is_settled:
-        raise ValueError("This model brings its own preprocessing. Set input_scale to auto.")
-    return subject if is_settled else _scaled(subject, input_scale), alike
+    def interpret(logits: Tensor, y: Tensor) -> Tensor:
+        """Until the outputs are known, each way of feeding gets those that suit it best."""
+        own = outputs or [(i,) for i in pairing.implied(logits, y, len(names))]
+        return Matching(own).logits(logits)
 
+    train, test = alike(data, "train"), alike(all_for_testing(data))
+    own = replace(data, train=train, test=test, classes=names)
+    subject = Subject(model, own, Way(likely[0]), is_masked=is_masked, **sizes)
+    trial = Trial(subject, interpret, input_scale)
+    tied = [Way(likely[0])] if prepare or data.vocabulary else trial.best(likely, others)
+    subject, how = replace(subject, feed=tied[0]), ""
+    if classes and not stated:
+        order, how = pairing.checked(subject, labels, insist=not is_given)
+        outputs += [(i,) for i in order]
+    is_searched = input_scale == "auto" and not (prepare or tokenizer)
+    if is_searched or (labels and classes and not stated):
+        trial.require_skill(tied[0])
 
-def _through(prepare: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
-    def feed(split: Any) -> Tensor:
-        from torchvision.transforms.functional import to_pil_image  # Slow to import.
-
-        if isinstance(split, ImageStream):
-            found = (images.opened(path, split.deep or (0, 65535)) for path in split.paths)
-        else:
-            found = (to_pil_image((255 * x).round().byte()) for x in split.x)
-        return torch.stack([prepare(image.convert("RGB")) for image in found])
-
-    return feed
+    notes = _feeding_notes(subject, tied, trial.spread(tied), is_searched)
+    if classes:
+        model.register_forward_hook(Matching(outputs))
+        notes += _pairing_notes(naming.described(names, outputs, labels), how)
+    elif tied[0].targets != RAW:
+        model.register_forward_hook(Rescale(tied[0].targets, RAW).of_output)
+        notes.append("Its outputs are read as standardised targets.")
+    if not data.has_test_split:
+        notes.append("The data has no test split, so all of it is taken for one.")
+    if isinstance(reader := tied[0].reader, readers.Columns) and own.columns:
+        own = replace(own, columns=[own.columns[i] for i in reader.order])
+    return replace(subject, data=own, notes=notes), alike
 
 
-def _interpret(
-    model: nn.Module, x: Tensor, data: Data, labels: Any, label_map: Mapping[str, str]
-) -> Matching | None:
-    """Hook the model so that it gives (example, class) logits, or the targets."""
-    with probing.borrowed(model):
+def all_for_testing(data: Data) -> Data:
+    """Where the source has no test split, all its examples are one."""
+    if data.has_test_split:
+        return data
+    train, test = data.train, data.test
+    y = torch.cat([train.y, test.y])
+    if isinstance(train, ImageStream):
+        whole: Any = replace(train, paths=np.concatenate([train.paths, test.paths]), y=y)
+    else:
+        whole = Split(torch.cat([train.x, test.x]), y)
+    return replace(data, test=whole, has_test_split=True)
+
+
+def _readers(
+    model: nn.Module, data: Data, prepare: Any, image_size: int | str | None, layout: str
+) -> tuple[list[Reader], list[Reader]]:
+    """Those that the model takes. One that takes only flat examples is hooked to flatten them."""
+    if prepare and len(data.shape) != 3:
+        raise ValueError(f"The model takes images, and {data.name} has none. Give some.")
+    if prepare:
+        return [readers.Preprocessed(prepare=prepare)], []
+    if data.vocabulary:
+        return [AsGiven("the texts")], []
+
+    @cache
+    def takes(shape: tuple[int, ...]) -> bool:
         try:
-            output = probing.run(model, x)
-        except (RuntimeError, TypeError, IndexError) as error:
+            return probing.run(borrowed, torch.zeros(2, *shape, device="cpu")).ndim <= 2
+        except Exception:  # Libraries refuse a size in many ways.
+            return False
+
+    for is_flat in (False, True):
+        takes.cache_clear()
+        hook = model.register_forward_pre_hook(Feed(flat=is_flat), with_kwargs=True)
+        with probing.borrowed(model) as borrowed:
+            if image_size is None and takes(data.shape):
+                return [AsGiven()], []
+            if image_size and (found := readers.candidates(data, takes, image_size, layout))[0]:
+                return found
+        hook.remove()
+    return [AsGiven()], []  # Its own error says most.
+
+
+def _hook_outputs(model: nn.Module, x: Tensor, data: Data) -> int:
+    """Make the model give (example, output) logits, or the targets. Returns their number."""
+    with probing.borrowed(model) as borrowed:
+        try:
+            output = probing.run(borrowed, x)
+        except (RuntimeError, TypeError, IndexError, AssertionError) as error:
             raise ValueError(
                 f"The model fails on the examples of {data.name}, of shape {tuple(x.shape[1:])}: "
-                f"{error} Give data like that which it was trained on."
+                f"{error} Give data like that which it was trained on, or its image_size."
             ) from error
         if output.ndim > 2 or (data.targets and output[0].numel() != data.outputs):
             raise ValueError(
                 f"The model gives {tuple(output.shape[1:])} for an example, and {data.name} needs "
                 f"{data.outputs} numbers. Check `labels` and `task`."
             )
-        task = None if data.targets else probing.infer_task(model, x, output, None)
-    if task is None:
-        model.register_forward_hook(Logits((data.outputs,)))
-        return None
-    matching = match(data.classes, labels, task.logits(output).shape[1], label_map, task)
-    model.register_forward_hook(matching)
-    return matching
+        task = None if data.targets else probing.infer_task(borrowed, x, output, None)
+    n_outputs = data.outputs if task is None else task.logits(output).shape[1]
+    model.register_forward_hook(Logits((n_outputs,), task))
+    return n_outputs
 
 
-def _renumbered(split: Any, classes: list[str], matching: Matching | None) -> Any:
-    if matching is None:
+def _check_alike(other: Data, data: Data) -> None:
+    same = (other.columns, other.targets, other.vocabulary, other.padding) == (
+        (data.columns, data.targets, data.vocabulary, data.padding)
+    )
+    if not same or (other.shape != data.shape and not data.vocabulary):
+        raise ValueError(f"{other.name} is not of the form of {data.name}. Load it `like` that.")
+    if strangers := {*other.classes} - {*data.classes}:
+        raise ValueError(f"{other.name} has the class {min(strangers)!r}, and {data.name} has not.")
+
+
+def _renumbered(split: Any, classes: list[str], numbers: Mapping[str, int]) -> Any:
+    """Without the examples of classes that have no number."""
+    if not classes or (split.y == probing.UNSCORED).all():
         return split
-    y = split.y.new_tensor([matching.numbers.get(name, -1) for name in classes])[split.y]
+    y = split.y.new_tensor([numbers.get(name, -1) for name in classes])[split.y]
     split = replace(split, y=y)
     return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]
 
 
-def _scaled(subject: Subject, choice: Any) -> Subject:
-    """With `auto`, the scale on which the model does best on training examples."""
-    data, points = subject.data, subject.train_points
-    whole = data.train if isinstance(data.train, Split) else points
-    options: dict[str, Normalisation] = {"raw": RAW, "standardised": scaling.of_values(whole.x)}
-    if subject.is_of_images and (stated := scaling.stated_normalisation(subject.model)):
-        is_grey = len(stated[0]) != data.shape[0]
-        options["normalised as its library states"] = (
-            tuple((sum(v) / len(v),) for v in stated) if is_grey else stated  # type: ignore[assignment]
-        )
-    if not isinstance(choice, str):
-        half = len(choice) // 2
-        if half not in (1, data.shape[0]):
-            raise ValueError(f"input_scale has {half} means. Give one, or {data.shape[0]}.")
-        options = {"normalised as given": (tuple(choice[:half]), tuple(choice[half:]))}
-    elif choice != "auto":
-        options = {choice: options[choice]}
-    targets = [RAW, scaling.of_values(data.train.y)] if data.targets else [RAW]
+def _feeding_notes(
+    subject: Subject, tied: list[Way], spread: float, is_searched: bool
+) -> list[str]:
+    way, data = tied[0], subject.data
+    if data.vocabulary:
+        return [f"It was fed up to {data.shape[0]:,} tokens of each text."]
+    if isinstance(way.reader, readers.Preprocessed):
+        rows, columns = way(data.train[[0]]).shape[2:]
+        return [f"It was fed {rows} × {columns} images from its own preprocessing."]
+    if not is_searched and not way.reader.options:
+        return [f"It was fed {way.words}."]
+    notes = [f"It was fed {way.words}, which fits its training examples best ({way.options})."]
+    if spread:
+        notes.append(f"Other ways fit as well, and move the score by at most {spread:.3f}.")
+    return notes
 
-    def loss(pair: tuple[str, Normalisation]) -> float:
-        with subject.model.register_forward_hook(Rescale(pair[1], RAW).of_output):
-            fed = points.transformed(Rescale(RAW, options[pair[0]]))
-            found = subject.scores(subject.model, fed)
-        # By score, and between scores that are alike, by loss.
-        value = found["loss"] if data.targets else 0.01 * min(found["loss"], 3) - found["accuracy"]
-        return value if value == value else torch.inf
 
-    name, outputs = min(((name, own) for name in options for own in targets), key=loss)
-    notes = [*subject.notes, f"The inputs are fed {name}."]
-    if choice == "auto":
-        notes[-1] = f"The inputs are fed {name}, on which it does best of: {', '.join(options)}."
-    if outputs != RAW:
-        subject.model.register_forward_hook(Rescale(outputs, RAW).of_output)
-        notes.append("Its outputs are read as standardised targets.")
-    rescale = Rescale(RAW, options[name])
-    return replace(subject, feed=lambda split: rescale(subject.feed(split)), notes=notes)
+def _pairing_notes(pairs: str, how: str) -> list[str]:
+    if how == pairing.IMPLIED:
+        return [f"Its outputs are the classes {how} (label_map '{pairs}')."]
+    if how:
+        return [f"Its outputs are the classes {how}."]
+    return [f"The classes are its labels {pairs}."] if pairs else []

@@ -20,7 +20,8 @@ from analysis.runtime import derive_seed, seeded
 from analysis.tracking.copying import frozen_copy
 
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
-_FOR_A_SCORE, _FOR_A_READING = 1.5e13, 2e11
+_FOR_A_READING = 2e11
+_MOST_FEATURES = 10_000  # Test examples of which the last hidden layer is kept.
 _THUMBNAIL = 64  # Pixels.
 BATCH = 32
 
@@ -29,7 +30,8 @@ BATCH = 32
 class Subject:
     """`model` is our own copy, and gives a logit for each of the data's classes, or its targets.
 
-    `feed` turns a part of a split into the model's inputs. `notes` say how that was settled.
+    `feed` turns a part of a split into the model's inputs. `notes` say how that was settled. A
+    model that `is_masked` does not read padding. `n_unread` test examples are not among the data.
     """
 
     model: nn.Module
@@ -39,6 +41,8 @@ class Subject:
     n_points: int | None = None
     n_test: int | None = None
     notes: list[str] = field(default_factory=list)
+    is_masked: bool = False
+    n_unread: int = 0
 
     @property
     def score_name(self) -> str:
@@ -61,10 +65,10 @@ class Subject:
     @cached_property
     def operations(self) -> float:
         """Of a forward pass of one example."""
-        x = torch.cat([self.fed(self.data.test[[0]]).x] * 2)
+        row = 0
         if self.data.vocabulary:
-            length = (self.data.test.x != self.data.padding).sum(1).float().mean().ceil()
-            x = x[:, :1].expand(2, int(length))
+            row = int((self.data.test.x != self.data.padding).sum(1).median(0).indices)
+        x = self.fed(self.data.test[[row, row]]).x
         with probing.borrowed(self.model) as model, FlopCounterMode(display=False) as counter:
             probing.run(model, x)
         return max(counter.get_total_flops() / 2, 1)
@@ -79,9 +83,8 @@ class Subject:
 
     @cached_property
     def test(self) -> Any:
-        """All test examples, or as many as can be afforded, in a random order."""
-        n = self.n_test or max(500, min(10**5, int(_FOR_A_SCORE / self.operations)))
-        return self.data.test.sample(n, self.seed)
+        """All test examples, or `n_test` of them, in a random order."""
+        return self.data.test.sample(self.n_test or len(self.data.test), self.seed)
 
     @cached_property
     def test_points(self) -> Split:
@@ -93,33 +96,47 @@ class Subject:
 
     @cached_property
     def outputs(self) -> tuple[Tensor, Tensor | None]:
-        """On all of `test`: the outputs, and what any last linear layer receives."""
-        found, rows = list[tuple[Tensor, Tensor | None]](), []
+        """The outputs on all of `test`, and what any last linear layer receives from the first."""
+        outputs, received, rows = [], [], []
         with probing.borrowed(self.model) as model:
             for some, x in progress(self.batches(self.test), "test examples"):
                 output, origin = probing.traced(model, x)
-                is_by_example = origin.received is not None and origin.received.shape[:-1] == (
-                    len(x),
-                )
-                found.append((output.cpu(), origin.received.cpu() if is_by_example else None))  # type: ignore[union-attr]
+                outputs.append(output.cpu())
                 rows.append(some)
-        order, (outputs, received) = torch.cat(rows).argsort(), zip(*found, strict=True)
-        has_head = all(part is not None for part in received)
-        return torch.cat(outputs)[order], torch.cat(received)[order] if has_head else None
+                if origin.received is not None and origin.received.shape[:-1] == (len(x),):
+                    received.append(origin.received.cpu()[some < _MOST_FEATURES])
+        order = torch.cat(rows)
+        if len(received) < len(outputs):
+            return torch.cat(outputs)[order.argsort()], None
+        first = order[order < _MOST_FEATURES]
+        return torch.cat(outputs)[order.argsort()], torch.cat(received)[first.argsort()]
+
+    def predict(self, model: nn.Module, split: Any) -> Tensor:
+        with probing.borrowed(model) as model:
+            found = [(rows, probing.run(model, x).cpu()) for rows, x in self.batches(split)]
+        rows, outputs = (torch.cat(parts) for parts in zip(*found, strict=True))
+        return outputs[rows.argsort()]
+
+    def score(self, outputs: Tensor, y: Tensor) -> float:
+        task = probing.Task("regression" if self.data.targets else "classes")
+        return task.scores(task.tally(outputs, task.targets(outputs, y, None), 1))[self.score_name]
 
     def fed(self, split: Any) -> Split:
         x = self.feed(split)
-        if self.data.vocabulary:
-            x = x[:, : max(1, int((x != self.data.padding).any(0).cumsum(0).argmax()) + 1)]
+        if self.is_masked and (is_used := (x != self.data.padding).any(0)).any():
+            x = x[:, is_used]
         return Split(x, split.y)
 
     def batches(self, split: Any) -> Iterator[tuple[Tensor, Tensor]]:
-        """The rows and inputs of each. Texts go by length, which spares most of the padding."""
-        order = torch.arange(len(split), device="cpu")
-        if self.data.vocabulary:
-            order = (split.x != self.data.padding).sum(1).argsort(stable=True)
-        for rows in order.split(BATCH if self.operations > 1e7 else 16 * BATCH):
-            yield rows, self.fed(split[rows.tolist()]).x
+        """The rows and inputs of each. Masked texts go by length, so that none is padded."""
+        groups = [torch.arange(len(split), device="cpu")]
+        if self.is_masked:
+            lengths = (split.x != self.data.padding).sum(1)
+            groups = [groups[0][lengths == length] for length in lengths.unique()]
+        is_small = math.prod(split.shape) < 1024 and not self.data.vocabulary
+        for group in groups:
+            for rows in group.split(8 * BATCH if is_small else BATCH):
+                yield rows, self.fed(split[rows.tolist()]).x
 
     def scores(self, model: nn.Module, split: Split) -> dict[str, float]:
         task = "regression" if self.data.targets else "classes"

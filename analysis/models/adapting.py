@@ -30,14 +30,18 @@ class Feed:
     rgb: bool = False
     size: tuple[int, ...] | None = None
     padding: int | None = None  # The token to mask, for a model that takes an attention_mask.
+    filler: int | None = None  # That model's own padding token.
 
     def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         x, *others = args
         if self.size:
             x = nn.functional.interpolate(x, self.size, mode="bilinear")
         x = x.repeat(1, 3 // x.shape[1], 1, 1) if self.rgb else x.flatten(1) if self.flat else x
-        mask = {} if self.padding is None else {"attention_mask": (x != self.padding).long()}
-        return (x, *others), mask | kwargs
+        if self.padding is None:
+            return (x, *others), kwargs
+        is_real = x != self.padding
+        x = x if self.filler is None else x.where(is_real, self.filler)
+        return (x, *others), {"attention_mask": is_real.long()} | kwargs
 
 
 @dataclass(frozen=True)
@@ -120,21 +124,13 @@ def _recipe(
     vocabulary: int | None,
     padding: int | None,
 ) -> Recipe:
-    offered = {"outputs": math.prod(outputs), "shape": shape, "inputs": math.prod(shape)}
-    offered |= {"channels": shape[0], "side": shape[-1]} if len(shape) == 3 else {}
-    offered |= {"vocabulary": vocabulary, "padding": padding or 0} if vocabulary else {}
     example = torch.full((2, *shape), vocabulary - 1 if vocabulary else 0.5, device=CPU)
-    found = Recipe(factories.with_arguments(factory, name, offered), example, outputs)
+    make = factories.for_data(factory, name, shape, math.prod(outputs), vocabulary, padding or 0)
+    found = Recipe(make, example, outputs)
     with seeded(seed := derive_seed(0, "recipe")), CPU:
-        try:
-            with resetting.SeedWatch() as watch:
-                model = found.make()
-        except Exception as error:
-            raise ValueError(f"Calling {name} fails with {error!r}. Fix that.") from error
-        if not isinstance(model, nn.Module):
-            raise ValueError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
+        with resetting.SeedWatch() as watch:
+            model = factories.called(make, name)
         is_reseeded, upcoming = torch.initial_seed() != seed, _next_draws()
-        probing.refuse_opaque(model := probing.unwrap(model))
         found = _for_texts(found, model, padding) if vocabulary else found
         feeds = _token_feeds(model, found.padding) if vocabulary else _feeds(model, shape)
         found = _fitted(found, model, name, feeds)
@@ -261,7 +257,8 @@ def _state_padding(model: nn.Module, padding: int) -> None:
 
 def _token_feeds(model: nn.Module, padding: int) -> Iterator[Feed]:
     takes_mask = "attention_mask" in inspect.signature(model.forward).parameters
-    yield Feed(padding=padding if takes_mask else None)
+    filler = getattr(getattr(model, "config", None), "pad_token_id", None)
+    yield Feed(padding=padding, filler=filler) if takes_mask else Feed()
 
 
 def _vocabulary_notes(model: nn.Module, vocabulary: int | None) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """Find the function that builds your own model, and call it with what it asks for."""
 
 import inspect
+import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, partial, reduce
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from analysis import checks, fingerprints
+from analysis import checks, fingerprints, probing
 from analysis.models import file_reads
 from analysis.models.zoo import READERS, ZOO
 
@@ -68,8 +69,18 @@ def forget() -> None:
     _from_file.cache_clear()
 
 
-def with_arguments(factory: Factory, name: str, offered: Mapping[str, Any]) -> Factory:
+def for_data(
+    factory: Factory,
+    name: str,
+    shape: tuple[int, ...],
+    outputs: int,
+    vocabulary: int | None,
+    padding: int,
+) -> Factory:
     """The factory with those of its arguments filled in that describe the data."""
+    offered = {"outputs": outputs, "shape": shape, "inputs": math.prod(shape)}
+    offered |= {"channels": shape[0], "side": shape[-1]} if len(shape) == 3 else {}
+    offered |= {"vocabulary": vocabulary, "padding": padding} if vocabulary else {}
     known = {
         a: offered[key] for key in offered for a in _ARGUMENTS[key] if offered[key] is not None
     }
@@ -83,6 +94,17 @@ def with_arguments(factory: Factory, name: str, offered: Mapping[str, Any]) -> F
             )
     given = {key: value for key, value in known.items() if key in declared}
     return file_reads.noted()(partial(factory, **given))
+
+
+def called(make: Factory, name: str) -> nn.Module:
+    try:
+        model = make()
+    except Exception as error:
+        raise ValueError(f"Calling {name} fails with {error!r}. Fix that.") from error
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
+    probing.refuse_opaque(model := probing.unwrap(model))
+    return model
 
 
 @cache

@@ -1,19 +1,76 @@
 """Feed a network its inputs on the scale on which its weights were trained."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from analysis import probing
+from analysis import checks, probing
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # A mean and a deviation by channel.
 
 RAW: Normalisation = (0.0,), (1.0,)
 IMAGENET: Normalisation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+SCALES = ("raw", "half", "imagenet", "standardised", "standardised-numbers", "min-max")
+
+
+def usual(x: Tensor) -> dict[str, Normalisation]:
+    """The common ways to normalise such examples, by their names in SCALES."""
+    if x.ndim == 4:
+        imagenet = for_channels(IMAGENET, x.shape[1])
+        found = {"raw": RAW, "half": ((0.5,), (0.5,)), "imagenet": imagenet}
+        return found | {"standardised": of_values(x)}
+    columns = x.transpose(0, 1).flatten(1)
+    low, high = columns.aminmax(dim=1)
+    found = {"raw": RAW, "standardised": of_values(x)}
+    found["min-max"] = tuple(low.tolist()), tuple((high - low).where(high > low, 1).tolist())
+    if (is_category := ((columns == 0) | (columns == 1)).all(1)).any():
+        mean, deviation = (x.new_tensor(values) for values in found["standardised"])
+        mean[is_category], deviation[is_category] = 0, 1
+        found["standardised-numbers"] = tuple(mean.tolist()), tuple(deviation.tolist())
+    return found
+
+
+def parsed(value: Any) -> str | list[float]:
+    """An `input_scale`, whose numbers may come as text."""
+    if str(value).replace("z", "s") in ("auto", *SCALES):
+        return str(value).replace("z", "s")
+    with suppress(ValueError):
+        numbers = [float(n) for n in re.findall(r"[^][(), ]+", str(value))]
+        are_pairs = numbers and not len(numbers) % 2 and all(map(math.isfinite, numbers))
+        if are_pairs and min(numbers[len(numbers) // 2 :]) > 0:
+            return numbers
+    raise ValueError(
+        f"The input scale {value!r} is unknown. Give auto, {', '.join(SCALES)}, or the means "
+        "and then the deviations."
+    )
+
+
+def chosen(scale: str | Sequence[float], x: Tensor) -> Normalisation:
+    """The meaning of an `input_scale` for such examples: a name, or means and then deviations."""
+    if isinstance(scale, str):
+        options = usual(x)
+        return options[checks.one_of("input_scale", scale, options)]
+    if (half := len(scale) // 2) not in (1, x.shape[1]):
+        raise ValueError(
+            f"input_scale has {half} means, and the model takes {x.shape[1]} channels. Give a "
+            "mean for each, and then a deviation for each."
+        )
+    return tuple(scale[:half]), tuple(scale[half:])
+
+
+def for_channels(stated: Normalisation, channels: int) -> Normalisation:
+    """One that is meant for other channels is averaged over them."""
+    if len(stated[0]) in (1, channels):
+        return stated
+    return (fmean(stated[0]),), (fmean(stated[1]),)
 
 
 def stated_normalisation(model: nn.Module) -> Normalisation | None:

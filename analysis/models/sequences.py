@@ -41,7 +41,7 @@ class Recurrent(nn.Module):
             states = layer(states)[0]
         if self.padding is None:
             return self.head(states).mT
-        last = (tokens != self.padding).sum(1) - 1
+        last = (tokens != self.padding).cumsum(1).argmax(1)
         return self.head(states.take_along_dim(last[:, None, None], dim=1)[:, 0])
 
 

@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from analysis import checks, models
-from analysis.models import factories
+from analysis.models import factories, scaling
 
 _WIDEST = 16_384
 # Of a whole number, by the end of its parameter's name: `cnn_steps` and `widths` have theirs too.
@@ -175,20 +175,7 @@ def _pairs(value: Any) -> dict[str, str]:
     return {a.strip(): b.strip() for a, _, b in (entry.partition("=") for entry in entries)}
 
 
-def _input_scale(value: Any) -> Any:
-    if value in ("auto", "raw", "standardised", "standardized"):
-        return value.replace("z", "s")
-    with suppress(ValueError, TypeError):
-        numbers = [float(n) for n in re.findall(r"[^][(), ]+", str(value))]
-        are_pairs = numbers and not len(numbers) % 2 and all(map(math.isfinite, numbers))
-        if are_pairs and min(numbers[len(numbers) // 2 :]) > 0:
-            return numbers
-    raise ValueError(
-        f"must be auto, raw, standardised, or the means and then the deviations, not {value!r}."
-    )
-
-
-InputScale: Any = Annotated[str | list[float], BeforeValidator(_input_scale)]
+InputScale: Any = Annotated[str | list[float], BeforeValidator(scaling.parsed)]
 Whole: Any = whole()
 Positive: Any = real()
 Share: Any = real(0, 1)

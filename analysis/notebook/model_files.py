@@ -32,7 +32,7 @@ def is_factory(model: str) -> bool:
 def of_model(model: str) -> list[str]:
     """Those that define it and its layers, all your own imported modules, and what they read."""
     if not is_factory(model):
-        return [model] * Path(model).expanduser().is_dir()
+        return [str(folder)] if (folder := published.folder_of(model)) else []
     _adopt_imported(len(sys.modules))
     return _files(model, factories.find(model), len(as_read), Path.cwd().resolve())
 

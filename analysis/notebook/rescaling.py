@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from analysis import models, training
-from analysis.data import Data, Split
+from analysis import checks, models, training
+from analysis.data import Split
 from analysis.models import adapting, scaling
 from analysis.models.scaling import RAW, Normalisation, Rescale
 from analysis.resume.reading import Shared
@@ -31,17 +31,17 @@ def rescaled(
 
 
 def check(p: "Setting", network: nn.Module, outputs: Any) -> None:
-    """Say how `model`, given without hooks, is fed, and if it does much better on another scale."""
+    """Say how `model`, given without hooks, is fed, and refuse a scale that its weights deny."""
     data, name = p.loaded, p.model
     if "input_scale" not in p._values or data.vocabulary:
         return
     used = _wanted(p, name) or _as_fed(p)
-    options = {"raw": RAW, "standardised": _standardising(p)[0]}
-    if used not in options.values():
+    if used not in (RAW, _standardising(p)[0]):
         p.note(f"{name} gets its inputs normalised with mean {used[0]} and deviation {used[1]}.")
     if not (p.weights or (models.is_own(name) and _recipe(p, name).is_pretrained)):
         return
-    if outputs != data.outputs or (data.train.y.ndim > 1 and not data.targets):
+    has_several_labels = data.train.y.ndim > 1 and not data.targets
+    if p.input_scale != "auto" or outputs != data.outputs or has_several_labels:
         return
     sample = data.with_standard_targets().train.sample(_SAMPLE, 0).in_memory()
 
@@ -52,13 +52,13 @@ def check(p: "Setting", network: nn.Module, outputs: Any) -> None:
             hook.remove()
         return found.get("accuracy", found.get("r2", 0))
 
-    own = score(used)
-    for word, other in options.items():
-        if other != used and (better := score(other)) > max(own, 0) + _MUCH_BETTER:
-            p.note(
-                f"The weights of {name} score {own:.3f} as they are fed here, and {better:.3f} on "
-                f"{word} inputs. If that is how they were trained, set input_scale to {word}."
-            )
+    scores = {word: score(other) for word, other in _usual(p).items()}
+    own, best = score(used), max(scores, key=scores.__getitem__)
+    if scores[best] > max(own, 0) + _MUCH_BETTER:
+        raise ValueError(
+            f"The weights of {name} score {own:.3f} as they would be fed here, and "
+            f"{scores[best]:.3f} with input_scale {best}. Set input_scale as in their training."
+        )
 
 
 def _hook(p: "Setting", network: nn.Module, given: Any, wanted: Any, outputs: Any) -> list[Any]:
@@ -86,7 +86,7 @@ def _wanted(p: "Setting", name: str) -> Normalisation | None:
     elif p.loaded.vocabulary:
         raise ValueError("Texts have no scale. Set input_scale to auto.")
     elif isinstance(choice, str):
-        return RAW if choice == "raw" else _standardising(p)[0]
+        return _usual(p)[checks.one_of("input_scale", choice, _usual(p))]
     else:
         found = tuple(choice[: len(choice) // 2]), tuple(choice[len(choice) // 2 :])
     return found and _for_channels(p, name, found, is_stated=choice == "auto")
@@ -97,7 +97,7 @@ def _for_channels(p: "Setting", name: str, found: Normalisation, is_stated: bool
     if len(found[0]) in (1, channels := 3 if is_rgb else p.loaded.shape[0]):
         return found
     if is_stated:
-        return tuple((sum(values) / len(values),) for values in found)
+        return scaling.for_channels(found, channels)
     raise ValueError(
         f"input_scale has {len(found[0])} means, and {name} takes {channels} channels. Give a "
         "mean for each, and then a deviation for each."
@@ -114,9 +114,13 @@ def _recipe(p: "Setting", name: str) -> adapting.Recipe:
     return adapting.recipe(name, p.loaded.shape, (p.loaded.outputs,), None, p.loaded.padding)
 
 
-@Shared
 def _standardising(p: "Setting") -> tuple[Normalisation, Normalisation | None]:
     """Of the inputs, and of a regression's targets."""
-    data: Data = p.loaded
-    train = data.train if isinstance(data.train, Split) else data.train.sample(1024, 0).in_memory()
-    return scaling.of_values(train.x), scaling.of_values(data.train.y) if data.targets else None
+    targets = scaling.of_values(p.loaded.train.y) if p.loaded.targets else None
+    return _usual(p)["standardised"], targets
+
+
+@Shared
+def _usual(p: "Setting") -> dict[str, Normalisation]:
+    train = p.loaded.train
+    return scaling.usual((train if isinstance(train, Split) else train.sample(1024, 0)).x)

@@ -268,12 +268,9 @@ def _read(p: Setting, path: str, like: Data | None) -> Data:
     options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
     streams = "streamed images" in p._takes
     options |= {"stream": streams, "tokens": p.tokenizer or None, "like": like}
-    if "published models" in p._takes and (own := published.find(p.model, p.weights)):
-        if own.tokenizer:
-            length = min(p.text_length, own.tokenizer.model_max_length)
-            options |= {"tokens": p.tokenizer or own.tokenizer, "text_length": length}
-        elif Path(path).expanduser().is_dir():
-            options |= {"stream": "always", "image_size": 64}  # The model reads the files itself.
+    if "published models" in p._takes:
+        own = published.find(p.model, p.weights)
+        options |= published.reading_options(own, p.tokenizer, p.text_length)
     found = data.load(path, label=p.labels, **options)
     for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
         p.watch(file)
@@ -333,8 +330,13 @@ def _without_padding(p: Setting, texts: Data) -> Data:
     """All texts of one length, since what stands in for inputs has no mask to go with it."""
     lengths = [(split.x != texts.padding).sum(1) for split in (texts.train, texts.test)]
     length = max(1, int(lengths[0].float().quantile(_SHORTEST, interpolation="lower")))
+
+    def first_tokens(x: torch.Tensor) -> torch.Tensor:
+        is_real = x != texts.padding
+        return x[is_real & (is_real.cumsum(1) <= length)].reshape(-1, length)
+
     train, test = (
-        split[own >= length].transformed(lambda x: x[:, :length])
+        split[own >= length].transformed(first_tokens)
         for split, own in zip([texts.train, texts.test], lengths, strict=True)
     )
     if short := len(texts.train) + len(texts.test) - len(train) - len(test):

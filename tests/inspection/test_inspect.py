@@ -1,5 +1,4 @@
 import copy
-import re
 from functools import cache
 
 import numpy as np
@@ -30,13 +29,10 @@ def images(patched=False):
 
 
 @cache
-def trained(patched=False, factor=1.0, frozen=""):
+def trained(patched=False):
     with seeded(0):
         model = models.build("mlp", (1, 14, 14), 10, device="cpu")
-    if frozen:
-        model.get_submodule(frozen).requires_grad_(False)
-    data = images(patched).train.transformed(lambda x: factor * x)
-    training.train(model, data, steps=400, lr=3e-3)
+    training.train(model, images(patched).train, steps=400, lr=3e-3)
     return model
 
 
@@ -58,7 +54,7 @@ def test_a_healthy_model_has_its_own_score_and_no_defect_and_is_left_alone():
     by_class = [right[data.test.y == label].float().mean() for label in range(10)]
     assert_allclose(result["performance"].class_accuracy[0], by_class, rtol=1e-6)
     assert result["performance"].control_accuracy < 0.3
-    assert not defects(result) and "no mark of training" not in str(result["findings"].text.values)
+    assert not defects(result)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert model.training and not model._forward_hooks and torch.equal(state, torch.get_rng_state())
 
@@ -90,17 +86,21 @@ def test_inputs_on_the_wrong_scale_are_named_with_a_better_one(factor, fed, cure
     assert not defects(inspected(model, images().transformed(lambda x: factor * x)))
 
 
-def test_a_frozen_layer_did_not_change_and_an_identity_repeats_its_input():
-    model = copy.deepcopy(trained(frozen="dense2"))
+def test_an_identity_repeats_its_input():
+    model = copy.deepcopy(trained())
     model.dense1 = nn.Sequential(model.dense1, nn.Linear(100, 100, bias=False))
     nn.init.orthogonal_(model.dense1[1].weight)
     model.dense1.append(nn.Linear(100, 100, bias=False))
     model.dense1[2].weight.data = model.dense1[1].weight.data.T
+    assert "its CKA with dense1." in str(inspected(model, images())["findings"].text.values)
+
+
+def test_an_output_layer_is_not_said_to_repeat_the_one_before():
+    model = nn.Sequential(trained(), nn.Linear(10, 10, bias=False))
+    nn.init.eye_(model[1].weight)
     result = inspected(model, images())
-    structure = result["layers"].structure[0]
-    assert structure.sel(matrix="dense2") < 1.08 < structure.sel(matrix="dense1.0")
-    words = str(result["findings"].text.values)
-    assert "its CKA with dense1." in words and re.search("no mark of training: [^:]*dense2", words)
+    assert result["layers"].similarity[0, -1, -2] > 0.999
+    assert "repeat" not in str(result["findings"].text.values)
 
 
 def test_a_linear_regression_responds_to_its_weights_and_its_feature_is_its_target():
@@ -127,10 +127,10 @@ def test_checkpoints_tell_a_frozen_layer_from_one_that_was_trained_briefly(tmp_p
     expected = np.linalg.norm(now - then) / max(np.linalg.norm(now), np.linalg.norm(then))
     assert result["layers"].moved.sel(weights="dense1") == pytest.approx(expected)
     words = str(result["findings"].text.values)
-    assert "first checkpoint: layer dense2. The others" in words and "no mark" not in words
+    assert "first checkpoint: layer dense2. The others" in words
 
     words = str(inspected(first, data, checkpoints=[first, model])["findings"].text.values)
-    assert "first checkpoint" not in words and "no mark of training" in words
+    assert "first checkpoint" not in words
 
 
 def test_every_model_of_a_list_counts_in_the_estimate():

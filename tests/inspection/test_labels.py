@@ -4,15 +4,14 @@ import xarray as xr
 
 from analysis import plotting
 from analysis.inspection import plots
-from analysis.inspection.labels import match
-from analysis.probing import Task
+from analysis.inspection.labels import Matching, kept, merged, stated
 
 ANIMALS = [["tabby", "tabby cat", "n01"], ["tiger cat", "n02"], ["beagle", "n03"], ["pug", "n04"]]
 MOODS = [["NEGATIVE"], ["POSITIVE"]]
 
 
 def matched(classes, labels, **given):
-    return match(classes, labels, len(labels) or 4, given, Task("classes"))
+    return stated(kept(classes, given), labels, len(labels) or 4, given)
 
 
 @pytest.mark.parametrize(
@@ -20,26 +19,24 @@ def matched(classes, labels, **given):
     [
         (["Pug", "tabby_cat"], ANIMALS, [(3,), (0,)]),
         (["n03", "n02"], ANIMALS, [(2,), (1,)]),
-        (["pos", "neg"], MOODS, [(1,), (0,)]),
-        (["1", "3"], [], [(1,), (3,)]),
-        (["a", "b", "c", "d"], [], [(0,), (1,), (2,), (3,)]),
     ],
 )
-def test_classes_are_matched_by_name_or_else_by_number(classes, labels, outputs):
-    assert matched(classes, labels).outputs == outputs
+def test_classes_are_matched_by_name(classes, labels, outputs):
+    assert [*matched(classes, labels).values()] == outputs
 
 
-def test_pairing_by_number_in_spite_of_names_is_said():
-    assert "paired by number. To the model, bad is NEGATIVE" in matched(["bad", "good"], MOODS).note
+@pytest.mark.parametrize(("classes", "labels"), [(["pos", "neg"], MOODS), (["1", "3"], [])])
+def test_what_no_name_settles_is_left_to_the_examples(classes, labels):
+    assert matched(classes, labels) is None
 
 
 def test_a_class_may_stand_for_several_labels_share_one_or_be_left_out():
     pets = matched(["cat", "dog", "eel"], ANIMALS, cat="tabby|tiger cat", dog="pug", eel="")
-    assert pets(None, (), torch.tensor([[1.0, 2, 9, 4]])).tolist() == [[2, 4]]
+    assert Matching([*pets.values()]).logits(torch.tensor([[1.0, 2, 9, 4]])).tolist() == [[2, 4, 9]]
     stars = matched(
         [*"12345"], MOODS, **dict(zip("12345", ["neg", "neg", "", "pos", "pos"], strict=True))
     )
-    assert stars.names == ["1+2", "4+5"] and stars.numbers == {"1": 0, "2": 0, "4": 1, "5": 1}
+    assert merged([*stars], stars) == (["1+2", "4+5"], {"1": 0, "2": 0, "4": 1, "5": 1})
 
 
 @pytest.mark.parametrize(

@@ -56,12 +56,14 @@ def folder_of(*classes):
     return tests
 
 
-def assert_as_directly(found, logits, tests):
-    y, predicted = torch.tensor([label for _, label in tests]), logits.argmax(1)
+def assert_as_directly(found, logits, outputs, tests):
+    y, predicted = torch.tensor([label for _, label in tests]), logits[:, outputs].argmax(1)
     assert 0 < predicted.sum() < len(y)
-    assert (
-        found.confusion.values.ravel().tolist()
-        == (2 * y + predicted).bincount(minlength=4).tolist()
+    assert found.matched_accuracy == (predicted == y).double().mean().item()
+    is_right = logits.argmax(1) == torch.tensor(outputs)[y]
+    assert found.test_accuracy == is_right.double().mean().item()
+    assert found.confusion.sel(predicted="another label").sum() == sum(
+        best not in outputs for best in logits.argmax(1).tolist()
     )
 
 
@@ -82,7 +84,12 @@ def test_a_timm_model_gets_its_own_crops_and_labels():
     )
     with torch.enable_grad():
         found = performance(model="timm:net", dataset="photos")
-    assert_as_directly(found, model(x)[:, [2, 0]], tests)
+    assert_as_directly(found, model(x), [2, 0], tests)
+    with torch.enable_grad():
+        loaded = timm.create_model("local-dir:net", pretrained=True)
+        assert analysis.inspect(loaded, "photos", n_points=8)["performance"].confusion.equals(
+            found.confusion
+        )
 
 
 @torch.no_grad()
@@ -95,7 +102,7 @@ def test_a_torchvision_name_gets_its_weights_crops_and_labels(monkeypatch):
     monkeypatch.setattr(type(weights), "get_state_dict", lambda *_, **__: model.state_dict())
     with torch.enable_grad():
         found = performance(model="shufflenet_v2_x0_5", dataset="photos")
-    assert_as_directly(found, model(x)[:, [1, 0]], tests)
+    assert_as_directly(found, model(x), [1, 0], tests)
 
 
 @pytest.mark.slow
@@ -114,7 +121,7 @@ def test_a_hugging_face_classifier_of_texts_goes_through_the_command(capsys):
     assert main(command) == 2 and "label_map '0=UP'" in capsys.readouterr().err
     assert main([*command, "-p", "label_map", "0=<b>down, 1=, 2=up"]) == 0
 
-    test = table[analysis.data.labels.held_out(table.stars.to_numpy())].query("stars != 1")
+    test = table.query("stars != 1")
     inputs = tokenizer([*test.text], padding=True, return_tensors="pt", return_token_type_ids=False)
     right = model(**inputs).logits.argmax(1).numpy() == (test.stars == 0)
     result, page = analysis.load("out/inspect_model.nc"), Path("out/index.html").read_text()
@@ -136,8 +143,8 @@ def test_a_regression_is_scored_on_the_scale_that_it_was_trained_on(standardised
     training.train(model, data.train, steps=100, lr=0.02)
     torch.save(model.state_dict(), "mine.pt")
     found = performance(model="mine.py:make", dataset="table.csv", weights="mine.pt")
-    errors = model(data.test.x)[:, 0] - data.test.y
-    expected = 1 - errors.square().mean() / data.test.y.var(correction=0)
+    x, y = torch.cat([data.train.x, data.test.x]), torch.cat([data.train.y, data.test.y])
+    expected = 1 - (model(x)[:, 0] - y).square().mean() / y.var(correction=0)
     assert expected > 0.9 and found.test_r2 == pytest.approx(expected.item(), abs=1e-5)
 
 

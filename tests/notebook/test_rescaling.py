@@ -60,10 +60,10 @@ def score(p, **start):
 @pytest.mark.parametrize(
     "given", [{"model": "mine.py:plain", "weights": "raw.pt"}, {"model": "mine.py:loaded"}]
 )
-def test_weights_for_raw_inputs_are_pointed_out_and_then_fed_so(given, dataset):
+def test_weights_for_raw_inputs_are_refused_and_then_fed_so(given, dataset):
     given = given | {"task": "regression" if dataset == "levels.npz" else None}
-    p = setting(dataset=dataset, **given)
-    assert score(p) < 0.8 and any("set input_scale to raw" in note for note in p.record.notes)
+    with pytest.raises(ValueError, match="with input_scale raw"):
+        setting(dataset=dataset, **given)
     for scale in ("raw", "0, 1"):
         p = setting(dataset=dataset, input_scale=scale, **given)
         assert score(p) == pytest.approx(1, abs=1e-3)
@@ -74,7 +74,7 @@ def test_weights_for_raw_inputs_are_pointed_out_and_then_fed_so(given, dataset):
     "given", [{"model": "mine.py:plain", "weights": "raw.pt"}, {"model": "mine.py:loaded"}]
 )
 def test_an_untrained_control_has_no_loaded_weights(given):
-    p = setting(**given)
+    p = setting(input_scale="raw", **given)
     assert (p.build(p.model)[1].weight == 1 / 16).all()
     assert not (p.build(p.model, untrained=True)[1].weight == 1 / 16).any()
 
@@ -98,7 +98,7 @@ def test_torchvision_states_imagenets():
 
 
 @pytest.mark.parametrize(
-    ("scale", "message"), [("0.5", "means and then"), ("0,0,1,1", "1 channels")]
+    ("scale", "message"), [("0.5", "the means and then"), ("0,0,1,1", "1 channels")]
 )
 def test_a_scale_that_cannot_apply_is_refused(scale, message):
     with pytest.raises(ValueError, match=message):
