@@ -18,6 +18,8 @@ from analysis.guidance.taps import Taps, masks
 from analysis.progress import progress
 from analysis.runtime import to_float64, to_numpy
 
+_MIXED_BYTES = 2**30  # Of sorted data, this much is drawn and held in a random order.
+
 
 def compare_layers(
     a: nn.Module,
@@ -35,18 +37,30 @@ def compare_layers(
     ⟨K, L⟩, ⟨K, K⟩ and ⟨L, L⟩ are summed over batches and divided once. Debiased, the estimate does
     not drift with the batch size. A layer that is constant or not finite gives NaN and a warning.
     `data_b` is the same examples in the same order, as b needs them: at another resolution, say.
+    Batches of one class would hide all that tells classes apart, so sorted data is shuffled.
     """
     fewest = 4 if debiased else 2
     checks.whole("batch_size", batch_size, least=fewest)
     taps_a, taps_b = Taps(a, layers_a), Taps(b, layers_b)
     sums: Any = 0
     names: list[list[str]] = []
-    total = 0
+    total, first = 0, None
 
     with probing.borrowed(a), probing.borrowed(b):
         stream = _side_by_side(taps_a.model, taps_b.model, data, data_b, batch_size, fewest)
-        for x_a, x_b in progress(stream, "comparing layers"):
-            n = probing.count_examples(x_a)
+        for batch, x_b in progress(stream, "comparing layers"):
+            n = probing.count_examples(x_a := batch.inputs)
+            if first and _are_unlike(first, batch):
+                if data_b is not None or isinstance(data, Iterator):
+                    raise ValueError(
+                        "The examples come sorted, and CKA compares only those of one batch. "
+                        "Put them in a random order, and any data_b in the same."
+                    )
+                most = n * _MIXED_BYTES // sum(x.nbytes for x in probing.tensors_in(batch))
+                mixed = probing.sample(data, max(most, n), model=taps_a.model)
+                options: Any = {"debiased": debiased, "batch_size": batch_size}
+                return compare_layers(a, b, mixed, layers_a=layers_a, layers_b=layers_b, **options)
+            first = first or batch
             if n < fewest:
                 raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
             if not total:
@@ -70,6 +84,18 @@ def compare_layers(
     )
 
 
+def _are_unlike(first: probing.Batch, other: probing.Batch) -> bool:
+    """Whether their mean inputs or labels lie over five standard errors apart."""
+    n = min(probing.count_examples(first), probing.count_examples(other))
+    for x, y in zip(probing.tensors_in(first), probing.tensors_in(other), strict=True):
+        if x.ndim and x.shape[1:] == y.shape[1:]:
+            step = 1 + x[0].numel() // 1024
+            both = torch.stack([z[:n].reshape(n, -1)[:, ::step].real.float() for z in (x, y)])
+            if both.mean(1).var(0).sum() > 25 * both.var((0, 1)).sum() / n:
+                return True
+    return False
+
+
 def _products(grams: list[Tensor], debiased: bool) -> Tensor:
     """⟨K, L⟩ of every two once centred, in float64. Each is scaled to 1 for the float32 part."""
     stack = torch.stack([matrix.to(grams[0].device) for matrix in grams])
@@ -83,10 +109,10 @@ def _products(grams: list[Tensor], debiased: bool) -> Tensor:
 
 def _side_by_side(
     a: nn.Module, b: nn.Module, data: Any, data_b: Any, size: int, fewest: int
-) -> Iterator[tuple[Any, Any]]:
+) -> Iterator[tuple[probing.Batch, Any]]:
     ours = probing.rebatched(data, size, fewest, a)
     if data_b is None:
-        yield from ((batch.inputs, batch.inputs) for batch in ours)
+        yield from ((batch, batch.inputs) for batch in ours)
         return
     problem = "data and data_b must hold the same examples in the same order"
     if any(isinstance(d, DataLoader) and type(d.sampler) is RandomSampler for d in (data, data_b)):
@@ -97,7 +123,7 @@ def _side_by_side(
         labels = [y for y in probing.tensors_in([one.labels, other.labels]) if y.ndim == 1]
         if len(labels) == 2 and (labels[0].cpu() != labels[1].cpu()).any():
             raise ValueError(f"{problem}, and their labels differ.")
-        yield one.inputs, other.inputs
+        yield one, other.inputs
 
 
 def _norms(squares: np.ndarray, names: list[str], side: str) -> np.ndarray:

@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import guidance
 
@@ -61,3 +61,35 @@ def test_the_memory_guard_counts_every_layers_matrix(monkeypatch):
     guidance.compare_layers(model, model, x, layers_a=["0"], layers_b=["1"])
     with pytest.raises(ValueError, match="CKA of 40 layers on batches of 100"):
         guidance.compare_layers(model, model, x)
+
+
+def sorted_classes():
+    """Two layers that share the classes and nothing else, and examples sorted by class."""
+    y = torch.arange(1200) // 400
+    x = torch.cat([4 * torch.eye(3)[y], torch.randn(1200, 2)], 1)
+    a, b = (nn.Sequential(nn.Linear(5, 4, bias=False)) for _ in "ab")
+    a[0].weight.data, b[0].weight.data = torch.eye(5)[[0, 1, 2, 3]], torch.eye(5)[[0, 1, 2, 4]]
+    return a, b, x, y
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, y: x,
+        lambda x, y: (x, y),
+        TensorDataset,
+        lambda *xy: DataLoader(TensorDataset(*xy)),
+    ],
+)
+def test_data_sorted_by_class_gives_the_cka_of_all_of_it(form):
+    a, b, x, y = sorted_classes()
+    result = guidance.compare_layers(a, b, form(x, y))
+    assert_allclose(result.similarity, guidance.cka(a(x), b(x), debiased=True).item(), atol=0.01)
+    assert result.attrs["n_examples"] == len(x)
+
+
+def test_sorted_data_that_cannot_be_shuffled_is_refused():
+    a, b, x, _ = sorted_classes()
+    for data, data_b in [(x, x), (iter(x.split(100)), None)]:
+        with pytest.raises(ValueError, match="come sorted"):
+            guidance.compare_layers(a, b, data, data_b=data_b)
