@@ -12,6 +12,11 @@ from torch.nn.functional import cross_entropy
 
 from analysis.probing.nested import mapped, tensors_in
 
+# The names under which models take a mask, by what its true entries mark.
+REAL = ("attention_mask", "mask")
+PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
+LENGTHS = ("lengths", "length", "lens", "seq_lens")
+MASKS = frozenset(REAL + PADDED + LENGTHS)
 _OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
 SEVERAL_LABELS = (
     "Several parts of a batch may be its labels. Pass (inputs, labels), with a dict of several "
@@ -57,6 +62,10 @@ def call(model: nn.Module, inputs: Any) -> Any:
     try:
         signature.bind(*args, **kwargs)
     except TypeError:
+        # A mask tells the instruments what is padding, also where the model takes none.
+        named, others = signature.parameters.keys(), kwargs.keys() - MASKS
+        if others and others <= named and not named & MASKS:
+            return model(**{name: kwargs[name] for name in others})
         lone = len(kwargs) == 1 and "batch" not in signature.parameters
         return model(*kwargs.values()) if lone else model(inputs)
     return model(*args, **kwargs)

@@ -9,13 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from analysis.probing.borrowing import EMBEDDINGS
-from analysis.probing.calling import arguments
+from analysis.probing.calling import LENGTHS, MASKS, PADDED, REAL, arguments
 from analysis.probing.nested import ARRAYS, MOVED, UNSCORED, Batch, as_tensor, mapped, tensors_in
 
-# The names under which models take a mask, by what its true entries mark.
-REAL = ("attention_mask", "mask")
-PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
-LENGTHS = ("lengths", "length", "lens", "seq_lens")
 # What Hugging Face's decoders take, which has a length of its own.
 DECODED = ("decoder_input_ids", "decoder_attention_mask")
 
@@ -30,7 +26,7 @@ def real_positions(model: nn.Module | None, inputs: Any) -> Tensor | None:
         return None
     named: list[tuple[str, Tensor]] = []
     _by_name(lambda *entry: named.append(entry), model, inputs)
-    others = [x for name, x in named if name not in (*REAL, *PADDED, *LENGTHS, *DECODED, MOVED)]
+    others = [x for name, x in named if name not in (*MASKS, *DECODED, MOVED)]
     if (sequence := next(filter(is_sequence, others), None)) is None:
         return None
     real = _marked(model, named, sequence)

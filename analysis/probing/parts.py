@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from analysis.probing.borrowing import borrowed, unwrap
-from analysis.probing.calling import arguments, run
+from analysis.probing.calling import LENGTHS, MASKS, PADDED, REAL, SEVERAL_LABELS, arguments, run
 from analysis.probing.nested import ARRAYS, UNSCORED, Batch, as_tensor, mapped, rows_of, tensors_in
-from analysis.probing.padding import LENGTHS, PADDED, REAL, is_mask
+from analysis.probing.padding import is_mask, real_positions
 
 _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
 
@@ -76,10 +76,10 @@ class Parts:
                 places = _fed(taken, [as_tensor(p) if isinstance(p, ARRAYS) else p for p in item])
                 left = [i for i in left if i not in places.values()]
         labels = left
+        x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
         if len(left) > 1:  # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
-            labels = [i for i in left if not _are_views([item[0], item[i]]) and _is_data(item[i])]
+            labels = [i for i in left if _is_data(item[i]) and not self._is_view(item, i, x)]
         if len(labels) > 1 and self._model is not None:
-            x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
             labels = [i for i in labels if not _is_index(item[i], self._model, x)] or labels
         if spare := [i + 1 for i in left if i not in labels]:
             labelled = f", part {labels[0] + 1} is the label," if len(labels) == 1 else ""
@@ -88,6 +88,12 @@ class Parts:
                 f"and part {' and '.join(map(str, spare))} is left out."
             )
         return places, labels
+
+    def _is_view(self, item: Sequence[Any], i: int, x: Any) -> bool:
+        """Shaped like the input, and not like the output, as a denoiser's target would be."""
+        if not _are_views([item[0], item[i]]):
+            return False
+        return self._model is None or _on_two(self._model, x).shape[1:] != item[i].shape[1:]
 
     def _taken_keys(self, inputs: dict[str, Any]) -> Any:
         model = self._model
@@ -99,15 +105,20 @@ class Parts:
         if next(iter(named), None) not in taken:
             fitting = [key for key in inputs if not _fails(model, inputs[key], Exception)]
             taken = fitting if len(fitting) == 1 and not taken else []
-        masks = {*REAL, *PADDED, *LENGTHS} - {*taken}
-        if not taken or (masks & inputs.keys() and masks & named.keys()):
+        elif not MASKS & named.keys():
+            taken += [key for key in inputs if key in MASKS]
+        spare, unfilled = inputs.keys() - taken, named.keys() - {*taken, *_LABEL_NAMES}
+        if spare & {*_LABEL_NAMES}:
+            raise ValueError(SEVERAL_LABELS)
+        # A spare entry may be an optional input under another name. Hugging Face's are fixed.
+        is_open = not hasattr(model, "config") and any(named[name] is None for name in unfilled)
+        loses_mask = real_positions(None, inputs) is not None and not MASKS & {*taken}
+        if not taken or is_open or loses_mask:
             raise ValueError(
                 f"A batch has {[*inputs]}, and the model's forward takes {[*named]}. Give the "
-                "batch's entries the names of those arguments."
+                "batch's entries the names of those arguments, and leave out the others."
             )
-        _warn(
-            f"The model takes {taken} of a batch, so {sorted(inputs.keys() - taken)} is left out."
-        )
+        _warn(f"The model cannot take all of a batch, so {sorted(spare)} is left out.")
         return taken
 
     def _has_spare_views(self, x: Sequence[Any]) -> bool:
@@ -178,17 +189,19 @@ def _is_index(part: Any, model: nn.Module, inputs: Any) -> bool:
         return False
     if numbers.ndim != 1 or len(numbers.unique()) < len(numbers):
         return False
+    return 1 < _on_two(model, inputs)[0].numel() <= int(numbers.max())
+
+
+def _on_two(model: nn.Module, inputs: Any) -> Tensor:
     with borrowed(model, batch_statistics=True):
-        width = run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))[0].numel()
-    return 1 < width <= int(numbers.max())
+        return run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))
 
 
 def _fails(model: nn.Module, inputs: Any, errors: Any = (TypeError, AttributeError)) -> bool:
-    with borrowed(model, batch_statistics=True):
-        try:
-            run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))
-        except errors:
-            return True
+    try:
+        _on_two(model, inputs)
+    except errors:
+        return True
     return False
 
 

@@ -1,5 +1,7 @@
 """No part of a batch is dropped in silence."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
@@ -128,3 +130,32 @@ def test_examples_without_a_loader_are_shuffled_like_a_pair(form):
         return model.weight
 
     assert torch.equal(trained(form(X, Y)), trained((X, Y)))
+
+
+@pytest.mark.parametrize("spare", [{}, {"index": torch.arange(12)}])
+@pytest.mark.parametrize("mask", [{"attention_mask": MASK}, {"lengths": MASK.sum(1)}])
+def test_padding_is_not_scored_though_the_model_takes_no_mask(mask, spare):
+    class Tagger(nn.Embedding):
+        def forward(self, input_ids):
+            return super().forward(input_ids)
+
+    model, tags = Tagger(9, 3), TOKENS % 3
+    with pytest.warns(UserWarning, match=r"\['index'\] is left out") if spare else nullcontext():
+        found = training.evaluate(model, {"input_ids": TOKENS, "labels": tags} | mask | spare)
+    expected = nn.functional.cross_entropy(model(TOKENS)[MASK == 1], tags[MASK == 1])
+    assert found["loss"] == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize("item", [(X + 1, X, Y), {"input": X, "label": Y, "target": Y.flip(0)}])
+def test_a_part_that_may_be_the_target_is_not_left_out(item):
+    with pytest.raises(ValueError, match="Several parts of a batch may be its labels"):
+        training.evaluate(nn.Linear(4, 4), item)
+
+
+def test_an_entry_that_may_be_an_optional_input_is_not_left_out():
+    class Shifted(nn.Linear):
+        def forward(self, x, meta=None):
+            return super().forward(x if meta is None else x + meta)
+
+    with pytest.raises(ValueError, match="the names of those arguments"):
+        training.evaluate(Shifted(4, 3), {"x": X, "metadata": -X, "label": Y})
