@@ -119,12 +119,8 @@ def _parsed(request: Request, texts: pd.Series, table_mark: str) -> np.ndarray:
         refuse(texts, odd, "which is no number like the others. Correct it")
     mark = table_mark if table_mark in marks else marks[0]
     if len(marks) > 1 and any(unclear := ["." in c or "," in c for c in bare]):
-        # Who writes 990 would not write 1.25 as 1.250, and is unlikely to mean 1.255 beside it.
-        whole = [float(c) for c in bare if c.isdigit()]
-        dotted = [c for c in bare if re.fullmatch(r"[\d.]+\.\d+", c)]
-        is_padded = not all(unclear) and any(c.endswith("0") for c in dotted)
-        are_apart = bool(whole and dotted) and max(whole) > 2 * max(map(float, dotted))
-        if not table_mark and (is_padded or are_apart or any("," in c for c in bare)):
+        # Where every number has a point, the other reading only multiplies the column by 1,000.
+        if not table_mark and any("." not in c and c != "0" for c in bare):
             why = "which may have decimals or a thousands separator. Save it without separators"
             refuse(texts, unclear, f"{why}, or as .xlsx")
         (request.note if table_mark else request.warn)(

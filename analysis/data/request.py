@@ -22,6 +22,8 @@ class Terms:
     class_names: list[str] | None = None  # What the whole numbers in an array of labels mean.
     white: int | None = 255  # The pixel value that became 1. None if the values are no pixels.
     deep: tuple[float, float] | None = None  # What became 0 and 1 in image files of over 8 bits.
+    word: str = ""  # The pattern of a text's tokens, if they are our own words.
+    length: int = 0  # The tokens to which a text is cut.
 
 
 @dataclass(frozen=True)

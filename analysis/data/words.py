@@ -30,13 +30,16 @@ def words_of(text: str, word: str = _WORD) -> list[str]:
 
 def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
     """The first tokens of each."""
-    length, tokens = checks.whole("text_length", request.text_length), request.tokens
+    terms, tokens = request.terms, request.tokens
+    length = terms.length = terms.length or checks.whole("text_length", request.text_length)
     texts = [texts[row] for row in found.order]
 
     def padded(rows: list[list[int]], vocabulary: list[str], padding: int, side: str) -> Data:
-        x = np.full((len(rows), longest := max(map(len, rows))), padding, np.int64)
+        longest = max(map(len, rows))
+        width = max(longest, request.like.shape[0]) if request.like else longest
+        x = np.full((len(rows), width), padding, np.int64)
         for slots, row in zip(x, rows, strict=True):
-            start = longest - len(row) if side == "left" else 0
+            start = width - len(row) if side == "left" else 0
             slots[start : start + len(row)] = row
         if longest == length:
             full = sum(len(row) == length for row in rows)
@@ -45,7 +48,8 @@ def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
 
     if tokens is not None and not isinstance(tokens, list):
         return padded(*_encoded(request, texts, length))
-    word = _word(request, sample := texts[:: 1 + len(texts) // 1000])
+    sample = texts[:: 1 + len(texts) // 1000]
+    word = terms.word = terms.word or _word(request, sample)
     sizes = [min(len(words_of(entry, word)), length) for entry in sample]
     n_bytes = len(texts) * (16 * max(sizes) + 9 * fmean(sizes) + 100)
     reserve(n_bytes, f"Encoding {len(texts):,} texts", "Keep fewer, or lower text_length.")

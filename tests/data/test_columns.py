@@ -69,6 +69,7 @@ def test_a_time_of_day_gets_a_column(load):
         (["$3", "4 €"], "row 3: 'v' is '4 €', while others are in"),
         (["3%", "4"], "row 3: 'v' is '4', while others are in %"),
         (["990", "1.250"], "row 3: 'v' is '1.250', which may have"),
+        (["850", "612.345"], "row 3: 'v' is '612.345', which may have"),
     ],
 )
 def test_an_unclear_cell_is_refused(load, cells, message):

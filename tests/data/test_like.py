@@ -93,6 +93,23 @@ def test_texts_take_the_known_vocabulary():
     assert [known.vocabulary[i] for i in found.test.x[0]] == ["bad", "<unknown>", "day"]
 
 
+GENES = ["".join(letters) for letters in RANDOM.choice([*"acgt"], (60, 9))]
+NAMED = [f"item{i} sold" for i in range(30)] * 4
+
+
+@pytest.mark.parametrize(
+    ("texts", "others", "first"),
+    [
+        (GENES, ["gat"], [*"gat", "<padding>", "<padding>"]),
+        (GENES, ["gattaca"], [*"gatta"]),
+        (NAMED, [f"item{i}" for i in range(30)], ["item0", "<padding>"]),
+    ],
+)
+def test_texts_are_split_cut_and_padded_as_the_known_ones(texts, others, first):
+    known = data.load((texts, np.arange(len(texts)) % 2), text_length=5)
+    assert [known.vocabulary[i] for i in data.load(others, like=known).test.x[0]] == first
+
+
 @pytest.mark.parametrize(
     ("known", "given", "expected"),
     [
