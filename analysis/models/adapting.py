@@ -152,7 +152,7 @@ def _recipe(
             "next. Build them inside it."
         )
     repeats = resetting.share_weights(model, other)
-    notes = found.notes + _vocabulary_notes(model, vocabulary)
+    notes = found.notes
     if repeats:
         notes += ("each call gives the same weights, so all repeats start from those",)
     return replace(
@@ -259,13 +259,6 @@ def _token_feeds(model: nn.Module, padding: int) -> Iterator[Feed]:
     takes_mask = "attention_mask" in inspect.signature(model.forward).parameters
     filler = getattr(getattr(model, "config", None), "pad_token_id", None)
     yield Feed(padding=padding, filler=filler) if takes_mask else Feed()
-
-
-def _vocabulary_notes(model: nn.Module, vocabulary: int | None) -> tuple[str, ...]:
-    name = probing.first_embedding(model)
-    rows = len(model.get_parameter(f"{name}.weight")) if name else vocabulary
-    note = f"it knows {rows} tokens and the data {vocabulary}, so if it is pretrained, set `tokens`"
-    return (note,) if vocabulary and rows != vocabulary else ()
 
 
 def _is_built(model: nn.Module) -> bool:

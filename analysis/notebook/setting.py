@@ -174,6 +174,9 @@ class Setting(Reader):
             recipe = adapting.recipe(
                 name, shape, checks.shape("outputs", outputs), size, given.padding
             )
+            is_trained = recipe.is_pretrained or (name == self.model and self.weights)
+            if size and is_trained and not self.tokenizer:
+                _require_same_words(name, recipe, size)
             for note in recipe.notes:
                 self.note(f"For {name}, {note}.")
         else:
@@ -249,6 +252,17 @@ def _plain(
         _require_room(name, shape, outputs, options["vocabulary"], design)
     options["weights"] = p.weights if start == "given" and p.weights and name == p.model else None
     return models.build(name, shape, outputs, untrained=start == "untrained", device=CPU, **options)
+
+
+def _require_same_words(name: str, recipe: adapting.Recipe, size: int) -> None:
+    with random_state_kept():
+        network = recipe()
+    layer = probing.first_embedding(network)
+    if layer and (rows := len(network.get_parameter(f"{layer}.weight"))) != size:
+        raise ValueError(
+            f"{name} was trained on {rows:,} tokens, and the data numbers its own {size:,} words. "
+            "Set `tokenizer` to the one that the model was trained with."
+        )
 
 
 def _require_room(
