@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 # Below this mean ‖g‖², a unit step of the input is lost in float32's rounding of the output.
 _FAINT = 1e-14
-_UNDERFLOW = 1e-72  # Below this, float32 cannot hold the gradients themselves.
+UNDERFLOW = 1e-72  # Below this, float32 cannot hold the gradients themselves.
 _NORM_FIX = (
     'Fresh batch norm does not normalise in evaluation mode: set batch_norm="train", to measure '
     "the network as training sees it. "
@@ -38,7 +38,7 @@ def require_signal(mean_square: float, fresh_norm: bool) -> None:
             f"The output or its input gradients hold NaN or infinity. {norm_fix}Check the weights "
             "and sigma. If the network diverged in training, lower the learning rate."
         )
-    if mean_square < _UNDERFLOW:
+    if mean_square < UNDERFLOW:
         raise NoSignalError(
             f"Every input gradient is zero, so no direction is preferred. {norm_fix}Check for "
             "dead units or a layer that starts at zero, or raise sigma."

@@ -12,7 +12,7 @@ from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.geometry.average import summary
 from analysis.geometry.probes import Reader, input_gradient
-from analysis.geometry.silence import has_fresh_norm, require_signal, warn_of_silence
+from analysis.geometry.silence import UNDERFLOW, has_fresh_norm, require_signal, warn_of_silence
 from analysis.geometry.stacks import alone, borrowed
 from analysis.progress import progress
 from analysis.runtime import gaussian, generator, to_float64
@@ -79,8 +79,9 @@ def input_gradients(
     """The rows g behind `geometry_at`, as (probe, input), for inputs too large for a dense Gᵗ."""
     reader = Reader(output, batch_norm, seed)
     g = _gradients(model, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
-    warn_of_silence(float(g.norm()) ** 2 / len(g), not reader.coupled and has_fresh_norm(model))
-    return g
+    mean_square = float(g.norm()) ** 2 / len(g)
+    warn_of_silence(mean_square, not reader.coupled and has_fresh_norm(model))
+    return torch.zeros_like(g) if mean_square < UNDERFLOW else g  # What is left is rounding.
 
 
 def gradient_correlation(a: Tensor, b: Tensor) -> float:

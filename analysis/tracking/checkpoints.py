@@ -115,7 +115,8 @@ def _numbers(entry: Path) -> _Numbers:
 
 
 def _without_scores(entry: Path) -> str:
-    return _NO_STEP.sub(" ", (entry.name if entry.is_dir() else entry.stem).lower())
+    name = _NO_STEP.sub(" ", (entry.name if entry.is_dir() else entry.stem).lower())
+    return re.sub(r"(?<=\d)k(?![a-z\d])", "000", name)  # step_2k comes after step_500.
 
 
 def _contents(entry: Path) -> str:

@@ -71,3 +71,11 @@ def test_few_probes_do_not_lower_the_participation_ratio():
     found = geometry.geometry_at(Bowl(), (300,), n_probes=100)
     assert geometry.participation_ratio(found.G) < 100
     assert found.participation_ratio == pytest.approx(300, rel=0.08)
+
+
+def test_gradients_too_small_for_float32_give_no_participation_ratio():
+    model = nn.Sequential(nn.Linear(20, 30, False), nn.ReLU(), nn.Linear(30, 2, False))
+    for weight in model.parameters():
+        weight.data *= 1e-21
+    with pytest.warns(UserWarning, match="Every input gradient is zero"):
+        assert np.isnan(geometry.gradient_participation(geometry.input_gradients(model, (20,))))

@@ -74,6 +74,7 @@ def test_a_file_with_only_a_score_is_named_and_left_out(tmp_path):
         (["resnet18_5", "resnet18_40", "resnet18_best"], [5, 40]),
         (["net_5_bs64", "net_40_bs64"], [5, 40]),
         (["epoch1_iter5", "epoch2_iter40"], [5, 40]),
+        (["in1k_500", "in1k_2k"], [500, 2000]),
     ],
 )
 def test_a_number_that_all_names_share_is_no_step(tmp_path, names, steps):
