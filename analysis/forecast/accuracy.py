@@ -43,7 +43,8 @@ def estimate_accuracy(
     `models` are two or more classifiers: an ensemble, or checkpoints of one run. `labelled` is
     held-out (x, y) like their training data. It is trusted only if a two-sample test finds the
     new inputs like the labelled ones, but for the classes' shares, and it is then the labelled
-    accuracy at those shares. The attribute `reason` says why it is trusted or not.
+    accuracy at those shares. The attribute `reason` says why it is trusted or not. No test can
+    see a change in what the labels mean while the inputs stay as they were.
 
     Under any other shift it is a rough guide. If the outputs have changed, the models tend to fall
     for the same few classes, so they agree and are wrong. Each is therefore compared with the
@@ -86,9 +87,10 @@ def estimate_accuracy(
     sampling = 1.96 * math.sqrt(noise + 2 / fewest**2)  # Not 0 if all are right.
 
     never_differ = all((z.argmax(2) == z[0].argmax(1)).all() for z in (known.logits, new.logits))
+    cause = ", perhaps only through a class without labels" if lacks_classes else ""
     doubts = {
-        f"The new examples differ from the labelled ones in their {', '.join(differing)}. Under "
-        "such a shift, small or large, the true accuracy can lie far outside the interval. Label "
+        f"The new examples differ from the labelled ones in their {', '.join(differing)}{cause}. "
+        "Under a shift, small or large, the true accuracy can lie far outside the interval. Label "
         "some of them.": differing,
         "The models never differ, so their agreement tells nothing. Give other seeds or steps.": (
             never_differ and not is_explained
@@ -183,4 +185,6 @@ def _classes(labels: list[Any], logits: Tensor) -> Tensor:
             f"The labels run from {y.min()} to {y.max()}, and the models have {n_classes} classes. "
             "Number them from 0, and leave out examples that have none."
         )
+    if y.min() == y.max():
+        raise ValueError(f"Every labelled example is of class {y[0]}. Label some of each class.")
     return y

@@ -115,6 +115,12 @@ def test_a_class_without_labelled_examples_is_named_and_is_no_shift(lacking):
     assert 0 <= found.low < 0.8 and found.high <= 1
 
 
+def test_a_lacking_class_that_the_models_miss_is_named_as_a_possible_cause():
+    (x, y), new = drawn(bias=-9), drawn(bias=-9)[0]
+    found = estimate_accuracy(MEMBERS, (x[y > 0], y[y > 0]), new)
+    assert not found.trusted and "a class without labels" in found.reason
+
+
 def test_classes_that_lack_labelled_examples_by_chance_do_no_harm():
     labelled, (x, y) = (drawn(600, signal=4.5, classes=[1] * 200) for _ in range(2))
     found = estimate_accuracy(MEMBERS, labelled, x)
@@ -126,7 +132,9 @@ def test_classes_that_lack_labelled_examples_by_chance_do_no_harm():
 @pytest.mark.parametrize("signal", [-9, 0, 9])
 @pytest.mark.parametrize("bias", [0, 30])
 def test_the_interval_stays_between_0_and_1(n, signal, bias):
-    found = estimate_accuracy(MEMBERS, drawn(n, signal), drawn(n, signal, bias)[0])
+    x, y = drawn(n, signal)
+    y[:2] = torch.arange(2)
+    found = estimate_accuracy(MEMBERS, (x, y), drawn(n, signal, bias)[0])
     assert 0 <= found.low <= found.accuracy <= found.high <= 1
 
 
@@ -161,6 +169,7 @@ X, Y = drawn(20)
         (MEMBERS[0], (X, Y), X, "two or more models, not 1"),
         (MEMBERS, X, X, "has no labels"),
         (MEMBERS, (X, Y + 3), X, "models have 4 classes"),
+        (MEMBERS, (X, Y * 0 + 2), X, "Every labelled example is of class 2"),
         (MEMBERS, (X, X[:, 0]), X, "the task is regression"),
         (MEMBERS, (X, Y), X * torch.nan, "unlabelled data is NaN"),
         ([Member(0), Member(1, lambda z: z.repeat(1, 2))], (X, Y), X, "models of one task"),
