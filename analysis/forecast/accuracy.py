@@ -60,9 +60,10 @@ def estimate_accuracy(
     is_guessing = labelled_accuracy < guessing + 2 * math.sqrt(guessing * (1 - guessing) / len(y))
 
     weights, residuals, unknown = torch.full_like(right, 1 / len(y)), right - right.mean(), 0.0
-    # Among many classes, some go without a labelled example by chance alone.
     lacks_classes = len(y.unique()) < known.logits.shape[2]
-    if not lacks_classes or likeness.differing(known.views, weights, new.views, source):
+    # Where some classes have just one labelled example, others have none by chance alone.
+    is_sparse = lacks_classes and 1 in y.bincount()
+    if not is_sparse or likeness.differing(known.views, weights, new.views, source):
         # Nothing tells how often such a class is right, so its examples are set aside.
         stay, new_stay = (torch.isin(seen.logits.mean(0).argmax(1), y) for seen in (known, new))
         unknown = max((stay.double().mean() - new_stay.double().mean()).item(), 0)

@@ -115,6 +115,12 @@ def test_a_class_without_labelled_examples_is_named_and_is_no_shift(lacking):
     assert 0 <= found.low < 0.8 and found.high <= 1
 
 
+def test_a_lacking_class_is_noticed_where_it_is_too_rare_to_show_as_a_shift():
+    for _ in range(5):
+        labelled, new = (drawn(600, 4.5, classes=[1] * 30 + [share]) for share in (0, 1))
+        assert "have no labelled example" in estimate_accuracy(MEMBERS, labelled, new[0]).reason
+
+
 def test_a_lacking_class_that_the_models_miss_is_named_as_a_possible_cause():
     (x, y), new = drawn(bias=-9), drawn(bias=-9)[0]
     found = estimate_accuracy(MEMBERS, (x[y > 0], y[y > 0]), new)
