@@ -59,7 +59,7 @@ def as_saved(source: Any, deep: Range | None = None) -> Image.Image:
         return opened(file, deep).convert("RGB") if deep else file.copy()
 
 
-def sizes(sources: Sequence[Any]) -> Iterator[tuple[int, int]]:
+def sizes(sources: Sequence[Any] | np.ndarray) -> Iterator[tuple[int, int]]:
     """The width and height of up to 500 of them."""
     for source in sources[:: 1 + len(sources) // 500]:
         with _opening(source) as file:
@@ -139,7 +139,7 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def auto_size(sources: Sequence[Any]) -> tuple[int, int]:
+def auto_size(sources: Sequence[Any] | np.ndarray) -> tuple[int, int]:
     sizes = []
     for source in sources[:: 1 + len(sources) // 500]:
         with _opening(source) as file:

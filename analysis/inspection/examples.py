@@ -64,8 +64,8 @@ def _one_input(x: Any, model: nn.Module, spare: int) -> tuple[Tensor, int]:
         return parts[0], spare if padding is None or takes_mask else padding
     others = {*x} - {"input_ids", "attention_mask"} if isinstance(x, Mapping) else set()
     is_real = probing.real_positions(model, x)
-    is_masked = is_real is not None and "attention_mask" in probing.calling.arguments(model)
-    if not is_masked or len(parts) - len(others) > 2 or any(x[name].any() for name in others):
+    has_more = len(parts) - len(others) > 2 or any(x[name].any() for name in others)
+    if is_real is None or has_more or "attention_mask" not in probing.calling.arguments(model):
         raise ValueError(
             "Give a model of one input, which may be input_ids with their attention_mask."
         )

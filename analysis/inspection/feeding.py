@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from analysis import fingerprints
+from analysis import fingerprints, probing
 from analysis.data import Split
 from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
@@ -25,7 +25,8 @@ _FIRST_ROUND, _MOST_EXAMPLES, _OPERATIONS = 32, 4096, 3e12  # The last bounds a 
 _HOPELESS, _CLEAR = 4, 2  # Standard errors behind the best: in an early round, and in the last.
 _SPREAD = 4  # Of the logits when they are compared.
 _GAIN, _DECISIVE = 0.02, 0.15  # In score, for an unlikely way: to count, and to win alone.
-_NUDGE = 0.05  # The gain from another scale which shows that the best usual one is wrong.
+_UNUSUAL = 0.04  # The gain from a tuned scale which shows that the best usual one is wrong.
+_STEPS = 25  # Of that tuning.
 _LEAST_SKILL = 0.05  # Of the way from guessing to a perfect score.
 _TOLERANCE = 0.01  # In test score, between ways that cannot be told apart.
 # Pixels from 0 to 255, and the constants that tutorials give for MNIST and CIFAR-10.
@@ -136,13 +137,30 @@ class Trial:
         return tied
 
     def _is_improvable(self, way: Way) -> bool:
-        """Whether it scores higher with the inputs moved up or down, doubled or halved."""
-        (means, deviations), nudged = way.normalisation, []
-        spread = way(self.train[:_FIRST_ROUND]).std(0).median().item()
-        for shift, factor in [(spread / 2, 1), (-spread / 2, 1), (0, 2), (0, 0.5)]:
-            moved = [m + shift * d for m, d in zip(means, deviations, strict=True)]
-            nudged.append(_scaled(way, [*moved, *(factor * d for d in deviations)]))
-        return self.score(way) < 1 - _NUDGE and self._gain(self._race(nudged)[0], way) > _NUDGE
+        if self.score(way) >= 1 - _UNUSUAL:
+            return False
+        return self._gain(self._tuned(way), way) > _UNUSUAL
+
+    def _tuned(self, way: Way) -> Way:
+        """With the shift and the factor, for each colour, that gradient descent finds best."""
+        affordable = _OPERATIONS / (3 * _STEPS * replace(self.subject, feed=way).operations)
+        some = self.train[-min(len(self.train) // 2, max(8, min(128, int(affordable)))) :]
+        x = way(some)
+        shape = (x.shape[1], 1, 1) if self.subject.is_of_images else (1,)
+        spread = x.std(0).mean()
+        shift, growth = (x.new_zeros(shape, requires_grad=True) for _ in range(2))
+        optimizer = torch.optim.Adam([shift, growth], 0.1)
+        with probing.borrowed(self.subject.model, grad=True) as model:
+            for _ in range(_STEPS):
+                outputs = probing.run(model, (x - spread * shift) / growth.exp()).cpu()
+                optimizer.zero_grad()
+                loss = self._loss(self._interpreted(way, outputs, some.y), some.y).mean()
+                if loss.requires_grad:
+                    loss.backward(inputs=[shift, growth])
+                    optimizer.step()
+        means, deviations = (x.new_tensor(values) for values in way.normalisation)
+        means = means + deviations * spread * shift.flatten()
+        return _scaled(way, [*means.tolist(), *(deviations * growth.exp().flatten()).tolist()])
 
     def _ways(self, reader: Reader) -> list[Way]:
         data, pixels = self.subject.data, self._read(reader, 0, _FIRST_ROUND)[0].numel()
@@ -173,7 +191,8 @@ class Trial:
         """Best first. Each round doubles the examples, and drops the ways that are left behind."""
         n = _FIRST_ROUND
         while len(ways) > 1:
-            losses = torch.stack([self._losses(way, n) for way in progress(ways, "ways to feed")])
+            answers = [self._answers(way, n) for way in progress(ways, "ways to feed")]
+            losses = torch.stack([self._loss(own, self.train.y[:n]) for own in answers])
             order = losses.mean(1).argsort(stable=True)
             behind = losses - losses[order[0]]
             leader = replace(self.subject, feed=ways[order[0]])
@@ -192,8 +211,9 @@ class Trial:
             return 0
         return self.score(way) - max(self.score(over), 0)
 
-    def _losses(self, way: Way, n: int) -> Tensor:
-        answers, y = self._answers(way, n).double(), self.train.y[:n]
+    def _loss(self, answers: Tensor, y: Tensor) -> Tensor:
+        """Of each example."""
+        answers = answers.double()
         if self.subject.data.targets:
             losses = (answers - y.reshape(answers.shape)).square().mean(1)
         else:

@@ -19,7 +19,7 @@ _MAJORITY = 0.6
 
 def implied(logits: Tensor, y: Tensor, n_classes: int) -> list[int]:
     """The output of each class under which the labels are likeliest."""
-    likelihoods = logits.nan_to_num().log_softmax(1).clamp_min(-1e4)
+    likelihoods = logits.detach().nan_to_num().log_softmax(1).clamp_min(-1e4)
     return linear_sum_assignment(_by_class(likelihoods, y, n_classes), True)[1].tolist()
 
 

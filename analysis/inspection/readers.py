@@ -1,6 +1,6 @@
 """The ways in which examples can become a model's inputs, before they are normalised."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, product, takewhile
 from typing import Any, Protocol
@@ -27,7 +27,7 @@ _USUAL_SIDES = (28, 32, 48, 64, 96, 128, 160, 224, 256)
 _LARGEST_SIDE = 640
 
 
-class Reader(Protocol):
+class Reader(Hashable, Protocol):
     def __call__(self, split: Any) -> Tensor: ...
 
     @property

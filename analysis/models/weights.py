@@ -180,7 +180,7 @@ def _load_adapter(model: Any, state: dict[str, Tensor], folder: Path) -> None:
     unlike = [key for key in _SCALING if getattr(saved, key, None) != getattr(config, key, None)]
     _require_fit(folder, [f"has another {key}" for key in unlike])
     try:
-        report = peft.set_peft_model_state_dict(model, state, adapter)
+        report: Any = peft.set_peft_model_state_dict(model, state, adapter)
     except (KeyError, RuntimeError) as error:
         raise ValueError(f"{folder} does not fit the model: {error}. {_ITS_OWN}") from None
     problems = [f"lacks {name!r}" for name in report.missing_keys if adapter in name.split(".")]

@@ -56,8 +56,14 @@ def test_a_model_trained_through_image_folder_gets_exactly_the_score_of_a_plain_
     photos(names, size)
     steps = [transforms.Resize([random.randrange(8, 30)] * 2)] if kind == "mlp" else []
     order = None if names[0].isdecimal() else random.sample(range(len(names)), len(names))
-    model, right = trained_on(PHOTOS, kind, random.choice([*NORMALISATIONS]), steps, order)
-    assert scored(model).test_accuracy == right
+    scale = random.choice([*NORMALISATIONS])
+    model, right = trained_on(PHOTOS, kind, scale, steps, order)
+    try:
+        found = scored(model)
+    except ValueError as error:  # A weak model fits several ways alike, and has to be told.
+        assert right < 0.7 and "input_scale" in str(error)
+        found = scored(model, input_scale=scale)
+    assert found.test_accuracy == right
 
 
 @pytest.mark.parametrize(
@@ -80,8 +86,8 @@ def test_fine_stripes_keep_their_size_and_the_notebook_agrees():
     x = 0.2 + 0.5 * torch.stack([stripes, stripes.T])[y, None] + 0.2 * torch.rand(80, 1, 90, 90)
     save_splits(PHOTOS, x, y, ["upright", "lying"], 40)
     Path("mine.py").write_text(
-        "from torch import nn\ndef make():\n    return nn.Sequential(nn.Conv2d(1, 2, 2, bias=False), "
-        "nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())"
+        "from torch import nn\ndef make():\n    return nn.Sequential("
+        "nn.Conv2d(1, 2, 2, bias=False), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())"
     )
     model, edge = runpy.run_path("mine.py")["make"](), torch.tensor([[1.0, -1], [1, -1]])
     model[0].weight.data = torch.stack([edge, edge.T])[:, None]
@@ -98,7 +104,8 @@ def test_images_that_a_table_names_keep_their_size_too():
     pd.DataFrame({"file": files, "label": [f.parent.name for f in files]}).to_csv(
         "t.csv", index=False
     )
-    assert scored(model, "t.csv").confusion.equals(scored(model, PHOTOS / "train").confusion)
+    found = [scored(model, data, input_scale="imagenet") for data in ("t.csv", PHOTOS / "train")]
+    assert found[0].confusion.equals(found[1].confusion) and "70 × 70" in found[0].notes
 
 
 def test_an_unusual_normalisation_is_refused_until_it_is_given():

@@ -194,7 +194,7 @@ def test_a_reader_of_tokens_is_inspected_at_its_embedding(name):
         ),
         (
             Data("few", ["a", "b"], *[Split(torch.rand(9, 196), torch.arange(9) % 2)] * 2),
-            "label_map 'a=0'",
+            "label_map '.=0'",
         ),
     ],
 )
