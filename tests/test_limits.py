@@ -34,7 +34,7 @@ from analysis.notebook import definitions, parameters
         ("partition_density", "steps", "inf", "must be a whole number"),
         ("partition_density", "steps", "9" * 5000, "must be a whole number"),
         ("partition_density", "widths", "[" * 5000 + "]" * 5000, "must be a whole number"),
-        ("partition_density", "input_scale", "nan,1", "must be auto"),
+        ("partition_density", "input_scale", "nan,1", "Give auto"),
         ("geometry_bias", "n_models", "1e9", "limit of 1,000,000"),
         ("feature_interaction", "members", "1e6", "limit of 10,000"),
     ],

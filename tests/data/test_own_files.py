@@ -88,7 +88,7 @@ def test_a_folder_of_texts_is_read_by_words_or_by_a_tokenizer(stories, wikitext)
     words = data.load(stories, text_length=3)
     assert spelt(words, words.test) == {("the cats sat", "cats"), ("the dog <padding>", "dogs")}
     pieces = data.load(stories, text_length=3, tokens=wikitext / "tokenizer.json")
-    assert spelt(pieces, pieces.test) == {("The cat ##s", "cats"), ("The [UNK] [UNK]", "dogs")}
+    assert spelt(pieces, pieces.test) == {("The cat ##s", "cats"), ("The [UNK] <padding>", "dogs")}
 
 
 def test_a_single_text_is_labelled_with_its_next_character(tmp_path):
