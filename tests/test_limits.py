@@ -43,7 +43,7 @@ from analysis.notebook import definitions, parameters
 def test_a_value_over_its_limit_is_named_with_that_limit(notebook, name, value, words):
     path = catalogue.find(notebook)
     study = definitions.load(path, catalogue.cells(path), {})
-    with pytest.raises(parameters.ParameterError, match=f"^{name} .*{words}") as caught:
+    with pytest.raises(parameters.ParameterError, match=f"^{name}:? .*{words}") as caught:
         study.values(**{name: value})
     assert len(str(caught.value)) < 200
 
