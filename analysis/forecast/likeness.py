@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from analysis import probing
+from analysis.runtime import CPU
 
 Views = dict[str, Tensor]  # Each is (example, column).
 
@@ -39,17 +40,17 @@ def differing(first: Views, weights: Tensor, second: Views, source: torch.Genera
     sum of squares may be beyond those between samples of both sets together.
     """
     rows = weights.nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), generator=source)[:_MOST_EXAMPLES]]
-    others = torch.randperm(len(second["inputs"]), generator=source)[:_MOST_EXAMPLES]
+    rows = rows[torch.randperm(len(rows), generator=source, device=CPU)[:_MOST_EXAMPLES]]
+    others = torch.randperm(len(second["inputs"]), generator=source, device=CPU)[:_MOST_EXAMPLES]
     weights = (weights[rows] / weights[rows].sum()).float()
     m, n = round(1 / weights.square().sum().item()), len(others)
-    pooled = torch.cat([m * weights, torch.ones(n)]) / (m + n)
+    pooled = torch.cat([m * weights, weights.new_ones(n)]) / (m + n)
 
     def resampled(size: int) -> Tensor:
         drawn = pooled.multinomial(size, replacement=True, generator=source)
         return drawn.bincount(minlength=len(pooled)) / size
 
-    observed = torch.cat([weights, torch.full((n,), -1 / n)])
+    observed = torch.cat([weights, weights.new_full((n,), -1 / n)])
     contrasts = torch.stack([observed, *(resampled(m) - resampled(n) for _ in range(_DRAWS))])
 
     def differs(name: str) -> bool:

@@ -97,6 +97,12 @@ def bounds(region: str) -> tuple[float, float]:
     return low, math.inf if sign == ">" else number
 
 
+def inside(region: str, effect: float) -> float:
+    """How far the effect lies inside the region. It is negative outside."""
+    low, high = bounds(region)
+    return min(effect - low, high - effect)
+
+
 def pair(values: Any, /, **labels: Any) -> tuple[Any, Any]:
     """An arm and its control, as in pair(accuracy, guide=["trained", "none"])."""
     ((dimension, (arm, control)),) = labels.items()
@@ -259,7 +265,7 @@ def _paired(
         statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
     )
     if verdict == "inconclusive" and n >= FEWEST_REPEATS:
-        needed = _repeats_to_show(min(abs(effect - edge) for edge in region), spread, pairs)
+        needed = _repeats_to_show(abs(inside(region_text, effect)), spread, pairs)
         count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
         reason = f"At this effect and spread, deciding it takes {count} repeats."
         claim = replace(claim, reason=reason, repeats_needed=needed)
