@@ -42,4 +42,4 @@ dependencies:
   - pytest-xdist
   - python-build
   - ruff
-  - tokenizers>=0.20
+  - transformers>=4.56
