@@ -180,6 +180,19 @@ def test_changing_the_radius_retrains_nothing(tmp_path, monkeypatch):
     assert study.experiments["phases"].run().identical(first["phases"])
 
 
+def test_on_large_inputs_the_default_g_has_more_networks_than_inputs(tmp_path, monkeypatch):
+    def spy(factory, shape, n_models, **settings):
+        raise InterruptedError(n_models, shape)
+
+    images = np.random.default_rng(0).random((200, 1, 48, 48), "float32")
+    np.savez(tmp_path / "large.npz", x=images, y=np.arange(200) % 2)
+    monkeypatch.setattr("analysis.geometry.average_geometry", spy)
+    study = study_of("geometry_bias", dataset=str(tmp_path / "large.npz"), output_dir=tmp_path)
+    with pytest.raises(InterruptedError) as asked:
+        study.experiments["spectrum"].run()
+    assert asked.value.args == (4 * 48 * 48, (1, 48, 48))
+
+
 def test_step_0_is_not_tested_against_step_0(tmp_path):
     given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
     study = study_of(name, **given | {"output_dir": tmp_path, "trough_at": 0.001, "repeats": 3})
