@@ -128,13 +128,16 @@ class Trial:
         return self.subject.score(self._answers(way, n), self.train.y[:n])
 
     def _among(self, readers: list[Reader]) -> list[Way]:
-        tied = self._race([way for reader in readers for way in self._ways(reader)])
+        ways = [way for reader in readers for way in self._ways(reader)]
+        tied = self._race(ways)
         if self.scale == "auto" and self.subject.is_of_images:
             channels = self._read(tied[0].reader, 0, _FIRST_ROUND).shape[1]
             rare = [_scaled(tied[0], n) for n in _RARE if len(n) in (2, 2 * channels)]
             if self._gain(winner := self._race(rare)[0], tied[0]) > _GAIN:
                 return [winner]
-        return tied
+        # A model that stopped early can do better on a wrong scale. The two losses then disagree.
+        plainly = self._race([way for way in ways if way.reader == tied[0].reader], is_plain=True)
+        return tied if tied[0] in plainly else [*dict.fromkeys([*tied, plainly[0]])]
 
     def _is_improvable(self, way: Way) -> bool:
         if self.score(way) >= 1 - _UNUSUAL:
@@ -187,12 +190,12 @@ class Trial:
             first.setdefault(fingerprints.of_tensors([self._read(reader, 0, _FIRST_ROUND)]), reader)
         return [*first.values()]
 
-    def _race(self, ways: list[Way]) -> list[Way]:
+    def _race(self, ways: list[Way], is_plain: bool = False) -> list[Way]:
         """Best first. Each round doubles the examples, and drops the ways that are left behind."""
         n = _FIRST_ROUND
         while len(ways) > 1:
             answers = [self._answers(way, n) for way in progress(ways, "ways to feed")]
-            losses = torch.stack([self._loss(own, self.train.y[:n]) for own in answers])
+            losses = torch.stack([self._loss(own, self.train.y[:n], is_plain) for own in answers])
             order = losses.mean(1).argsort(stable=True)
             behind = losses - losses[order[0]]
             leader = replace(self.subject, feed=ways[order[0]])
@@ -211,11 +214,13 @@ class Trial:
             return 0
         return self.score(way) - max(self.score(over), 0)
 
-    def _loss(self, answers: Tensor, y: Tensor) -> Tensor:
-        """Of each example."""
+    def _loss(self, answers: Tensor, y: Tensor, is_plain: bool = False) -> Tensor:
+        """Of each example. Unless it is plain, the logits are first brought to one spread."""
         answers = answers.double()
         if self.subject.data.targets:
             losses = (answers - y.reshape(answers.shape)).square().mean(1)
+        elif is_plain:
+            losses = cross_entropy(answers, y, reduction="none")
         else:
             # Larger inputs make a network surer, which is no sign that it was trained on them.
             logits = answers - answers.mean(1, keepdim=True)

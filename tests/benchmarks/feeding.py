@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.feeding [FIRST_SEED [CASES]]
 
-The search was designed on seeds below 1000.
+The search was designed on seeds below 2000.
 """
 
 import random
@@ -47,7 +47,7 @@ def error(root, is_usual):
         return None
 
 
-def main(first=1000, n=100):
+def main(first=2000, n=100):
     whole.READINGS = {"performance": whole.READINGS["performance"]}
     print("| Normalisation |", " | ".join(OUTCOMES), "| Worst, in points |")
     print("| --- " * 6 + "|")

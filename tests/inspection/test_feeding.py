@@ -207,3 +207,16 @@ def test_a_model_that_reads_its_padding_gets_all_of_it():
     x = torch.randint(1, 9, (200, 12)) * (torch.arange(12) < torch.randint(2, 7, (200, 1)))
     model = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.Flatten(), nn.Linear(48, 2))
     assert scored(model, (x, model(x).argmax(1))).test_accuracy == 1
+
+
+def test_a_wrong_scale_that_flatters_an_unfinished_model_is_not_taken(tmp_path):
+    """Its threshold is at 0.2 where 0.3 is best, and standardising happens to move it there."""
+    torch.manual_seed(0)
+    y = torch.arange(800) % 2
+    brightness = (0.2 + 0.2 * y + 0.1 * torch.randn(800)).clamp(0, 1)
+    folders.save_splits(tmp_path, brightness.view(-1, 1, 1, 1).expand(-1, 3, 8, 8), y, "ab", 600)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 2))
+    model[1].weight.data = torch.tensor([[0.0], [20 / 192]]).repeat(1, 192)
+    model[1].bias.data = torch.tensor([0, -20 * 0.2])
+    with pytest.raises(ValueError, match=r"do not tell how the model was fed.*input_scale=raw"):
+        analysis.inspect(model, tmp_path)
