@@ -108,7 +108,7 @@ def test_a_reader_can_explore(browser, lab, name):
         panel.locator(f".parameter-{budget} input").fill("-3")
         press("Run")
         expect(panel).to_contain_text(f"{budget} must be a whole number")
-        panel.locator(f".parameter-{budget} input").fill("10000000")
+        panel.locator(f".parameter-{budget} input").fill("1000000")
         expect(panel).to_contain_text("Press Run")
         press("Run")
         expect(panel.locator("progress")).to_be_visible()

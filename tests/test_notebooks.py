@@ -430,13 +430,14 @@ def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
         (
             "feature_interaction",
             "paper",
-            "experiments=interaction members=2 steps=1 n_examples=4 n_test=8 k=2",
+            "experiments=interaction members=2 steps=1 n_examples=4 n_test=8 k=2 "
+            "corr_percentile=50",
         ),
         (
             "feature_interaction",
             "paper_svhn",
             "experiments=checkpoints checkpoint_epochs=1,2 members=2 steps=1 n_examples=4 "
-            "n_test=8 k=2",
+            "n_test=8 k=2 corr_percentile=50",
         ),
         (
             "compare_architectures",
