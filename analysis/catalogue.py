@@ -1,8 +1,11 @@
-"""The shipped notebooks and their presets."""
+"""The shipped notebooks, with their replications and presets."""
 
+import ast
 import json
 import re
 import shutil
+import symtable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,9 @@ from analysis import checks
 from analysis.files import SHIPPED, read_text, replacing
 
 FOLDER = SHIPPED / "notebooks"
+# A wheel installs them beside this package, where a notebook's kernel can import them.
+REPLICATIONS = (FOLDER if SHIPPED.name != "shipped" else SHIPPED.parents[1]) / "replications"
+TOY = "toy"  # The tag of an article's cells that use no parameter, and that a batch run leaves out.
 NOTEBOOKS = [  # One for each paper. These run when none is named.
     "geometry_bias",
     "partition_density",
@@ -63,6 +69,65 @@ def experiments(cells: list[Cell]) -> list[str]:
     return [*dict.fromkeys(name for kind, _, name in tags if kind == "experiment")]
 
 
+def replication(cells: list[Cell]) -> str | None:
+    """The name of the one that its `check` cell imports. Without one, its cells hold it all."""
+    found = re.search(r"^from replications\.(\w+)", "\n".join(tagged(cells, "check")), re.MULTILINE)
+    return found[1] if found else None
+
+
+def is_replication(module: str | None) -> bool:
+    return (module or "").partition(".")[0] == "replications"
+
+
+def replications_of(notebook: Path) -> Path:
+    """The copy beside the notebook, or else the installed folder."""
+    copy = notebook.parent / "replications"
+    return copy if (copy / "__init__.py").is_file() else REPLICATIONS
+
+
+def modules(notebook: Path, cells: list[Cell]) -> dict[str, str]:
+    """The source of each module that it may import from `replications`, by its path in there."""
+    if not replication(cells):
+        return {}
+    folder = replications_of(notebook)
+    files = [file for file in sorted(folder.rglob("*.py")) if file.parent.name[0] != "."]
+    return {file.relative_to(folder).as_posix(): file.read_text("utf-8") for file in files}
+
+
+def parameters(notebook: Path, cells: list[Cell]) -> dict[str, tuple[str, str]]:
+    """Each one's default and help, as written. Those in the parameters cell come first."""
+    in_cell = assignments("".join(tagged(cells, "parameters")[:1]))
+    if not (name := replication(cells)):
+        return in_cell
+    declared = {"result_name": (f'"{name}"', "The result's file name, without .nc.")}
+    folder = replications_of(notebook)
+    for file in [folder / "common.py", *sorted(folder.glob(f"{name}/*.py"))]:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "parameter":
+                key, default, meaning = node.args[:3]
+                written = ast.unparse(default).replace("'", '"')
+                declared[getattr(key, "value", "")] = written, getattr(meaning, "value", "")
+    return in_cell | {key: own for key, own in declared.items() if key not in in_cell}
+
+
+@cache
+def in_view(name: str) -> list[str]:
+    """The parameters that a shipped notebook lists in its cell."""
+    is_shipped = name in EVERY_NOTEBOOK
+    return assigned("".join(tagged(cells(find(name)), "parameters"))) if is_shipped else []
+
+
+@cache
+def most_like(names: frozenset[str]) -> str:
+    """The shipped notebook with these parameters, for a result that does not name its own."""
+
+    def likeness(name: str) -> float:
+        declared = parameters(find(name), cells(find(name))).keys()
+        return len(declared & names) / len(declared | names)
+
+    return max(EVERY_NOTEBOOK, key=likeness)
+
+
 def presets(notebook: Path, original: str) -> dict[str, Path]:
     """Those beside the notebook, and else those of the shipped `original`."""
     folders = [FOLDER / "presets" / original, notebook.parent / "presets" / original]
@@ -114,9 +179,11 @@ def _too_deep(file: Path) -> ValueError:
 
 
 def copy_to(folder: Path) -> list[Path]:
-    """Copy the notebooks and presets out for editing. A file that was edited is never replaced."""
+    """Copy the notebooks, replications and presets out. An edited file is never replaced."""
     sources = [*map(find, EVERY_NOTEBOOK), *sorted(FOLDER.glob("presets/*/*.yaml"))]
     targets = {source: folder / source.relative_to(FOLDER) for source in sources}
+    for source in sorted(REPLICATIONS.rglob("*.py")):
+        targets[source] = folder / source.relative_to(REPLICATIONS.parent)
     for source, target in targets.items():
         if target.exists() and target.read_bytes() != source.read_bytes():
             raise ValueError(f"{target} exists and differs. Move it, or choose another folder.")
@@ -134,3 +201,33 @@ def assignments(source: str) -> dict[str, tuple[str, str]]:
     source = re.sub(r",\n +", ", ", source)  # Between the items.
     found = re.findall(r"^(\w+)(?::[^=\n]+)? *= *(.*?)(?:  # (.*))?$", source, re.MULTILINE)
     return {name: (value, meaning) for name, value, meaning in found}
+
+
+@lru_cache(maxsize=1024)
+def assigned(cell: str) -> list[str]:
+    """The names that its plain assignments set."""
+    try:
+        statements = [s for s in ast.parse(cell).body if isinstance(s, ast.Assign | ast.AnnAssign)]
+    except SyntaxError:
+        return []
+    names = (node for s in statements for node in ast.walk(s) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+@lru_cache(maxsize=1024)
+def bound(cell: str) -> set[str]:
+    """The globals that it sets in any way: also by a loop, a definition or an import."""
+    return {symbol.get_name() for symbol in _symbols(cell) if symbol.is_local()}
+
+
+def used(cell: str) -> set[str]:
+    """The names that it reads, also inside a lambda."""
+    nodes = ast.walk(ast.parse(cell)) if _symbols(cell) else ()
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+
+
+def _symbols(cell: str) -> list[symtable.Symbol]:
+    try:
+        return symtable.symtable(cell, "<cell>", "exec").get_symbols()
+    except SyntaxError:
+        return []

@@ -110,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     listed.set_defaults(command=_list)
 
-    copy = commands.add_parser("copy", help="copy the notebooks and presets out for editing")
+    copy = commands.add_parser("copy", help="copy the notebooks and their code out for editing")
     copy.add_argument("folder", type=_path, metavar="DIR")
     copy.set_defaults(command=_copy)
     return parser
@@ -230,5 +230,6 @@ def _overview() -> str:
 
 
 def _copy(given: Any) -> int:
-    print(f"{len(catalogue.copy_to(given.folder))} notebooks and presets are in {given.folder}.")
+    catalogue.copy_to(given.folder)
+    print(f"The notebooks, their replications and their presets are in {given.folder}.")
     return 0

@@ -10,7 +10,7 @@ from typing import Any
 import h5netcdf
 import nbformat
 
-from analysis import files
+from analysis import catalogue, files
 from analysis.batch import gpus, jobs, kernels
 from analysis.batch.jobs import FAILED, Job
 
@@ -57,6 +57,11 @@ def _execute(
     with tempfile.TemporaryDirectory() as scratch:
         source, executed, events = (Path(scratch, n) for n in ("in.ipynb", "out.ipynb", "events"))
         nbformat.write(_notebook(job), source)
+        for name, text in job.modules.items():
+            (module := Path(scratch, "replications", name)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            module.write_text(text, encoding="utf-8")
         # Nobody would see the kernel's bars, and they would litter the executed notebook.
         environment |= {"ANALYSIS_PROGRESS": "0", "MPLBACKEND": "inline"}
         environment |= {"ANALYSIS_BATCH": job.request, "ANALYSIS_EVENTS": str(events)}
@@ -98,6 +103,7 @@ def _notebook(job: Job) -> Any:
             cell["source"], metadata=cell["metadata"]
         )
         for cell in job.cells
+        if catalogue.TOY not in cell["metadata"]["tags"]
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})

@@ -23,7 +23,7 @@ Hash = Callable[[Any], str | None]
 
 @dataclass(frozen=True)
 class Job:
-    """It carries its cells, so that a worker needs no notebook and an edit cannot reach it."""
+    """It carries its cells and modules, so that a worker needs no file and no edit reaches it."""
 
     notebook: Path
     parameters: dict[str, Any]
@@ -36,6 +36,7 @@ class Job:
     n_experiments: int = 0
     working_folder: Path = field(default_factory=Path.cwd)
     chosen: dict[str, Any] = field(default_factory=dict)  # The preset, and what overrides it.
+    modules: dict[str, str] = field(default_factory=dict)  # The sources of `replications`.
 
     @property
     def name(self) -> str:
@@ -49,10 +50,10 @@ class Job:
         return bookkeeping(self.path(""), ".json")
 
 
-def request(cells: list[Cell], given: dict[str, Any]) -> str:
+def request(cells: list[Cell], modules: dict[str, str], given: dict[str, Any]) -> str:
     settings = {name: value for name, value in given.items() if name not in SET_BY_RUN}
     return fingerprints.of_values(
-        cells, settings, fingerprints.of_installation(), os.environ.get("PYTHONPATH")
+        cells, modules, settings, fingerprints.of_installation(), os.environ.get("PYTHONPATH")
     )
 
 

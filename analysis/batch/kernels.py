@@ -15,11 +15,15 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from traitlets.config import Config
 
-# This very package, before the kernel puts the working folder, and any analysis.py, on its path.
+# This very package and the job's replications, before the kernel puts the working folder on its
+# path, and with it any analysis.py or other copy.
 _LAUNCH = """
 import os, sys
 sys.path.insert(0, os.environ.pop("ANALYSIS_HOME"))
 import analysis
+sys.path[0] = os.environ.pop("ANALYSIS_JOB")
+if os.path.isdir(os.path.join(sys.path[0], "replications")):
+    import replications
 del sys.path[0]
 from ipykernel.kernelapp import launch_new_instance
 launch_new_instance()
@@ -40,6 +44,7 @@ def run(
     # Dask sets this for its workers. It makes each large tensor fault its pages in afresh.
     inherited = {k: v for k, v in os.environ.items() if k != "MALLOC_TRIM_THRESHOLD_"}
     inherited["ANALYSIS_HOME"] = str(Path(__file__).parents[2])
+    inherited["ANALYSIS_JOB"] = str(source.parent)
 
     class OwnKernel(AsyncKernelManager):
         """This very interpreter, whatever else on the machine is registered as `python3`."""

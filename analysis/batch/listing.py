@@ -11,13 +11,13 @@ from analysis.legacy import notebooks as legacy
 def describe(notebook: Path, *, in_full: bool) -> str:
     """Its question, experiments, presets and parameters; `in_full` with their values and help."""
     cells = catalogue.cells(notebook)
-    parameters = catalogue.assignments("".join(catalogue.tagged(cells, "parameters")[:1]))
-    original = parameters.get("result_name", [notebook.stem])[0].strip("\"'")
+    parameters = catalogue.parameters(notebook, cells)
+    named = parameters.get("result_name", [notebook.stem])[0].strip("\"'")
     title = next((c["source"] for c in cells if c["source"].startswith("# ")), "")
     parts = [f"{notebook.stem}: {title.splitlines()[0][2:]}" if title else notebook.stem]
     listed = {
         "experiments": catalogue.experiments(cells) or legacy.experiments(cells),
-        "presets": catalogue.presets(notebook, original),
+        "presets": catalogue.presets(notebook, catalogue.replication(cells) or named),
         "parameters": [] if in_full else parameters,
     }
     indents: dict[str, Any] = {"initial_indent": "  ", "subsequent_indent": "    "}

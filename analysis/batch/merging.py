@@ -120,6 +120,8 @@ def _attributes(
     attributes = results.provenance(parameters, "", run_time)
     for key in ("device", "data_hash", "model_hash"):
         attributes[key] = ", ".join(dict.fromkeys(str(tree.attrs.get(key)) for tree in found))
+    if "notebook" in found[0].attrs:
+        attributes["notebook"] = found[0].attrs["notebook"]
     notes = dict.fromkeys(n for tree in found for n in json.loads(tree.attrs.get("notes", "[]")))
     lists = {"grid": sweep.grid, "points": [job.name for job in sweep.jobs], "failed": problems}
     return attributes | {

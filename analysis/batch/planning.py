@@ -50,14 +50,15 @@ class Draft:
         self.elsewhere = elsewhere
         self.notebook, self.cells = notebook, catalogue.cells(notebook)
         self.defaults = defaults(notebook, self.cells)
-        original = self.defaults["result_name"]
+        self.modules = catalogue.modules(notebook, self.cells)
+        original = catalogue.replication(self.cells) or self.defaults["result_name"]
         self.preset_name = preset
         self.preset = catalogue.preset(notebook, preset, original) if preset else {}
         if preset and catalogue.presets(notebook, original)[preset].is_relative_to(
             catalogue.FOLDER
         ):
             # A copy of an earlier version lacks the newer parameters.
-            shipped = defaults(path := catalogue.find(original), catalogue.cells(path))
+            shipped = catalogue.parameters(path := catalogue.find(original), catalogue.cells(path))
             newer = shipped.keys() - self.defaults.keys()
             self.preset = {name: v for name, v in self.preset.items() if name not in newer}
         for name in self.preset:
@@ -68,9 +69,11 @@ class Draft:
     def job(self, overrides: Mapping[str, Any], out: Path, name: str) -> Job:
         given = self.preset | {key: overrides[key] for key in overrides if key in self.defaults}
         given |= {"output_dir": str(out), "result_name": name}
-        request = jobs.request(self.cells, given)
+        request = jobs.request(self.cells, self.modules, given)
         chosen = {"preset": self.preset_name, "changed": [k for k in overrides if k in given]}
-        return Job(self.notebook, given, out, self.cells, request, chosen=chosen)
+        return Job(
+            self.notebook, given, out, self.cells, request, chosen=chosen, modules=self.modules
+        )
 
     def checked(self, job: Job, fresh: bool) -> Job:
         """Check the parameters here, so that the last job's error is not found last."""
@@ -81,6 +84,8 @@ class Draft:
         asked = self.defaults | job.parameters
         # A login node lacks the GPUs that its workers have.
         theirs = {"device": device_name(asked.get("device", "auto"))} if self.elsewhere else {}
+        # A model that is a class must come from the cells that are loaded for this check.
+        asked = {k: v for k, v in asked.items() if k in job.parameters or check is legacy.plan}
         here = asked | dict.fromkeys(theirs, "cpu") | {"__store__": self._store}
         values, running, notes = check(self.notebook, self.cells, here)
         given = {name: theirs.get(name, values[name]) for name in job.parameters}

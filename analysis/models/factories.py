@@ -19,6 +19,7 @@ from analysis.models.zoo import READERS, ZOO
 Factory = Callable[..., Any]
 
 FORMS = "Or give a torchvision name, package.module:factory or path/to/file.py:factory."
+IN_NOTEBOOK = ("notebook:", "__main__:")  # Such a name has no file behind it.
 _ARGUMENTS = {
     "outputs": ("num_classes", "n_classes", "num_labels", "n_outputs", "outputs"),
     "shape": ("input_shape",),
@@ -29,6 +30,8 @@ _ARGUMENTS = {
     "padding": ("padding_idx", "pad_token_id"),
 }
 
+in_notebook: dict[str, Factory] = {}  # The classes and functions that a notebook has as models.
+
 
 def is_own(name: str) -> bool:
     """Whether the model comes from outside the zoo."""
@@ -38,6 +41,8 @@ def is_own(name: str) -> bool:
 @file_reads.noted()
 def find(name: str) -> Factory:
     """The factory for a torchvision name, `package.module:factory` or `file.py:factory`."""
+    if name in in_notebook:
+        return in_notebook[name]
     where, _, attribute = name.rpartition(":")
     if where in ("", "torchvision"):
         return _from_torchvision(attribute)

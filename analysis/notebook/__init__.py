@@ -1,14 +1,27 @@
 """What every notebook needs around its protocols: parameters, experiments, claims and widgets."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from analysis.notebook.evidence import shipped as shipped
+    from analysis.notebook.experiments import require as require
+    from analysis.notebook.experiments import skipping as skipping
+    from analysis.notebook.playground import Playground as Playground
+    from analysis.notebook.replication import Replication as Replication
+    from analysis.notebook.setting import Setting as Setting
+    from analysis.notebook.sweeps import sweep as sweep
 
 # Imported on first use, since `analysis list` and a merge of finished results do without torch.
 _HOMES = {
     "Basic": "notebook.parameters",
     "Common": "notebook.parameters",
+    "Playground": "notebook.playground",
+    "Replication": "notebook.replication",
+    "Setting": "notebook.setting",
     "begin": "notebook.live",
     "require": "notebook.experiments",
+    "shipped": "notebook.evidence",
     "skipping": "notebook.experiments",
     "sweep": "notebook.sweeps",
     "Study": "legacy.study",

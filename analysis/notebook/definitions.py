@@ -1,8 +1,10 @@
 """Load a notebook's definitions without running or showing anything."""
 
 import ast
-from collections.abc import Mapping
-from functools import cache
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +15,26 @@ _DEFINING = ("check", "definitions", "explorer")
 
 
 def defaults(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
-    namespace = run(notebook, cells, "parameters", {})
-    if missing := [name for name in ("output_dir", "result_name") if name not in namespace]:
+    """Of every parameter, whether it stands in the parameters cell or in the replication."""
+    namespace = _parameters(notebook, cells)
+    assigned = catalogue.assigned("\n".join(catalogue.tagged(cells, "parameters")))
+    found = {name: namespace[name] for name in assigned if not name.startswith("_")}
+    if catalogue.replication(cells):
+        found = load(notebook, cells, {}).defaults | found
+    if missing := [name for name in ("output_dir", "result_name") if name not in found]:
         raise ValueError(f"{notebook} must define {' and '.join(missing)} among its parameters.")
-    return {name: value for name, value in namespace.items() if not name.startswith("_")}
-
-
-@cache
-def original(parameters: frozenset[str]) -> str:
-    """The shipped notebook whose parameters are most like these."""
-
-    def likeness(name: str) -> float:
-        path = catalogue.find(name)
-        declared = defaults(path, catalogue.cells(path)).keys()
-        return len(declared & parameters) / len(declared | parameters)
-
-    return max(catalogue.EVERY_NOTEBOOK, key=likeness)
+    return found
 
 
 def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> Any:
     """Its `LiveStudy`. The last expression of a cell is what the cell shows, and is left out."""
-    history = catalogue.tagged(cells, "parameters")
-    namespace = defaults(notebook, cells) | {**parameters, "__name__": "__main__", "In": history}
+    history = [*catalogue.tagged(cells, "parameters"), *(f"{name} = ..." for name in parameters)]
     tags = [*_DEFINING, *(f"experiment:{name}" for name in catalogue.experiments(cells))]
-    for source in catalogue.tagged(cells, *tags):
-        try:
-            module = ast.parse(source)
-            if module.body and isinstance(module.body[-1], ast.Expr):
-                module.body.pop()
-            exec(compile(module, f"<cell of {notebook.name}>", "exec"), namespace)
-        except Exception as error:
-            raise ValueError(f"{notebook.stem}: a defining cell fails with {error!r}") from error
+    namespace = _parameters(notebook, cells) | {**parameters, "In": history}
+    with _importing(catalogue.replications_of(notebook)):
+        for source in catalogue.tagged(cells, *tags):
+            if source not in _needed_first(cells):
+                _define(notebook, source, namespace)
     if "__study__" not in namespace:
         raise ValueError(f"{notebook} has no cell tagged 'check' that begins a study.")
     return namespace["__study__"]
@@ -54,8 +45,62 @@ def run(notebook: Path, cells: list[Cell], tag: str, namespace: dict[str, Any]) 
         raise ValueError(f"{notebook} has no cell tagged {tag!r}. Start from `analysis copy`.")
     try:
         exec(compile("\n".join(sources), f"<{tag} cell>", "exec"), namespace)
+    except NameError as error:
+        fix = "Tag the cell that defines it 'definitions', and put it above."
+        raise ValueError(f"{notebook.stem}: its {tag} cell fails with {error!r}. {fix}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{notebook.stem}: {error}") from None
     except Exception as error:
         raise ValueError(f"{notebook.stem}: its {tag} cell fails with {error!r}") from None
     return namespace
+
+
+def _parameters(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
+    namespace = {"__name__": "__main__"}
+    for source in _needed_first(cells):
+        _define(notebook, source, namespace)
+    return run(notebook, cells, "parameters", namespace)
+
+
+def _needed_first(cells: list[Cell]) -> list[str]:
+    """The cells above the parameters that define something for them, such as a model's class."""
+    tags = [cell["metadata"]["tags"] for cell in cells]
+    end = next((i for i, own in enumerate(tags) if "parameters" in own), 0)
+    used = catalogue.used(cells[end]["source"]) if end else set()
+    return [
+        cell["source"]
+        for cell, own in zip(cells[:end], tags, strict=False)
+        if cell["cell_type"] == "code" and catalogue.TOY not in own
+        if "definitions" in own or used & catalogue.bound(cell["source"])
+    ]
+
+
+def _define(notebook: Path, source: str, namespace: dict[str, Any]) -> None:
+    try:
+        module = ast.parse(source)
+        if module.body and isinstance(module.body[-1], ast.Expr):
+            module.body.pop()
+        exec(compile(module, f"<cell of {notebook.name}>", "exec"), namespace)
+    except Exception as error:
+        raise ValueError(f"{notebook.stem}: a defining cell fails with {error!r}") from error
+
+
+@contextmanager
+def _importing(folder: Path) -> Iterator[None]:
+    """In the block, `replications` is a new import of this folder.
+
+    So each study is its own, as in a kernel of its own, and one that is live here is not touched.
+    """
+
+    def take_out() -> dict[str, Any]:
+        names = [name for name in sys.modules if catalogue.is_replication(name)]
+        return {name: sys.modules.pop(name) for name in names}
+
+    before = take_out()
+    try:
+        if spec := spec_from_file_location("replications", folder / "__init__.py"):
+            sys.modules["replications"] = module_from_spec(spec)
+        yield
+    finally:
+        take_out()
+        sys.modules.update(before)

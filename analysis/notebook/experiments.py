@@ -74,7 +74,10 @@ class Experiment:
     def define(self, protocol: Any, needs: Any, cost: Any, dimensions: Mapping[str, Any]) -> None:
         """Running its cell again leaves the claims and the figure that other cells gave it."""
         self._protocol, self._needs, self._cost = protocol, needs, cost
-        self._dimensions = dimensions
+        self._dimensions, self.module = dimensions, protocol.__module__
+        # The docstring's first paragraph is the question, and the others explain the protocol.
+        question, _, self.explanation = (inspect.getdoc(protocol) or "").partition("\n\n")
+        self.question = " ".join(question.split())
         self.is_repeated = "seed" in inspect.signature(protocol).parameters
 
     def finish(self, function: Callable[..., xr.Dataset]) -> None:

@@ -1,19 +1,22 @@
 """A notebook's study. It captures no parameter, but reads them all whenever something runs."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, MutableMapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import psutil
 import xarray as xr
 from IPython.display import display
 from pydantic import BaseModel
 
 from analysis import catalogue, checks, results
 from analysis.data.loading import EMBEDDED
-from analysis.notebook import definitions, model_files, parameters, saving, tables
+from analysis.notebook import cell_models, model_files, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
@@ -51,12 +54,16 @@ class LiveStudy:
     declared: type[BaseModel]
     takes: Collection[str]
     shared = Shared
+    name: str | None = None  # That of its notebook, where a replication states it.
+    folder: Path | None = None  # Where that replication's modules are.
 
     def __init__(self, namespace: MutableMapping[str, Any]) -> None:
         self.namespace = namespace
         self.store: Store = namespace.get("__store__") or Store(fresh=is_fresh())
         self.experiments: dict[str, Experiment] = {}
         self.views: dict[str, View] = {}
+        self.defaults: dict[str, Any] = {}
+        self.meanings: dict[str, str] = {}
         self._requirements: Callable[[Setting], None] = lambda p: p.check_model(p.model)
 
     def __depends_on__(self) -> Any:
@@ -68,7 +75,11 @@ class LiveStudy:
         """Define an `Experiment`. It has its function's name, without a final underscore."""
         if protocol is None:
             return lambda later: self.experiment(later, needs=needs, cost=cost, **dimensions)
-        if (name := protocol.__name__) in [*self.declared.model_fields, "claims", "all"]:
+        if (name := protocol.__name__) in [
+            *(self.defaults or self.declared.model_fields),
+            "claims",
+            "all",
+        ]:
             raise ValueError(f"The name {name} is taken. Call the function {name}_, or otherwise.")
         name = name.removesuffix("_")
         found = self.experiments.setdefault(name, Experiment(self, name))
@@ -86,26 +97,20 @@ class LiveStudy:
 
     @property
     def cells(self) -> parameters.Cells:
-        return parameters.Cells(self.namespace, self.declared)
-
-    @property
-    def original(self) -> str:
-        """The shipped notebook that this one is, or was copied from."""
-        return definitions.original(frozenset(self.declared.model_fields))
+        return parameters.Cells(self.namespace, self.declared, self.declared.model_fields, {})
 
     def values(self, **changes: Any) -> dict[str, Any]:
         """The checked parameters, as they stand now but for the changes."""
         (cells := self.cells).require_known()
         for name in changes:
             checks.one_of("parameter", name, cells.names)
-        given = {name: self.namespace[name] for name in cells.names if name in self.namespace}
-        checked = parameters.checked(self.declared, given | changes)
-        if undefined := {*checked["experiments"]} - {*self.experiments, "all"}:
-            # They may be defined further down, so only a near miss is known to be wrong by now.
-            known = dict.fromkeys([*self._tagged(), *self.experiments])
-            for name in undefined - known.keys():
-                if get_close_matches(name, known, 1, 0.75):
-                    raise _unknown(name, known)
+        watched = parameters.watched(self.declared)
+        takes_models = [name for name, kind in watched.items() if kind == "model"]
+        given = self.defaults | cells.given() | changes
+        given = cell_models.named(given, takes_models, self.namespace)
+        checked = parameters.checked(self.declared, given)
+        for name in sorted({*checked["experiments"]} - {*self.experiments, "all"}):
+            self._require_further_down(name)
         return {name: checked[name] for name in cells.help}
 
     def now(self, **changes: Any) -> Setting:
@@ -195,6 +200,12 @@ class LiveStudy:
         p = self.now()
         return self._assembled(p, *self.outcomes(p))
 
+    def browse(self, *, leaving_out: Collection[Experiment] = ()) -> None:
+        """Show a table of the other experiments, and run those that are among `experiments`."""
+        for experiment in self.experiments.values():
+            if experiment not in leaving_out and experiment.name in self.asked(self.now()):
+                experiment.show()
+
     def verdicts(self) -> None:
         """Show the claims of all finished experiments that match the parameters."""
         found = self.result()["claims"].to_dataset()
@@ -219,7 +230,7 @@ class LiveStudy:
         if skips and all(skips) and not missing:
             raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
         if self.experiments:  # After a restart, the cells that define them may not have run.
-            self._require_defined(p, [*self.experiments, *found, *self._tagged()])
+            self._require_defined(p, [*self.experiments, *found, *self._further_down()])
 
     def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
         notes = _remarks(found, missing)
@@ -227,19 +238,27 @@ class LiveStudy:
             running := [n for n in self.asked(p) if n in found and found[n].code]
         ):
             notes.append(self.estimate(p, running))
-        return saving.assemble(p, self.values() | {"experiments": [*found]}, found, notes)
+        tree = saving.assemble(p, self.values() | {"experiments": [*found]}, found, notes)
+        if self.name:
+            tree.attrs["notebook"] = self.name
+        return tree
 
     def _held(self, p: Setting) -> dict[str, Outcome]:
         place = {name: p.peek(name) for name in ("output_dir", "result_name")}
         return {} if self.store.fresh else saving.held(saving.path_of(place))
 
-    def _tagged(self) -> list[str]:
-        """The experiments of the notebook that Jupyter says is running, or else of its original."""
-        try:
-            cells = catalogue.cells(Path(os.environ.get("JPY_SESSION_NAME", "")))
-        except (OSError, ValueError):
-            cells = catalogue.cells(catalogue.find(self.original))
-        return catalogue.experiments(cells)
+    def _further_down(self) -> list[str]:
+        """The experiments that the running notebook's file defines, even if they have not run."""
+        cells = _running_notebook()
+        sources = "\n".join(cell["source"] for cell in cells)
+        decorated = re.findall(r"^@study\.experiment\b.*?^def (\w+?)_?\(", sources, re.M | re.S)
+        return [*catalogue.experiments(cells), *decorated]
+
+    def _require_further_down(self, name: str) -> None:
+        """Without the notebook's file, only a near miss is known to be wrong by now."""
+        known = dict.fromkeys([*self._further_down(), *self.experiments])
+        if name not in known and (_running_notebook() or get_close_matches(name, known, 1, 0.75)):
+            raise _unknown(name, known)
 
     def _require_defined(self, p: Setting, known: Iterable[str]) -> None:
         known = [*dict.fromkeys(known)]
@@ -247,9 +266,22 @@ class LiveStudy:
             raise _unknown(name, known)
 
 
+def _running_notebook() -> list[catalogue.Cell]:
+    """Its cells as last saved. Jupyter names the file, and so does papermill's command line."""
+    names = [os.environ.get("JPY_SESSION_NAME", "")]
+    with suppress(psutil.Error):
+        command = psutil.Process().parent().cmdline()
+        if any(Path(word).stem == "papermill" for word in command[:3]):
+            names += [word for word in command if word.endswith(".ipynb")][:1]
+    for name in names:
+        with suppress(OSError, ValueError):
+            return catalogue.cells(Path(name))
+    return []
+
+
 def _unknown(name: str, known: Iterable[str]) -> ParameterError:
     message = checks.unknown("experiment", name, known)
-    return ParameterError(f"{message} If it is your own, tag its cell experiment:{name}.")
+    return ParameterError(f"{message} If it is your own, tag its cell experiment:{name}, and save.")
 
 
 def _remarks(found: dict[str, Outcome], missing: dict[str, str]) -> list[str]:

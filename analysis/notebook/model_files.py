@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from analysis import fingerprints
+from analysis import catalogue, fingerprints
 from analysis.models import factories, published
 from analysis.models.file_reads import as_read
 from analysis.resume.code import is_own
@@ -87,5 +87,5 @@ def _own_modules() -> dict[str, Path]:
         name: Path(str(file))
         for name, file in files.items()
         if is_own(file) and str(file).endswith(".py") and Path(str(file)).is_absolute()
-        if name not in ("__main__", "__mp_main__")
+        if name not in ("__main__", "__mp_main__") and not catalogue.is_replication(name)
     }

@@ -1,16 +1,16 @@
 """The parameters that every notebook has, and their values as they stand in a kernel."""
 
-import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from analysis import catalogue, checks, training
+from analysis.catalogue import assigned
 from analysis.notebook import kinds
 
 AtLeastZero: Any = kinds.whole(0)
@@ -84,13 +84,22 @@ def watched(declared: type[BaseModel]) -> dict[str, str]:
 
 
 class Cells:
-    """What the kernel's history of cells tells of the parameters: help, and misspellings."""
+    """What the kernel's history of cells tells of the parameters: help, and misspellings.
 
-    def __init__(self, namespace: Mapping[str, Any], declared: type[BaseModel]) -> None:
-        self.names, self._namespace = [*declared.model_fields], namespace
+    The parameters cell is the last that sets most of those `in_view`.
+    """
+
+    def __init__(
+        self,
+        namespace: Mapping[str, Any],
+        declared: type[BaseModel],
+        in_view: Collection[str],
+        meanings: Mapping[str, str],
+    ) -> None:
+        self.names, self._namespace, self._meanings = [*declared.model_fields], namespace, meanings
         history = namespace.get("In", [])
         is_main = [
-            not injected([cell]) and 2 * len({*_assigned(cell)} & {*self.names}) > len(self.names)
+            not injected([cell]) and 2 * len({*assigned(cell)} & {*in_view}) > len(in_view)
             for cell in history
         ]
         start = max((i for i, found in enumerate(is_main) if found), default=None)
@@ -99,12 +108,25 @@ class Cells:
 
     @property
     def help(self) -> dict[str, str]:
-        """For each name, in the order of the parameters cell."""
+        """For each name. Those of the parameters cell come first, in its order."""
         found = {name: meaning for name, (_, meaning) in catalogue.assignments(self.main).items()}
-        return {name: found.get(name, "") for name in [*found, *self.names] if name in self.names}
+        names = [name for name in [*found, *self.names] if name in self.names]
+        return {name: found.get(name) or self._meanings.get(name, "") for name in names}
+
+    def given(self) -> dict[str, Any]:
+        """The values that the notebook sets.
+
+        Running the parameters cell puts all others back to their defaults. So a line that is taken
+        out of it stops counting, and so does a variable that only happens to have such a name.
+        """
+        names = [name for name in self.names if name in self._namespace]
+        if self.main and self._meanings:
+            set_since = set().union(*map(catalogue.bound, self._later))
+            names = [name for name in names if name in set_since]
+        return {name: self._namespace[name] for name in names}
 
     def require_known(self) -> None:
-        given = [*_assigned(self.main), *injected(self._later)]
+        given = [*assigned(self.main), *injected(self._later)]
         if unknown := [name for name in given if name not in self.names and name[0] != "_"]:
             lines = (checks.unknown("parameter", name, self.names) for name in unknown)
             raise ParameterError("\n".join(lines))
@@ -112,7 +134,7 @@ class Cells:
     def suspects(self) -> list[str]:
         """A later cell may set a misspelt parameter, or just a variable, so this only remarks."""
         plain = (cell for cell in self._later if "(" not in cell)
-        names = {name for cell in plain for name in _assigned(cell)} - {*self.names}
+        names = {name for cell in plain for name in assigned(cell)} - {*self.names}
         return [
             f"{name} is no parameter, and changes nothing. Did you mean {close[0]}?"
             for name in sorted(names & self._namespace.keys())
@@ -124,13 +146,3 @@ def injected(history: list[str]) -> list[str]:
     """The names in the last cell that papermill added."""
     cells = [cell for cell in history if cell.startswith("# Parameters\n")]
     return re.findall(r"^([\w.]+) = ", "".join(cells[-1:]), re.MULTILINE)
-
-
-@lru_cache(maxsize=1024)
-def _assigned(cell: str) -> list[str]:
-    try:
-        statements = [s for s in ast.parse(cell).body if isinstance(s, ast.Assign | ast.AnnAssign)]
-    except SyntaxError:
-        return []
-    names = (node for s in statements for node in ast.walk(s) if isinstance(node, ast.Name))
-    return [name.id for name in names if isinstance(name.ctx, ast.Store)]

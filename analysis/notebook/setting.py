@@ -1,7 +1,6 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
-import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -14,9 +13,10 @@ import torch
 from analysis import checks, data, fingerprints, models, probing
 from analysis.data import Data, Split
 from analysis.data.loading import EMBEDDED
-from analysis.models import adapting, published
+from analysis.models import adapting, factories, published
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
+from analysis.resume.code import Reach
 from analysis.resume.reading import FILE, Reader, Shared
 from analysis.resume.store import Record, Store
 from analysis.runtime import (
@@ -28,7 +28,6 @@ from analysis.runtime import (
     seeded,
 )
 
-_IN_A_CELL = "__main__:"  # Such a model has no file, and is read like a parameter: its code.
 _SMALL = {"width": 1024, "depth": 32}  # Up to here, a zoo model is not worth weighing.
 _SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
 _LOADING = ["dataset", "labels", "task", "series", "missing", "drop"]
@@ -83,10 +82,11 @@ class Setting(Reader):
                 raise ValueError(f"{file} changed during the run. Run it again.")
 
     def peek(self, name: str) -> Any:
-        if name.startswith(_IN_A_CELL):
-            return self.code_of(
-                getattr(sys.modules["__main__"], name.removeprefix(_IN_A_CELL), None)
-            )
+        """A model from a cell has no file. It is read like a parameter, whose value is its code."""
+        if name.startswith(factories.IN_NOTEBOOK):
+            if name not in self._hashes:
+                self._hashes[name] = Reach(factories.in_notebook.get(name)).hash
+            return self._hashes[name]
         return super().peek(name)
 
     @property
@@ -208,6 +208,7 @@ class Setting(Reader):
         code = [str(Path(models.__file__).parent)]
         code = model_files.of_model(self.model) if models.is_own(self.model) else code
         digests = sorted(str(fingerprints.of_path(file)) for file in code)
+        digests += [self.peek(self.model)] if self.model.startswith(factories.IN_NOTEBOOK) else []
         return {"data_hash": _data_hash(self), "model_hash": fingerprints.of_values(*digests)}
 
     @cached_property
@@ -229,7 +230,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _watch_model(p: Setting, name: str) -> None:
-    if name.startswith(_IN_A_CELL):
+    if name.startswith(factories.IN_NOTEBOOK):
         p.absorb(Record(reads={name: p.peek(name)}))
     for file in model_files.of_model(name) if models.is_own(name) else ():
         p.watch(file)

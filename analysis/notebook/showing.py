@@ -62,7 +62,7 @@ class Sheet:
         if "ANALYSIS_EVENTS" in os.environ:  # The command line's notebook records that run alone.
             return cls(None, [], tables.paragraphs([invitation]), {})
         invitation += f" {_likely_cost(experiment, p.anew())} Press Run, or add it."
-        found = evidence.shipped(study.original, name, study.namespace.get("In", ()))
+        found = evidence.of(experiment)
         if not (found and found[0].result):
             return cls(None, [], tables.paragraphs([invitation]), {})
         given = Reader(study.values() | found[1], Store())

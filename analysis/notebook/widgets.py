@@ -27,7 +27,7 @@ _KEPT = 64
 class _Panel(ipywidgets.VBox):
     def __init__(self, draw: Draw, size: tuple[float, float], controls: dict[str, Any]) -> None:
         self.draw, self.size = draw, size
-        self.controls = {name: _control(name, spec) for name, spec in controls.items()}
+        self.controls = {name: control_for(name, spec) for name, spec in controls.items()}
         self.message = ipywidgets.HTML()
         self._canvas = FigureCanvasAgg()  # Kept, since its renderer remembers each text's layout.
         # Without a width of its own, a box stretches and blurs the picture.
@@ -60,9 +60,10 @@ class _Panel(ipywidgets.VBox):
     def _lay_out(self, figure: Figure) -> None:
         """The figure does this itself, as it is drawn."""
 
-    def refresh(self, event: object = None) -> None:
+    def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
         """Redraw. Jupyter would hide a callback's error in its log, so it is shown here."""
         try:
+            first()
             self.render()
             self.message.value = ""
         except (Exception, KeyboardInterrupt) as error:
@@ -135,7 +136,7 @@ class RunPanel(_Panel):
         self.button.disabled = False
 
 
-def _control(name: str, spec: Any) -> Any:
+def control_for(name: str, spec: Any) -> Any:
     if isinstance(spec, ipywidgets.ValueWidget):
         return spec
     options, first = spec if isinstance(spec, tuple) else (spec, None)

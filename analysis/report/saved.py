@@ -36,7 +36,7 @@ class Saved:
         self.is_sweep, self.undrawn = "grid" in tree.attrs, list[str]()
         named = tree.attrs.get("notebook")
         known = named in catalogue.EVERY_NOTEBOOK
-        self.original = named if known else definitions.original(frozenset(self.parameters))
+        self.original = named if known else catalogue.most_like(frozenset(self.parameters))
         # Never a notebook that lies beside the result: opening a file must not run its code.
         self.notebook = catalogue.find(str(notebook or self.original))
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from analysis import fingerprints
+from analysis import catalogue, fingerprints
 
 _PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, torch.dtype)
 _ALWAYS_THERE = {*vars(builtins), "__annotations__"}
@@ -30,6 +30,11 @@ _INSTALLED = (
 def is_own(file: object) -> bool:
     """Whether this file or cell is yours, and so may change while the packages do not."""
     return isinstance(file, str) and not file.startswith(_INSTALLED) and "-packages" not in file
+
+
+def _may_change(module: str | None, file: object) -> bool:
+    """A replication counts as yours wherever it lies, so that a copy of it finds the same work."""
+    return is_own(file) or catalogue.is_replication(module)
 
 
 class Reach:
@@ -73,13 +78,19 @@ class Reach:
             return thing.__func__, thing.__self__
         if isinstance(thing, property):
             return [thing.fget]
-        if isinstance(thing, FunctionType) and is_own(thing.__code__.co_filename):
+        if isinstance(thing, staticmethod | classmethod):
+            return [thing.__func__]
+        if isinstance(thing, FunctionType) and _may_change(
+            thing.__globals__.get("__name__"), thing.__code__.co_filename
+        ):
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
             defaults = thing.__defaults__, thing.__kwdefaults__
             return thing.__code__, defaults, cells, dict(self._globals(thing))
         if isinstance(thing, type | ModuleType):
             home = inspect.getmodule(thing) or sys.modules["__main__"]
-            if home.__name__ != "__main__" and not is_own(vars(home).get("__file__")):
+            if home.__name__ != "__main__" and not _may_change(
+                home.__name__, vars(home).get("__file__")
+            ):
                 return home.__name__, thing.__name__
             members = {k: v for k, v in vars(thing).items() if k[:2] != "__" or callable(v)}
             return getattr(thing, "__bases__", ()), members

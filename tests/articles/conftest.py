@@ -1,0 +1,38 @@
+"""Each file here holds an article's sentences against the numbers that they describe.
+
+The default runs are kept beside the tests. tests/test_evidence.py checks that they are of today's
+protocols and defaults, and `make notebooks` renews them.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import analysis
+from analysis import catalogue
+
+
+class Article:
+    def __init__(self, name):
+        self.name = name
+        cells = catalogue.cells(catalogue.find(name))
+        prose = " ".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown")
+        self.prose = " ".join(prose.split())
+
+    def says(self, words):
+        return words in self.prose
+
+    def result(self, experiment):
+        """Of the default run."""
+        return analysis.load(Path(__file__).with_name(f"{self.name}.nc"))[experiment].to_dataset()
+
+    def verdicts(self, experiment):
+        """Of the default run, by claim."""
+        claims = self.result("claims")
+        return claims.verdict[claims.experiment == experiment].to_series().to_dict()
+
+
+@pytest.fixture
+def article(request):
+    """The one that the test's file is named after."""
+    return Article(request.path.stem.removeprefix("test_"))
