@@ -29,7 +29,7 @@ NOTE = (
 )
 
 _COUNTS = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
-_NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies."
+_NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies. Lower lr."
 _TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
 _TEXTS_OF_ORIGIN = ("origin", "source", "published")
 _NUMBERS = ("effect", "low", "high", "published_effect", "repeats_needed")
@@ -267,8 +267,10 @@ def _paired(
     if verdict == "inconclusive" and n >= FEWEST_REPEATS:
         needed = _repeats_to_show(abs(inside(region_text, effect)), spread, pairs)
         count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
-        reason = f"At this effect and spread, deciding it takes {count} repeats."
+        reason = f"At this effect and spread, deciding it takes {count} repeats. Raise repeats."
         claim = replace(claim, reason=reason, repeats_needed=needed)
+    elif verdict == "inconclusive":
+        claim = replace(claim, reason=f"Set repeats to {FEWEST_REPEATS} or more to decide it.")
     # Two arms that both reach a ceiling do lie within any margin of each other.
     is_same = np.ndim(baseline) and not differences.any()
     is_same = is_same and (0 in region or np.ptp(np.asarray(measured)) > 0)

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from analysis import models, partition, plotting
+from analysis import models, partition, plotting, training
 from analysis.partition import plots
 from analysis.runtime import seeded
 
@@ -44,14 +44,14 @@ def labelled_points(shape: str) -> tuple[Tensor, Tensor]:
     return x + 0.03 * torch.randn_like(x), y
 
 
-def snapshots(network: nn.Module, x: Tensor, y: Tensor) -> dict[int, nn.Module]:
+def snapshots(network: nn.Module, x: Tensor, y: Tensor, loss: str) -> dict[int, nn.Module]:
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01, weight_decay=1e-4, fused=True)
     copies = {}
     for step in range(STEPS[-1] + 1):
         if step in STEPS:
             copies[step] = copy.deepcopy(network)
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(x), y).backward()
+        training.LOSSES[loss.replace(" ", "_")](network(x), y).backward()
         optimizer.step()
     return copies
 
@@ -74,11 +74,11 @@ def on_boundary(regions: xr.Dataset) -> Tensor:
 
 
 @cache
-def train(points: str, units: int, layers: int) -> Run:
+def train(points: str, units: int, layers: int, loss: str) -> Run:
     with seeded(0):
         x, y = labelled_points(points)
         network = models.build("mlp", (2,), 2, width=units, depth=layers, device="cpu")
-        networks = snapshots(network, x, y)
+        networks = snapshots(network, x, y, loss)
         square = torch.zeros(2), *torch.eye(2)
         slices = {
             step: partition.slice_partition(own, *square, predictions=True)
