@@ -8,6 +8,7 @@ import xarray as xr
 
 from analysis import catalogue, results
 from analysis.notebook import claims, saving
+from replications.compare_architectures.verdicts import advice, ranked_table
 from tests.evidence import Evidence
 
 MIRRORED = {"holds": "fails", "fails": "holds"}
@@ -121,7 +122,7 @@ def decision(test, operations=None):
 
 def test_a_lead_that_is_called_between_two_models_is_too_close_among_six(shipped):
     found, _ = notebook = shipped("compare_architectures")
-    advice, luck = found.study.namespace["advice"], np.array([-2, -1, 0, 1, 2]) / 100
+    luck = np.array([-2, -1, 0, 1, 2]) / 100
     two = {"best": 0.93 + luck, "cheap": np.full(5, 0.9)}
     six = {name: np.full(5, 0.7) for name in "abcd"} | two
     for test, verdict, chosen in [(two, "holds", "best"), (six, "inconclusive", "cheap")]:
@@ -137,15 +138,14 @@ def test_a_lead_that_is_called_between_two_models_is_too_close_among_six(shipped
 def test_a_model_that_does_not_fit_is_never_the_cheap_choice(shipped):
     found, _ = shipped("compare_architectures")
     result = decision({"sound": [0.9, 0.6, 0.95], "cheap": [0.2, 0.6, 0.1]})
-    said = [found.study.namespace["advice"](result, found.p, name) for name in ("sound", "cheap")]
+    said = [advice(result, found.p, name) for name in ("sound", "cheap")]
     assert said[0].startswith("Train this one") and said[1].startswith("It does not fit")
 
 
-def test_the_ranked_table_shows_only_scores_that_can_be(shipped):
-    table = shipped("compare_architectures")[0].study.namespace["ranked_table"]
+def test_the_ranked_table_shows_only_scores_that_can_be():
     result = decision({"perfect": [1, 1, 1], "erratic": [1, 0.1, 0.1], "lost": [1, np.nan, 1]})
     shown = ["1.000 (0.912 to 1.000)", "0.400 (0.000 to 1.000)", "diverged"]
-    assert table(result).iloc[:, 0].tolist() == shown
+    assert ranked_table(result).iloc[:, 0].tolist() == shown
     result = decision({"good": [0.99, 0.9, 0.99], "wild": [-1, -1, 0.5]})
     result = result.rename({name: name.replace("accuracy", "r2") for name in result})
-    assert table(result).iloc[:, 0].tolist() == ["0.960 (0.831 to 1.000)", "at most -0.500"]
+    assert ranked_table(result).iloc[:, 0].tolist() == ["0.960 (0.831 to 1.000)", "at most -0.500"]
