@@ -16,7 +16,7 @@ def plot_spectrum(
 ) -> Axes:
     """Eigenvalues as shares of the largest."""
     ax = plotting.curves(eigenvalue / eigenvalue.max("direction"), "direction", hue, ax=ax)
-    ax.set(yscale="log", xlabel="direction $j$", ylabel=r"$\lambda_j\,/\,\lambda_0$")
+    ax.set(yscale="log", ylabel="eigenvalue / largest")
     return ax
 
 
@@ -43,7 +43,7 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
     axes = plotting.new_figure(size).subplots(eigenvector.sizes[row], len(chosen), squeeze=False)
     for (i, column), ax in np.ndenumerate(axes):
         plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
-        ax.set_title(f"$v_{{{chosen[column]}}}$" if i == 0 else "")
+        ax.set_title(f"direction {chosen[column]}" if i == 0 else "")
         ax.set_ylabel(plotting.literal(eigenvector[row].values[i]) if column == 0 else "")
     return axes
 
@@ -73,3 +73,9 @@ def plot_boundary(
         ax.add_patch(Circle((0, 0), radius, fill=False, color=colour, linestyle="--"))
     ax.set(aspect="equal", xlabel="first axis", ylabel="second axis")
     return ax
+
+
+def add_boundary_key(axes: Sequence[Axes]) -> None:
+    """A colour bar beside these panels of `plot_boundary`."""
+    bar = axes[0].figure.colorbar(axes[0].collections[0], ax=list(axes), shrink=0.7)
+    bar.ax.set(ylim=(0, 1), ylabel="probability of the outer class")
