@@ -54,7 +54,7 @@ def gap_axis(ax: Axes) -> Axes:
     """Logarithmic, with room for an exact zero."""
     ax.set_yscale("symlog", linthresh=SMALLEST_SHOWN, linscale=0.5)
     ax.set_ylim(-SMALLEST_SHOWN / 2, 3 * max(ax.dataLim.ymax, SMALLEST_SHOWN))
-    ax.set_ylabel("UDDR gap")
+    ax.set_ylabel("gap")
     return ax
 
 
