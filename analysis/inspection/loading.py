@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from analysis import models
 from analysis.data import Data, images
@@ -72,9 +73,11 @@ def _built(name: str, data: Data, shape: tuple[int, ...], outputs: int) -> nn.Mo
 
 
 def _as_built(name: str, data: Data, shape: tuple[int, ...]) -> nn.Module:
-    """The factory must load its weights itself."""
-    model, other = (_built(name, data, shape, data.outputs) for _ in range(2))
-    if not resetting.share_weights(model, other):
+    """The factory must train the model, or load its weights, which then are the same each time."""
+    steps = []
+    with register_optimizer_step_post_hook(lambda *_: steps.append(True)):
+        model = _built(name, data, shape, data.outputs)
+    if not (steps or resetting.share_weights(model, _built(name, data, shape, data.outputs))):
         raise ValueError(f"{name} has no trained weights. Give a file of them as `weights`.")
     return model
 

@@ -29,7 +29,7 @@ def plot_performance(found: xr.Dataset) -> None:
         label=worst, predicted=[*worst, *range(found.label.size, found.predicted.size)]
     )
     left, right = plotting.panels(2, size=(9, 3.8))
-    _rows(left, found.class_accuracy, "test accuracy").set_xlim(-0.03, 1.03)
+    _rows(left, found.class_accuracy, "test accuracy").set(xlim=(-0.03, 1.03), ylabel="class")
     _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
 
 
@@ -53,7 +53,10 @@ def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
             ax.imshow(
                 (pictures[i, j].clip(-1, 1).fillna(0) + 1).squeeze() / 2, "RdBu_r", vmin=0, vmax=1
             )
-            ax.set(title=f"direction {j + 1}" * (not i), ylabel=[*_NETWORKS.values()][i] * (not j))
+        for j, ax in enumerate(axes[0]):
+            ax.set_title(f"direction {j + 1}")
+        for ax, network in zip(axes[:, 0], _NETWORKS.values(), strict=True):
+            ax.set_ylabel(network)
         return
     share, *others = plotting.panels(1 + ("weight" in found))
     inside = found.class_share.clip(0, 1).expand_dims(directions=[f"top {found.k}"], axis=1)
@@ -121,9 +124,11 @@ def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
         axes, n = _mosaic(*pictures.shape[:2]), found.example.size
         for (i, j), ax in np.ndenumerate(axes):
             ax.imshow(pictures[i, j].squeeze(), "gray", vmin=0, vmax=255)
-            label = f"{i + 1}:\n{found.explained[0, i].clip(0, 1):.0%}" * (not j)
+        for i, ax in enumerate(axes[:, 0]):
+            label = f"feature {i + 1}\n{found.explained[0, i].clip(0, 1):.0%}"
             ax.set_ylabel(label, rotation=0, ha="right", va="center")
-            ax.set_title({0: "highest", n: "lowest"}.get(j, "") * (not i), loc="left")
+        axes[0, 0].set_title("highest", loc="left")
+        axes[0, n].set_title("lowest", loc="left")
         return
     _rows(
         plotting.panels(1)[0], found.explained.clip(0, 1), "share that the labels explain"
@@ -146,7 +151,7 @@ def plot_estimate(found: xr.Dataset) -> None:
     ax = plotting.panels(1, size=(6.5, 1.8))[0]
     ax.plot([found.labelled_accuracy, found.accuracy], [0, 1], "o")
     ax.hlines(1, found.low, found.high)
-    ax.set_yticks([0, 1], ["labelled", "new, estimated" + ", not trusted" * (not found.trusted)])
+    ax.set_yticks([0, 1], ["labelled", "new, estimated" if found.trusted else "new, not trusted"])
     ax.set(xlabel="the checkpoints' mean accuracy", ylabel="inputs", ylim=(1.5, -0.5))
 
 

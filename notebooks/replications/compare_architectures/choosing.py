@@ -210,4 +210,5 @@ def fit_figure(result: xr.Dataset, p: Setting) -> None:
     by_model(scores.of(result, "train"), left, **words)
     left.axhline(result.bar.mean(), label="fits above this", **plotting.REFERENCE)
     draw("fit", result, middle)
-    by_model(scores.of(result, "test").expand_dims(run=["the chosen one"], axis=-1), right)
+    chosen = scores.of(result, "test").expand_dims(rate=["the best on validation"], axis=-1)
+    by_model(chosen, right, xlabel="learning rate")

@@ -8,11 +8,11 @@ from analysis.notebook import scores
 
 PANELS = {  # An experiment's main variable, and the names of its axes.
     "fit": ("validation_{}", "learning rate", "validation {}"),
-    "geometry": ("top_share", "share", "class directions in G's top"),
+    "geometry": ("top_share", "class differences", "share in its top directions"),
     "partition": ("share_switching", "network", "share of units switching"),
     "guidance": ("test_{}", "training", "test {}"),
     "features": ("feature_overlap", "network", "overlap with a trained twin"),
-    "gradients": ("gap", "gap", "UDDR gap"),
+    "gradients": ("gap", "gap", "gradient gap"),
 }
 
 

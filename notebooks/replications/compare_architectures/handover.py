@@ -99,9 +99,13 @@ def transfer_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 
 @transfer.figure
 def transfer_figure(result: xr.Dataset, p: Setting) -> None:
-    """How like the first rival the model becomes under each guide."""
+    """How like the first rival the model becomes under each guide. A grey line joins the networks
+    of one repeat, and the claims are about the slopes of those lines."""
     shown = [key for key in LIKENESS if key in result]
     for ax, key in zip(plotting.panels(len(shown)), shown, strict=True):
         words, claim, axis = LIKENESS[key]
         title = f"{words.capitalize()}: {'lower' if claim is claims.less else 'higher'} is closer"
         by_model(result[key], ax, title=title, ylabel=axis)
+        by_guide = result[key].sel(model=p.model).transpose("guide", "repeat")
+        dots = np.reshape(ax.collections[0].get_offsets(), (*by_guide.shape, 2))
+        ax.plot(dots[..., 0], by_guide, color="0.8", linewidth=0.8, zorder=0.5)

@@ -90,8 +90,8 @@ def geometry_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 @geometry_.figure
 def geometry_figure(result: xr.Dataset, p: Setting) -> None:
     """How strongly each architecture responds to the directions between the class means, and how
-    much of them lies in its top subspace. A response near 0 predicts failure. Above that, more of
-    it does not mean a higher score, and often a lower one."""
+    much of them lies in its top directions. A response near 0 predicts failure. Above that, more
+    of it does not mean a higher score, and often a lower one."""
     left, right = plotting.panels(2)
     by_model(result.response.expand_dims(directions=["between the classes"], axis=-1), left)
     left.axhline(1, label="no preference", **plotting.REFERENCE)
