@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
 from analysis import plotting
@@ -14,9 +15,12 @@ def plot_ownership(tensor: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     held = tensor.in_model.transpose("model", "feature").values == 1
     owners = held.sum(0)
     shared = np.argsort(-owners, kind="stable")[: max(1, (owners > 1).sum())]
-    ax.imshow(held[:, shared], cmap="Blues", vmin=0, vmax=1.2, aspect="auto", interpolation="none")
+    colours = ListedColormap(["0.94", "0.2"])
+    cells = ax.imshow(held[:, shared], colours, vmin=0, vmax=1, aspect="auto", interpolation="none")
+    key = ax.figure.colorbar(cells, ax=ax, shrink=0.25, aspect=3, pad=0.02)
+    key.set_ticks([0.25, 0.75], labels=["lacks it", "holds it"])
     ax.locator_params(integer=True)
-    ax.set(xlabel="shared feature, by number of models", ylabel="model")
+    ax.set(xlabel="feature, most widely shared first", ylabel="model")
     ax.set_title(f"{(owners > 1).sum()} of {(owners > 0).sum()} features are shared")
     return ax
 
