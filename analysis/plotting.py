@@ -1,7 +1,7 @@
 """The look of all figures, and the kinds of plot that every instrument uses."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -177,8 +177,18 @@ def curves(
     return _labelled(ax, values, x, hue)
 
 
-def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """A dot for each repeat and a bar at their mean, for each label along `x`."""
+def dots(
+    values: xr.DataArray,
+    x: str,
+    hue: str | None = None,
+    *,
+    ax: Axes | None = None,
+    colours: Sequence[str] | None = None,
+) -> Axes:
+    """A dot for each repeat and a bar at their mean, for each label along `x`.
+
+    Without a `hue`, each of those labels may have its own among `colours`.
+    """
     ax = ax or (wide_panel() if hue else panels(1)[0])
     parts = list(groups(values, hue))
     places = np.arange(values.sizes[x])
@@ -187,9 +197,10 @@ def dots(values: xr.DataArray, x: str, hue: str | None = None, *, ax: Axes | Non
         centres = places + spacing * (i - (len(parts) - 1) / 2)
         heights = part.transpose(x, "repeat").values
         spread = spacing * np.linspace(-0.35, 0.35, heights.shape[1] + 2)[1:-1]
-        ax.scatter(centres[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
+        shades = np.repeat(colours, len(spread)) if colours else colour
+        ax.scatter(centres[:, None] + spread, heights, 18, color=shades, alpha=0.7, label=label)
         ends = centres - 0.4 * spacing, centres + 0.4 * spacing
-        ax.hlines(heights.mean(1), *ends, colour, gid=legends.MEAN)
+        ax.hlines(heights.mean(1), *ends, colours or colour, gid=legends.MEAN)
     ax.set_xticks(places, [words(label) for label in values[x].values])
     ax.set_xlim(-0.5, len(places) - 0.5)
     for place in places[1::2] if hue else []:
