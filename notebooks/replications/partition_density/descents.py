@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import xarray as xr
 
+from analysis import plotting
 from analysis.notebook import (
     Setting,
     claims,
@@ -57,7 +58,7 @@ def phases_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 
 @phases.figure
 def phases_figure(result: xr.Dataset, p: Setting) -> None:
-    """Complexity, the score and dead units through training, as means over the repeats."""
+    """Local complexity, the score, and the share of dead units, as means over the repeats."""
     left, middle, right = panels(3)
     over_training(p, result.local_complexity, "points", left)
     over_training(p, scores.of(result), "points", middle)
@@ -107,7 +108,8 @@ def robustness_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 def robustness_figure(result: xr.Dataset, p: Setting) -> None:
     """Test accuracy through training, on clean and on attacked inputs."""
     both = result.rename(accuracy="clean", robust_accuracy="attacked")
-    over_training(p, both.to_dataarray("inputs", "test accuracy"), "inputs", panels(1)[0])
+    ax = plotting.panels(1, size=(7, 3.4))[0]
+    over_training(p, both.to_dataarray("inputs", "test accuracy"), "inputs", ax)
 
 
 @study.experiment(points=["train", "random"], step=moments, cost=base_cost)

@@ -12,7 +12,7 @@ from analysis import partition, plotting
 from analysis.notebook import shipped
 from analysis.partition import plots
 
-MOMENTS = {30: "first descent", 1000: "ascent", 20000: "second descent"}
+MOMENTS = {30: "first fall", 1000: "rise", 20000: "second fall"}
 
 
 def key_picture() -> None:
