@@ -32,7 +32,7 @@ def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> 
         waiting.sort(key=lambda job: _LENGTHS.get(job.name, 0), reverse=True)
     outcomes = scheduling.on_this_machine(waiting, workers, fresh)
     notebooks = {job.name: job.notebook for job in planned}
-    problems = _follow(outcomes, planned, lambda: write_report(out, notebooks))
+    problems = _follow(outcomes, planned, lambda: write_report(out, notebooks, quietly=True))
     say(f"Report: {write_report(out, notebooks)}")
     return not problems
 

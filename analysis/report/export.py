@@ -47,7 +47,7 @@ def export(
     )
     found = found.assign(control=shown.control.variable).assign_coords(claim=shown.claim.values)
     folder = catalogue.FOLDER / "references"
-    own = [] if saved.is_tracked else [*folder.glob(f"{saved.original}.bib")]
+    own = [*folder.glob(f"{saved.original}.bib")] if saved.original else []
     cited = (file.read_text("utf-8") for file in own or sorted(folder.glob("*.bib")))
     texts = {
         "references.bib": "\n".join(cited),
@@ -65,7 +65,8 @@ def export(
                 continue
             stem = re.sub(r"[^\w.-]", "_", name)
             pictures |= dict(_figures(made.figures, stem, width, relabel, pictures))
-            texts["captions.txt"] += f"{name}: {rename(made.caption)}\n" * bool(made.figures)
+            if made.figures:
+                texts["captions.txt"] += f"{name}: {rename(made.caption)}\n"
             if name in saved.groups:
                 texts[f"{stem}.csv"] = claims.as_csv(_numbers(saved.tree[name]))
             tables = [t for t in [*made.opening, *made.findings] if isinstance(t, pd.DataFrame)]

@@ -1,133 +1,139 @@
-"""index.html: the claims, figures and parameters of every result in a folder."""
+"""index.html: the answer, figures and claims of every result in a folder."""
 
-import base64
 import json
+import re
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from markupsafe import Markup, escape
 
 from analysis import files
 from analysis.batch import jobs
 from analysis.batch.jobs import FAILED
 from analysis.catalogue import EVERY_NOTEBOOK
 from analysis.notebook import claims, tables
-from analysis.report import figures, scorecard
 from analysis.report import notebooks as pages
-from analysis.report.saved import Saved
+from analysis.report import scorecard
+from analysis.report.contents import Contents, Row, of_result
+from analysis.report.saved import ForeignError
 
 _POINTS_WITH_FIGURES = 12  # Of a sweep. The figures of all would make the page too large to open.
-_MOST_UNFOLDED = 8  # A page with more figures folds them away.
+_MOST_UNFOLDED = 8  # A page with more figures folds away all but the key ones.
 
-Section = dict[str, Any]
+
+@dataclass
+class Run:
+    """The files of one name in the folder, or of one point of a sweep."""
+
+    name: str  # Their path from the page, without a suffix.
+    contents: Contents | None = None
+    is_recorded: bool = False  # Whether the notebook beside the result is the one that made it.
+    preset: str = ""
+    failure: str = ""  # Of the latest run.
+    damage: str = ""
+    points: list["Run"] = field(default_factory=list)
+    claims: list[Row] = field(default_factory=list)  # Of a point, as the merged result has them.
 
 
 def require_place(folder: Path) -> None:
     files.require_ours(folder / "index.html", b"<title>Inductive Bias Lab: results</title>")
 
 
-def write_report(folder: Path, notebooks: Mapping[str, Path] = {}) -> Path:
-    """`notebooks` are those that have just run, by the names of their results."""
+def write_report(
+    folder: Path, notebooks: Mapping[str, Path] = {}, *, quietly: bool = False
+) -> Path:
+    """`notebooks` are those that have just run, by the names of their results.
+
+    What could not be read or drawn is also named in the terminal, unless it is to write `quietly`.
+    """
     require_place(folder)
     with jobs.locked(folder / "index.html"):
-        saved = {path.stem for path in folder.glob("*.nc")}
-        failed = {path.name.removesuffix(FAILED) for path in folder.glob(f"*{FAILED}")}
-        names = [
-            n
-            for n in dict.fromkeys([*EVERY_NOTEBOOK, *sorted(saved | failed)])
-            if n in saved | failed
-        ]
-        found = [_section(folder, n, n in saved, n in failed, notebooks.get(n)) for n in names]
-        sections = [section for section in found if section]
-        runs = [run for section in sections for run in [section, *section.get("points", ())]]
-        for i, run in enumerate(runs):
-            shown = [figure["name"] for figure in run.get("figures", ())]
-            run["anchors"] = {name: f"figure-{i}-{j}" for j, name in enumerate(shown)}
-        rows = [
-            (run, row) for run in runs for own in run.get("by_origin", {}).values() for row in own
-        ]
-        rows = [(run, row) for run, row in rows if row["verdict"] in tables.COLOURS]
-        card = scorecard.picture({s["name"]: s["claims"] for s in sections if "claims" in s})
-        shipped = {section.get("original") for section in sections}
+        names = {path.stem for path in folder.glob("*.nc")}
+        names |= {path.name.removesuffix(FAILED) for path in folder.glob(f"*{FAILED}")}
+        in_order = [name for name in EVERY_NOTEBOOK if name in names]
+        in_order += sorted(names - {*EVERY_NOTEBOOK})
+        runs = [_run(folder, name, notebooks.get(name)) for name in in_order]
+        shown = [run.contents for run in runs if run.contents]
+        originals = {contents.original for contents in shown}
         page = pages.TEMPLATES.get_template("page.html").render(
-            sections=sections,
-            absent=[name for name in EVERY_NOTEBOOK if name not in shipped] * (len(sections) > 1),
-            failing=[(run, row) for run, row in rows if row["verdict"] == "fails"],
-            n_claims=len(rows),
-            unfolded=sum(len(run["anchors"]) for run in runs) <= _MOST_UNFOLDED,
-            card=base64.b64encode(card or b"").decode(),
+            runs=runs,
+            absent=[name for name in EVERY_NOTEBOOK if name not in originals | names],
+            unfolded=sum(len(contents.exhibits) for contents in shown) <= _MOST_UNFOLDED,
             legend=scorecard.CAPTION,
             note=claims.NOTE,
             origins=claims.ORIGINS,
             verdicts=[*tables.COLOURS],
+            with_code=_with_code,
         )
         files.write(folder / "index.html", page)
+    if not quietly:
+        _tell_troubles(folder, runs)
     return folder / "index.html"
 
 
-def _section(
-    folder: Path, name: str, saved: bool, failed: bool, notebook: Path | None
-) -> Section | None:
-    """None for a file that is none of ours."""
-    section: Section = {"name": name, "title": name, "failed": failed}
+def _tell_troubles(folder: Path, runs: list[Run]) -> None:
+    for run in runs:
+        for trouble in filter(None, run.contents.troubles if run.contents else [run.damage]):
+            print(f"{folder / run.name}.nc: {trouble}", file=sys.stderr)
+        _tell_troubles(folder, run.points)
+
+
+def _run(folder: Path, name: str, notebook: Path | None) -> Run:
+    run = _read(folder, name, notebook)
+    if (failed := folder / f"{name}{FAILED}").exists():
+        run.failure = "Its notebook does not say why."
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            pages.write_page(failed, name)
+            run.failure = json.loads(failed.read_bytes())["metadata"]["analysis"]["problem"]
+    if run.contents and run.contents.points:
+        run.points = _points(folder, name, run.contents, notebook)
+        run.preset = next((point.preset for point in run.points if point.preset), "")
+    return run
+
+
+def _read(folder: Path, name: str, notebook: Path | None) -> Run:
+    """It has neither contents nor damage if the file is absent, or none of ours."""
+    run, result = Run(name), folder / f"{name}.nc"
+    if not result.is_file():
+        return run
     try:
-        if failed:
-            pages.write_page(path := folder / f"{name}{FAILED}", name)
-            section["problem"] = json.loads(path.read_bytes())["metadata"]["analysis"]["problem"]
-        if saved:
-            section |= _of_result(folder / name, Saved(folder / f"{name}.nc", None), notebook)
-    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
-        # One stray file must not cost the page.
-        if not (failed or (folder / f"{name}.ipynb").exists() or (folder / name).is_dir()):
-            return None
-        section["problem"] = f"Its files could not be read as a notebook's result: {error}"
-    return section
+        with result.open("rb") as file:
+            if file.read(3) != b"CDF":  # That is netCDF-3, which we never write.
+                run.contents = of_result(result, notebook)
+    except ForeignError:
+        return run
+    except Exception as error:  # A damaged file fails in many ways, and must not cost the page.
+        run.damage = f"It could not be read, and is left out of the report. {error}"
+    if run.contents and (record := pages.record_of(result, run.contents.facts.get("created", ""))):
+        with suppress(ValueError, KeyError, AttributeError):  # Its cells may be damaged.
+            pages.write_page(result.with_suffix(".ipynb"), run.contents.title or name)
+            run.is_recorded, chosen = True, record["analysis"]
+            run.preset = f"preset {chosen['preset']}" if chosen["preset"] else "the defaults"
+            if chosen["changed"]:
+                run.preset += f", but for {', '.join(chosen['changed'])}"
+    return run
 
 
-def _of_result(stem: Path, saved: Saved, notebook: Path | None) -> Section:
-    attrs, found = saved.tree.attrs, figures.of_run(stem, notebook)
-    if saved.is_sweep:
-        found |= _sweep(stem, saved, notebook)
-    else:
-        by_origin = claims.by_origin(claims.table(saved.claims, in_full=True))
-        found |= {"claims": saved.claims, "by_origin": by_origin}
-    chosen = found.get("chosen", {})
-    preset = f"preset {chosen['preset']}" if chosen.get("preset") else "the defaults"
-    changed = f", but for {', '.join(chosen['changed'])}" if chosen.get("changed") else ""
-    every = [*found.get("experiments", ()), *json.loads(attrs.get("skipped", "{}"))]
-    return found | {
-        "is_read": True,
-        "original": None if saved.is_tracked else saved.original,
-        "ran": [*saved.groups],
-        "not_run": [name for name in dict.fromkeys(every) if name not in saved.groups],
-        "preset": preset + changed if "preset" in chosen else "a tracker" * saved.is_tracked,
-        "parameters": saved.parameters,
-        "versions": json.loads(attrs.get("versions", "{}")),
-        "notes": json.loads(attrs.get("notes", "[]")),
-        "run": attrs,
-    }
+def _points(folder: Path, sweep: str, merged: Contents, notebook: Path | None) -> list[Run]:
+    size, points = len(merged.claims) // len(merged.points), []
+    with_figures = [name for name, failure in merged.points.items() if not failure]
+    for i, (name, failure) in enumerate(merged.points.items()):
+        point, rows = Run(f"{sweep}/{name}"), merged.claims[i * size : (i + 1) * size]
+        if name in with_figures[:_POINTS_WITH_FIGURES]:
+            point = _read(folder, point.name, notebook)
+        if point.contents and _outcomes(point.contents.claims) != _outcomes(rows):
+            point = Run(point.name)  # Another run has replaced it since the merge.
+        point.failure, point.claims = failure or "", rows
+        points.append(point)
+    return points
 
 
-def _sweep(folder: Path, saved: Saved, notebook: Path | None) -> Section:
-    grid, names, failed = (
-        json.loads(saved.tree.attrs[key]) for key in ("grid", "points", "failed")
-    )
-    table, size = claims.table(saved.claims, in_full=True), saved.claims.sizes["claim"]
-    points = [
-        {
-            "name": name,
-            "problem": failed.get(name),
-            "claims": table[i * size :][:size].to_dict("records"),
-            "by_origin": claims.by_origin(table[i * size :][:size]),
-        }
-        for i, name in enumerate(names)
-    ]
-    shown = [point for point in points if not point["problem"]][:_POINTS_WITH_FIGURES]
-    for point in shown:
-        point |= figures.of_run(folder / point["name"], notebook)
-    title = f"{shown[0].get('title', folder.name)} (a sweep over {', '.join(grid)})"
-    first = {key: shown[0][key] for key in ("chosen", "experiments") if key in shown[0]}
-    statements = (
-        table[table.experiment != ""].drop_duplicates("claim").set_index("claim").experiment
-    )
-    rows = [{"claim": claim, "experiment": statements.get(claim)} for claim in table.claim[:size]]
-    return first | {"title": title, "points": points, "statements": rows}
+def _outcomes(rows: list[Row]) -> set[tuple[str, str]]:
+    return {(row["effect"], row["95% interval"]) for row in rows if row["verdict"] != "not made"}
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))

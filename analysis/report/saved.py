@@ -4,16 +4,28 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from copy import copy
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from analysis import catalogue, results
 from analysis.legacy import notebooks as legacy
 from analysis.notebook import claims, definitions, tables
+from analysis.notebook.parameters import Common
+
+if TYPE_CHECKING:  # These bring torch and matplotlib, which a finished run does without.
+    from analysis.notebook.drawing import Drawing
+    from analysis.notebook.live import LiveStudy
+    from analysis.resume.reading import Reader
 
 Source = str | os.PathLike[str]
+Painter = Callable[[], "Drawing"]
+
+
+class ForeignError(ValueError):
+    """The file is whole, but is none of our results."""
 
 
 class Saved:
@@ -22,11 +34,9 @@ class Saved:
     def __init__(self, result: Source | xr.DataTree, notebook: Source | None) -> None:
         self.tree = tree = result if isinstance(result, xr.DataTree) else results.load(result)
         children = getattr(tree, "children", {})
-        self.is_tracked = (
-            bool(children) and "parameters" not in tree.attrs and "step" in tree.coords
-        )
-        if not (self.is_tracked or (children and "parameters" in tree.attrs)):
-            raise ValueError(
+        self.is_tracked = "parameters" not in tree.attrs and "step" in tree.coords
+        if not (children and (self.is_tracked or "parameters" in tree.attrs)):
+            raise ForeignError(
                 f"{'This' if result is tree else result} is no notebook's result. Give a .nc file "
                 "that a notebook or a tracker saved."
             )
@@ -35,76 +45,103 @@ class Saved:
         self.claims = self.groups.pop("claims", claims.to_dataset([]))
         self.is_sweep, self.undrawn = "grid" in tree.attrs, list[str]()
         named = tree.attrs.get("notebook")
-        known = named in catalogue.EVERY_NOTEBOOK
-        self.original = named if known else catalogue.most_like(frozenset(self.parameters))
+        self.original = named if named in catalogue.EVERY_NOTEBOOK else _guessed(self.parameters)
         # Never a notebook that lies beside the result: opening a file must not run its code.
-        self.notebook = catalogue.find(str(notebook or self.original))
+        source = notebook or self.original
+        self.notebook = catalogue.find(str(source)) if source else None
+        self.cells = catalogue.cells(self.notebook) if self.notebook else []
 
-    def drawings(self) -> Iterator[tuple[str, Any]]:
-        """The name and `Drawing` of each experiment in the result, and then of each view."""
-        from analysis.plotting import note_names
+    @cached_property
+    def study(self) -> "LiveStudy":
+        """It is empty without a notebook, and for a notebook of version 0.1."""
+        from analysis.notebook.live import LiveStudy
 
-        note_names([self.tree, self.parameters])
-        if self.is_tracked:
-            from analysis.tracking.plots import plot_group
+        if self.notebook and catalogue.experiments(self.cells):
+            return definitions.load(self.notebook, self.cells, {})
+        return LiveStudy({})
 
-            for name, group in self.groups.items():
-                yield name, _drawing(partial(plot_group, name, group), "Along the training.")
-        else:
-            yield from self._of_sweep() if self.is_sweep else self._of_notebook()
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Its parameters, and the defaults of those that the notebook has gained since."""
+        if self.notebook and not self.study.defaults:
+            return definitions.defaults(self.notebook, self.cells) | self.parameters
+        return self.study.defaults | self.parameters
 
-    def _of_sweep(self) -> Iterator[tuple[str, Any]]:
-        from analysis.report.plots import plot_effects
-
-        grid = json.loads(self.tree.attrs["grid"])
-        for name, group in self.groups.items():
-            if (own := (self.claims.experiment == name).any([*grid])).any():
-                caption = "Each claim's effect, with its 95% interval, at every point of the sweep."
-                yield (
-                    name,
-                    _drawing(
-                        partial(plot_effects, self.claims.isel(claim=own.values), grid), caption
-                    ),
-                )
-            else:
-                yield name, _plainly(group)
-
-    def _of_notebook(self) -> Iterator[tuple[str, Any]]:
-        from analysis.notebook.drawing import drawn
-        from analysis.notebook.experiments import SkippedError
+    @property
+    def p(self) -> "Reader":
+        """A plain Reader has no data and no model, and so never opens what a parameter names."""
         from analysis.resume.reading import Reader
         from analysis.resume.store import Store
 
-        cells = catalogue.cells(self.notebook)
-        given = definitions.defaults(self.notebook, cells) | self.parameters
-        if not catalogue.experiments(cells):
-            yield from legacy.drawings(self.notebook, cells, self.groups, given)
-            return
-        # A plain Reader has no data and no model, and so never opens what a parameter names.
-        study = definitions.load(self.notebook, cells, {})
-        p = Reader(given | {"device": "cpu"}, Store())
-        for name in [name for name in study.experiments | self.groups if name in self.groups]:
-            self.undrawn += [name] * (name not in study.experiments)
-            draw, group = getattr(study.experiments.get(name), "draw", None), self.groups[name]
-            yield name, drawn(draw, group.copy(), p) if draw else _plainly(group)
-        for name, view in study.views.items():
+        return Reader(self.values | {"device": "cpu"}, Store())
+
+    def drawings(self) -> Iterator[tuple[str, "Drawing"]]:
+        """The name and drawing of each experiment in the result, and then of each view."""
+        from analysis.notebook.experiments import SkippedError
+
+        for name, paint in self.painters():
             with suppress(SkippedError):
-                yield name, drawn(view.draw, self.groups, p)
+                yield name, paint()
+
+    def painters(self) -> Iterator[tuple[str, Painter]]:
+        """As `drawings`, but each draws when it is called. A view may raise a SkippedError."""
+        from analysis.notebook.drawing import drawn
+        from analysis.plotting import note_names
+        from analysis.tracking import plots
+
+        note_names([self.tree, self.parameters])
+        if self.is_tracked:
+            for name, group in self.groups.items():
+                plot = partial(plots.plot_group, name, group)
+                yield name, partial(_drawing, plot, plots.caption(name, group))
+        elif self.is_sweep:
+            yield from ((name, partial(self._along_grid, name)) for name in self.groups)
+        elif self.notebook and not self.study.experiments:
+            for name, made in legacy.drawings(self.notebook, self.cells, self.groups, self.values):
+                yield name, partial(copy, made)
+        else:
+            experiments = self.study.experiments
+            self.undrawn = [name for name in self.groups if name not in experiments]
+            for name in [*(name for name in experiments if name in self.groups), *self.undrawn]:
+                if name in experiments and (draw := experiments[name].draw):
+                    yield name, partial(drawn, draw, self.groups[name].copy(), self.p)
+                else:
+                    yield name, partial(self.plainly, name)
+            for name, view in self.study.views.items():
+                yield name, partial(drawn, view.draw, self.groups, self.p)
+
+    def plainly(self, name: str) -> "Drawing":
+        from analysis.report.plots import plot_group
+
+        plot = partial(plot_group, self.groups[name])
+        return _drawing(plot, "Its numbers, in a standard layout.")
+
+    def _along_grid(self, name: str) -> "Drawing":
+        from analysis.report.plots import plot_effects
+
+        grid = json.loads(self.tree.attrs["grid"])
+        if not (is_own := (self.claims.experiment == name).any([*grid])).any():
+            return self.plainly(name)
+        caption = "Each claim's effect, with its 95% interval, at every point of the sweep."
+        return _drawing(partial(plot_effects, self.claims.isel(claim=is_own.values), grid), caption)
 
 
-def _drawing(draw: Callable[[], Any], caption: str) -> Any:
+def _guessed(parameters: dict[str, Any]) -> str | None:
+    """The shipped notebook that has most of these parameters, besides those that all have."""
+    if not (own := parameters.keys() - Common.model_fields.keys()):
+        return None
+    notebook = catalogue.find(catalogue.most_like(frozenset(parameters)))
+    declared = catalogue.parameters(notebook, catalogue.cells(notebook))
+    return notebook.stem if len(own & declared.keys()) > len(own) / 2 else None
+
+
+def _drawing(draw: Callable[[], object], caption: str) -> "Drawing":
     from analysis.notebook.drawing import gathered
 
-    def drawing() -> Iterator[Any]:
+    def drawing() -> Iterator[object]:
         yield draw()
 
     return gathered(drawing(), caption)
-
-
-def _plainly(group: xr.Dataset) -> Any:
-    from analysis.report.plots import plot_group
-
-    return _drawing(partial(plot_group, group), "Its numbers, in a standard layout.")
 
 
 def reopen(path: Source | xr.DataTree, notebook: Source | None = None) -> list[Any]:

@@ -19,6 +19,41 @@ _PANELS = {
     "features": {"likeness to the step before": ["soft_overlap", "agreement"]},
     "gradients": {"gradient gap": ["gap", "floor"]},
 }
+_MEANINGS = {
+    "participation ratio": "The participation ratio counts the input directions that the network "
+    "responds to.",
+    "velocity": "The velocity says how far those directions have turned since the step before.",
+    "local complexity": "Local complexity counts the units that switch near an example.",
+    "share of dead units": "A dead unit is off near all the examples.",
+    "CKA with the likest layer": "The first and the last layer are each compared with all layers "
+    "of the guide, which by default is the model as first measured. 1 means alike.",
+    "likeness to the step before": "The soft overlap compares the top features, and the agreement "
+    "the predictions. 1 means unchanged.",
+    "gradient gap": "The gap says how much better the test loss would be served by a gradient that "
+    "included test data. The floor is the gap between two samples of the training data.",
+}
+
+
+def caption(name: str, group: xr.Dataset) -> str:
+    """What `plot_group` shows."""
+    labels = [label for label, _ in _curves(name, group)]
+    shown = " and the ".join(label.replace("_", " ") for label in labels)
+    meanings = [_MEANINGS[label] for label in labels if label in _MEANINGS]
+    return " ".join([f"The {shown} at each step that was measured.", *meanings])
+
+
+def summary(result: xr.DataTree) -> str:
+    """Where the curves of the first instrument start and end."""
+    name, node = next(iter(result.children.items()))
+    changes = []
+    for _, curves in _curves(name, node.to_dataset()):
+        for variable, values in curves.items():
+            # A comparison with the step before has no first value.
+            start, end = values.values[[int(variable in COMPARISONS and values.size > 1), -1]]
+            changes.append(f"the {variable} went from {start:.3g} to {end:.3g}".replace("_", " "))
+    first, last = result.step.values[[0, -1]]
+    said = ", ".join(changes) or f"the tracker measured {name}"
+    return f"Between steps {first:,} and {last:,}, {said}."
 
 
 def plot_group(name: str, group: xr.Dataset) -> list[Axes]:
@@ -75,10 +110,28 @@ def _drawn(curves: list[tuple[str, xr.Dataset]]) -> list[Axes]:
             ax.plot(own.step, own, marker=".", label=kind if len(values) > 1 else None)
         _mark_lost(ax, values)
         ax.set(xlabel="step", ylabel=plotting.words(label))
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        _scale_steps(ax, values.step.values)
         if ax.get_legend_handles_labels()[1]:
             ax.legend(title=plotting.words(label) if len(values) > 1 else None)
     return axes
+
+
+def _scale_steps(ax: Axes, steps: np.ndarray) -> None:
+    """Logarithmic, if the steps lie more evenly on such an axis."""
+    later = steps[steps > 0]
+    is_wide = len(later) > 1 and later[-1] >= 4 * later[0]
+    if not (is_wide and _unevenness(np.log(later)) < _unevenness(steps)):
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    elif steps[0] > 0:
+        ax.set_xscale("log")
+    else:  # Step 0 stands half a decade before the others.
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(later[0])), linscale=0.5)
+        ax.autoscale_view()
+
+
+def _unevenness(places: np.ndarray) -> float:
+    gaps = np.diff(places)
+    return float(gaps.std() / gaps.mean())
 
 
 def _mark_lost(ax: Axes, values: xr.Dataset) -> None:

@@ -124,7 +124,7 @@ def test_your_own_analysis_py_is_not_run_and_the_report_draws_the_figures(small)
     Path("analysis.py").write_text("open('was_run', 'w').close()")
     assert main(["run", small, "--out", "out"]) == 0
     assert not Path("was_run").exists()
-    assert "<figcaption>fit: The &lt;test&gt; loss." in Path("out/index.html").read_text()
+    assert "<figcaption>The &lt;test&gt; loss." in Path("out/index.html").read_text()
 
 
 def test_a_parameter_keeps_its_value_and_help_when_a_formatter_wraps_its_line():
