@@ -22,7 +22,7 @@ LEVELS = [
 ]
 DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
 DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py", "saved.py"}
-DRAWING |= {"playground.py"}
+DRAWING |= {"playground.py", "faces.py", "chooser.py"}
 
 
 def imports_of(file):

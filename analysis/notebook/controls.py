@@ -10,17 +10,10 @@ import ipywidgets
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from analysis.notebook import kinds, parameters
+from analysis.notebook.live import LiveStudy
+from analysis.notebook.parameters import spelt
 
-_FOLDED = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
-_FOLDED |= {"task", "series", "missing", "drop", "input_scale"}
 _ROW = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
-
-
-def spelt(value: Any) -> str:
-    """As it would be typed, in a control or after -p."""
-    if isinstance(value, list):
-        return ",".join(f'"{v}"' if "," in str(v) else spelt(v) for v in value)
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 @cache
@@ -82,38 +75,51 @@ class Control(ipywidgets.HBox):
 
 
 class Controls(ipywidgets.VBox):
-    """Those for the names that are `offered`. One that was not touched follows the notebook."""
+    """Those of the parameters cell are in view. The others are made when they are unfolded."""
 
-    def __init__(self, study: Any, on_change: Callable[[], None]) -> None:
-        super().__init__()
-        self.study, self._on_change = study, on_change
+    def __init__(self, study: LiveStudy, on_change: Callable[[], None]) -> None:
+        self._study, self._on_change = study, on_change
         self.each: dict[str, Control] = {}
-        self._own: dict[str, Any] = {}
+        self._own: dict[str, Any] = {}  # The notebook's values.
+        self._in_view, self._folded = list[str](), list[str]()
+        self._top, self._inside = ipywidgets.HBox(layout=_ROW), ipywidgets.HBox(layout=_ROW)
+        self.fold = ipywidgets.Accordion([self._inside])
+        self.fold.observe(lambda _: self._arrange(), "selected_index")
+        super().__init__([self._top, self.fold])
 
-    def offer(self, names: Collection[str]) -> None:
-        self._own, meanings = self.study.values(), self.study.cells.help
-        if (wanted := [name for name in meanings if name in names]) == [*self.each]:
-            return
-        for name in {*wanted} - {*self.each}:
-            control = Control(self.study.declared, name, self._own[name], meanings[name])
-            control.box.observe(lambda _: self._on_change(), "value")
-            self.each[name] = control
-        self.each = {name: self.each[name] for name in wanted}
-        usual, rare = (
-            [control for name, control in self.each.items() if (name in _FOLDED) is is_folded]
-            for is_folded in (False, True)
-        )
-        title = ", ".join(control.name for control in rare)
-        folded = [ipywidgets.Accordion([ipywidgets.HBox(rare, layout=_ROW)], titles=[title])]
-        self.children = [ipywidgets.HBox(usual, layout=_ROW), *folded[: len(rare)]]
+    def follow(self, values: dict[str, Any], names: Collection[str], *, is_folded: bool) -> None:
+        """Offer these names, and take over each value that the notebook has changed."""
+        before, self._own = self._own, values
+        for name, control in self.each.items():
+            if values[name] != before[name]:
+                control.box.value = spelt(values[name])
+        in_view = [] if is_folded else self._study.cells.in_view
+        self._in_view = [name for name in in_view if name in names]
+        self._folded = [name for name in values if name in names and name not in in_view]
+        self._arrange()
 
     def changes(self) -> dict[str, Any]:
         """The values that differ from the notebook's."""
         values = {name: control.read() for name, control in self.each.items()}
         return {name: value for name, value in values.items() if value != self._own[name]}
 
-    def follow(self, values: dict[str, Any], *, always: bool = False) -> None:
-        before, self._own = self._own, values
+    def reset(self) -> None:
         for name, control in self.each.items():
-            if always or control.box.value == spelt(before[name]):
-                control.box.value = spelt(values[name])
+            control.box.value = spelt(self._own[name])
+
+    def _arrange(self) -> None:
+        is_open = self.fold.selected_index is not None
+        folded = [name for name in self._folded if is_open or name in self.each]
+        self.each = {name: self._control(name) for name in [*self._in_view, *folded]}
+        self._top.children = [self.each[name] for name in self._in_view]
+        self._inside.children = [self.each[name] for name in folded]
+        self.fold.titles = ["More parameters" if self._in_view else "Parameters"]
+        self.fold.layout.display = None if self._folded else "none"
+
+    def _control(self, name: str) -> Control:
+        if name in self.each:
+            return self.each[name]
+        meaning = self._study.cells.help[name]
+        control = Control(self._study.declared, name, self._own[name], meaning)
+        control.box.observe(lambda _: self._on_change(), "value")
+        return control

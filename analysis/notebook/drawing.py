@@ -2,6 +2,7 @@
 
 import inspect
 import io
+from collections import UserDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,7 +41,8 @@ def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawin
     if function is None:
         return Drawing()
     p.code_of(function)  # This refuses a figure that reads the notebook's globals.
-    plotting.note_names([result, p._values])
+    # Looking through a view's results must not count as using them.
+    plotting.note_names([result.data if isinstance(result, UserDict) else result, p._values])
 
     def draw() -> Iterator[Any]:
         returned = function(result, p)

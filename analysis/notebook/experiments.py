@@ -19,7 +19,7 @@ from analysis.notebook.sweeps import sweep
 from analysis.resume import workers
 from analysis.resume.code import Reach
 from analysis.resume.reading import Shared, computed, kept, warnings_noted
-from analysis.resume.store import Record
+from analysis.resume.store import Entry, Record
 from analysis.runtime import seeded
 
 if TYPE_CHECKING:
@@ -28,6 +28,22 @@ if TYPE_CHECKING:
 
 class SkippedError(ValueError):
     """The experiment cannot apply to these parameters. The others go on."""
+
+
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of the traceback."""
+        return [
+            "Interrupted. Finished work is kept, and running the cell again goes on from there."
+        ]
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted from None
 
 
 def require(condition: object, reason: str) -> None:
@@ -70,6 +86,7 @@ class Experiment:
         self._claims: Callable[..., Iterable[Claim]] = lambda result, p: ()
         self._finish: Callable[..., xr.Dataset] | None = None
         self.draw: Callable[..., Any] | None = None
+        self.is_shown = False  # Whether a cell of its own has shown it.
 
     def define(self, protocol: Any, needs: Any, cost: Any, dimensions: Mapping[str, Any]) -> None:
         """Running its cell again leaves the claims and the figure that other cells gave it."""
@@ -98,16 +115,19 @@ class Experiment:
     def __repr__(self) -> str:
         return f"<The experiment {self.name}>"
 
+    @interruptible()
     def run(self, **changes: Any) -> xr.Dataset:
         """The result at the notebook's parameters, but for these. The saved file is not touched."""
         result = self.of(self.study.now(**changes)).copy(deep=True)
         self.study.store.prune()
         return result
 
+    @interruptible()
     def show(self) -> None:
         """Its figure, verdicts and controls. It runs first, if it is among `experiments`."""
         from analysis.notebook.panels import show_experiment
 
+        self.is_shown = True
         show_experiment(self)
 
     _ipython_display_ = show
@@ -118,12 +138,16 @@ class Experiment:
             raise SkippedError(result)
         return result
 
+    def find(self, p: Setting) -> Entry | None:
+        """Its finished work at these values, in the store or in the saved file."""
+        code = p.code_of(self)
+        return p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
+
     def outcome(self, p: Setting, *, compute: bool) -> Outcome | None:
         """None if it has not been computed, and is not to be."""
         if missing := self.undefined:
             raise ParameterError(f"{self.name} needs {', '.join(missing)}. Run the cells above it.")
-        code = p.code_of(self)
-        found = p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
+        code, found = p.code_of(self), self.find(p)
         if not found:
             if not compute:
                 return None
@@ -171,14 +195,18 @@ class Experiment:
         return kept(p, p.code_of(self._cost), f"{self.is_repeated}", estimated).seconds.item()
 
     @property
+    def reach(self) -> Reach:
+        """All the code behind what it shows."""
+        return Reach([self, self._claims, self.draw])
+
+    @property
     def undefined(self) -> list[str]:
         """What it uses from cells that have not run, as after a restart."""
-        return sorted(Reach([self, self._claims, self.draw]).undefined)
+        return sorted(self.reach.undefined)
 
     def may_read(self) -> set[str]:
         """The names in its code. Only a run shows which of them it really reads."""
-        names = Reach([self, self._claims, self.draw]).mentions
-        names = names - self._dimensions.keys() | Reach(self._dimensions).mentions
+        names = self.reach.mentions - self._dimensions.keys() | Reach(self._dimensions).mentions
         names |= {"seed", "repeats"} if self.is_repeated else set()
         return names.union(*(BEHIND.get(name, ()) for name in names))
 
@@ -219,8 +247,13 @@ class View:
     def __init__(self, study: "LiveStudy", function: Callable[..., Any]) -> None:
         self.study, self.draw, self.name = study, function, function.__name__
 
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.draw)
+
+    @interruptible()
     def show(self) -> None:
-        from analysis.notebook.panels import show_view
+        from analysis.notebook.faces import show_view
 
         show_view(self)
 

@@ -6,22 +6,25 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, MutableMapping
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import xarray as xr
-from IPython.display import display
 from pydantic import BaseModel
 
 from analysis import catalogue, checks, results
 from analysis.data.loading import EMBEDDED
-from analysis.notebook import cell_models, model_files, parameters, saving, tables
-from analysis.notebook.experiments import Experiment, Outcome, View
+from analysis.notebook import cell_models, model_files, parameters, saving
+from analysis.notebook.experiments import Experiment, Outcome, View, interruptible
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
 from analysis.resume.reading import FILE, Shared
 from analysis.resume.store import Entry, Store
+
+if TYPE_CHECKING:
+    from analysis.notebook.standing import Board
 
 
 def begin(
@@ -113,17 +116,33 @@ class LiveStudy:
             self._require_further_down(name)
         return {name: checked[name] for name in cells.help}
 
+    def unchecked(self, **changes: Any) -> Setting:
+        """`p`, without the time that it takes to load the data and try the model."""
+        values = self.values(**changes)
+        self.store.folder = store_for(values["output_dir"])
+        return Setting(values, self.store, parameters.watched(self.declared), self.takes)
+
     def now(self, **changes: Any) -> Setting:
         """`p`. Its record holds what checking the data and the model had to say."""
         model_files.forget_edited()
-        values = self.values(**changes)
-        self.store.folder = store_for(values["output_dir"])
         try:
-            p = Setting(values, self.store, parameters.watched(self.declared), self.takes)
-            Shared(self._requirements)(p)
+            Shared(self._requirements)(p := self.unchecked(**changes))
         except ValueError as error:
             raise ParameterError(error) from None
         return p
+
+    def adopt(self, **changes: Any) -> None:
+        """Let these values count for the whole notebook, until its parameters cell runs again."""
+        self.now(**changes)
+        since = len(self.namespace.get("In", []))
+        adopted = self.namespace.setdefault(parameters.ADOPTED, {})
+        adopted.update({name: (value, since) for name, value in changes.items()})
+
+    @cached_property
+    def board(self) -> "Board":
+        from analysis.notebook.standing import Board
+
+        return Board(self)
 
     def asked(self, p: Setting) -> list[str]:
         names = p.peek("experiments")
@@ -136,10 +155,14 @@ class LiveStudy:
             return found.record, found.result
         return None
 
+    def is_wanted(self, name: str, p: Setting) -> bool:
+        """What a batch run holds does not depend on which other runs share its store."""
+        return not in_batch() or name in [*self.asked(p), *self._held(p)]
+
     def outcome(self, name: str, p: Setting, *, compute: bool = False) -> Outcome | None:
-        # What a batch run holds does not depend on which other runs share its store.
-        is_wanted = name in [*self.asked(p), *self._held(p)] or not in_batch()
-        return self.experiments[name].outcome(p, compute=compute) if is_wanted else None
+        if not self.is_wanted(name, p):
+            return None
+        return self.experiments[name].outcome(p, compute=compute)
 
     def outcomes(self, p: Setting) -> tuple[dict[str, Outcome], dict[str, str]]:
         """All finished work that matches `p`; and for each that is missing, why. Nothing runs."""
@@ -183,49 +206,53 @@ class LiveStudy:
     def estimate(self, p: Setting, names: Iterable[str]) -> str:
         return p.estimated([w for name in names for w in self.experiments[name].works(p.anew())])
 
+    @interruptible()
     def check(self) -> None:
         """Check the parameters, the data and the model, and say what there is."""
+        from analysis.notebook.summaries import show_check
+
         p = self.now()
         try:
             saving.require_place(saving.path_of(self.values()))
         except FileExistsError as error:
             raise ParameterError(error) from None
         _ = p.data  # Moving to a layer has notes of its own.
-        display(tables.Shown(tables.block(p.loaded._repr_html_()), p.loaded.summary()))
-        remarks = [*p.record.notes.values(), *self.cells.suspects()]
-        tables.show([f"{p.model} runs on {p.device}."], remarks)
+        show_check(self, p)
 
     def result(self) -> xr.DataTree:
         """What `save` would write."""
         p = self.now()
         return self._assembled(p, *self.outcomes(p))
 
+    @interruptible()
     def browse(self, *, leaving_out: Collection[Experiment] = ()) -> None:
         """Show a table of the other experiments, and run those that are among `experiments`."""
-        for experiment in self.experiments.values():
-            if experiment not in leaving_out and experiment.name in self.asked(self.now()):
-                experiment.show()
+        from analysis.notebook.chooser import browse
+
+        browse(self, leaving_out)
 
     def verdicts(self) -> None:
         """Show the claims of all finished experiments that match the parameters."""
-        found = self.result()["claims"].to_dataset()
-        tables.show(tables.totals(found), [], found)
+        from analysis.notebook.summaries import show_verdicts
+
+        show_verdicts(self)
 
     _ipython_display_ = verdicts
 
     def save(self) -> None:
         """Write every finished result that matches the parameters, and say what is left out."""
+        from analysis.notebook.summaries import show_saved
+
         p, path = self.now(), saving.path_of(self.values())
         found, missing = self.outcomes(p)
-        tree = self._assembled(p, found, missing)
         remarks = [*_remarks(found, missing), *self.cells.suspects()]
-        if any(outcome.result is not None for outcome in found.values()):
-            lines = [f"Saved {len(tree.children) - 1} experiments to {path}."]
-            if copy := results.update(tree, path):
+        if count := sum(outcome.result is not None for outcome in found.values()):
+            line = f"Saved {count} {'experiment' if count == 1 else 'experiments'} to {path}."
+            if copy := results.update(self._assembled(p, found, missing), path):
                 remarks.append(f"The file as it was before is kept as {copy}.")
-            tables.show([*lines, *tables.totals(tree["claims"].to_dataset())], remarks)
         else:
-            tables.show([f"There is nothing to save, so {path} is left as it is."], remarks)
+            line = f"There is nothing to save, so {path} is left as it is."
+        show_saved(self, p, found, line, remarks)
         skips = [name in found and found[name].skipped for name in self.asked(p)]
         if skips and all(skips) and not missing:
             raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
@@ -234,6 +261,8 @@ class LiveStudy:
 
     def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
         notes = _remarks(found, missing)
+        if adopted := self.cells.adopted():
+            notes.append(f"A panel set {parameters.listed(adopted)}, and not the notebook's cells.")
         if p.peek("estimate") and (
             running := [n for n in self.asked(p) if n in found and found[n].code]
         ):

@@ -1,171 +1,230 @@
-"""The panel under an experiment, which tries other values and leaves the saved result alone."""
+"""The panel under an experiment, which runs it at the notebook's values or tries others."""
 
 import shlex
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass
+from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
-from analysis.notebook import drawing, following, showing, tables
-from analysis.notebook.controls import Controls, spelt
-from analysis.notebook.experiments import Experiment, SkippedError, View
+from analysis.notebook import estimates, following, tables
+from analysis.notebook.controls import Controls
+from analysis.notebook.experiments import Experiment
+from analysis.notebook.faces import Face, Live
 from analysis.notebook.live import in_batch
+from analysis.notebook.parameters import listed, spelt
+from analysis.notebook.setting import Setting
 from analysis.notebook.showing import Sheet
+from analysis.notebook.standing import Standing
 
-_turns = cache(following.Turns)
+ADOPT = "Use in the whole notebook"
+
 _ERROR = "color:#c62828;white-space:pre-wrap"
+# A kernel in which a cell waits hears no widget. JupyterLab itself acts on this button.
+_INTERRUPT = (
+    '<button class="jupyter-widgets jupyter-button widget-button" style="width:auto;margin:0" '
+    'data-commandlinker-command="notebook:interrupt-kernel">Stop</button>'
+)
 
 
 def show_experiment(experiment: Experiment) -> None:
+    own = standing_of(experiment, run_if_asked(experiment))
+    own.keep(with_picture=True)
+    if not in_batch():
+        display(Live(Panel(experiment, own, is_folded=not own.sheet.has_result)))
+
+
+def run_if_asked(experiment: Experiment) -> Setting:
+    """Compute it in the cell, if it is among `experiments`. Returns the values of that moment."""
     study, name = experiment.study, experiment.name
     p = study.now()
-    if p.peek("estimate") and name in study.asked(p):
-        tables.show([study.estimate(p, [name])], [])
-    with following.in_cell(name, shown=not in_batch()):
-        outcome = study.outcome(name, p, compute=name in study.asked(p))
-    sheet = Sheet.of(experiment, p, outcome)
     if name in study.asked(p):
+        if p.peek("estimate"):
+            tables.show([study.estimate(p, [name])], [])
+        with following.in_cell(name, shown=not in_batch()):
+            study.outcome(name, p, compute=True)
         following.announce("done", name)
-    html = tables.remarks(study.cells.suspects()) + sheet.html()
-    text = tables.as_text(sheet.claims)
-    showing.stand(sheet.pictures, html, text, covered=not in_batch(), opening=sheet.opening)
-    if not in_batch():
-        display(Panel(experiment, sheet))
+    return p
 
 
-def show_view(view: View) -> None:
-    p = view.study.now()
-    found = view.study.outcomes(p)[0]
-    results = {name: o.result.copy() for name, o in found.items() if o.result is not None}
-    try:
-        made = drawing.drawn(view.draw, results, p)
-    except SkippedError as reason:
-        tables.show([str(reason)], [])
-        return
-    if made.figures or made.findings or made.opening:
-        opening = tables.findings(made.opening)
-        showing.stand(made.pictures(), made.html(), "", covered=False, opening=opening)
-    for explorer in made.explorers:
-        showing.stand([bytes(explorer.image.value)], made.html(), "", covered=not in_batch())
-        if not in_batch():
-            display(showing.Live(explorer, ipywidgets.HTML(tables.block(made.html()))))
+def standing_of(experiment: Experiment, p: Setting, title: str = "") -> Standing:
+    def remake(p: Setting) -> Sheet:
+        return Sheet.of(experiment, p, experiment.study.outcome(experiment.name, p))
+
+    return Standing(experiment.study, remake(p), remake, "Press Run.", title)
 
 
-class Panel(showing.Live):
-    def __init__(self, experiment: Experiment, sheet: Sheet) -> None:
-        self.experiment, self.study = experiment, experiment.study
-        self.pictures, self.words, self.status = (ipywidgets.HTML() for _ in range(3))
-        self.which = ipywidgets.ToggleButtons(options=["This run", "The notebook's own"])
-        self.which.style.button_width = "auto"
-        self.which.observe(lambda _: self._show_pictures(), "value")
-        self.controls = Controls(self.study, self._compare)
-        self.buttons = {
-            name: ipywidgets.Button(description=name, layout={"width": "auto", "flex": "none"})
-            for name in ("Run", "Stop", "Reset", "Parameters")
-        }
-        actions = [self.start, self.stop, self.reset, self._offer_likely]
-        for button, action in zip(self.buttons.values(), actions, strict=True):
-            button.on_click(lambda _, action=action: action())
-        self.buttons["Run"].button_style, self.buttons["Stop"].disabled = "primary", True
+@dataclass
+class Trial:
+    sheet: Sheet
+    changes: dict[str, Any]
+
+
+class Panel(ipywidgets.VBox):
+    """Shows the notebook's `own` output, or in its place a trial, which is never saved.
+
+    If `is_folded`, no control is in view until the experiment has run.
+    """
+
+    def __init__(self, experiment: Experiment, own: Standing, *, is_folded: bool) -> None:
+        self.experiment, self.study, self.own = experiment, experiment.study, own
+        self.trial: Trial | None = None
+        self._is_folded = is_folded
         self._progress: following.Progress | None = None
-        row = ipywidgets.HBox([*self.buttons.values(), self.status], layout={"margin": "0.3em 0"})
-        super().__init__(self.which, self.pictures, self.words, row, self.controls)
-        self._show(sheet, None)
-        _turns().after_cell[experiment.name] = self._follow
+        self._cost, self._cost_reads = "", dict[str, Any]()
+        if own.sheet.basis.awaited:
+            self._estimate_cost()
 
-    def start(self) -> threading.Thread:
-        self._progress = following.Progress(self.experiment.name, self._tell)
-        self._set_buttons()
-        self._tell("Running…")
-        (thread := threading.Thread(target=self._run, args=[self._progress], daemon=True)).start()
-        return thread
+        self.face, self.status = Face(), ipywidgets.HTML()
+        self.which = ipywidgets.ToggleButtons(options=["This trial", "The notebook's own"])
+        self.which.style.button_width = "auto"
+        self.which.observe(lambda _: self._update(), "value")
+        self.controls = Controls(self.study, self._update)
+        actions = {"Run": self.start, "Stop": self.stop, "Reset": self.reset, ADOPT: self.adopt}
+        self.buttons = {name: _button(name, action) for name, action in actions.items()}
+        self.buttons["Run"].button_style = "primary"
+        self._interrupt = ipywidgets.HTML(_INTERRUPT, layout={"flex": "none", "display": "none"})
+        run, *others = self.buttons.values()
+        row = ipywidgets.HBox([run, self._interrupt, *others, self.status])
+        title = ipywidgets.HTML(tables.block(own.title))
+        super().__init__([title, self.which, self.face, self.controls, row])
+        self._follow()
+        own.watchers.append(self._follow)
+
+    def start(self) -> threading.Thread | None:
+        return self._in_thread(self._run)
+
+    def adopt(self) -> threading.Thread | None:
+        return self._in_thread(self._run_everywhere)
 
     def stop(self) -> None:
-        if self._progress:
-            self._progress.stopping.set()
+        if progress := self._progress:
+            progress.stop()
 
     def reset(self) -> None:
-        """Back to the notebook's values, and to their picture if that is finished."""
-        with suppress(ValueError):
-            self.controls.follow(self.study.values(), always=True)
-        if self._own:
-            self._show(self._own, None)
+        """Back to the notebook's values and its own output."""
+        self.trial = None
+        self.controls.reset()
+        self._update()
+
+    def _in_thread(self, work: Callable[[following.Progress], None]) -> threading.Thread | None:
+        if self._progress:  # The second click of a double click.
+            return None
+        progress = following.Progress(self.experiment.name, self._tell, self._hold_up)
+
+        def guarded() -> None:
+            problem = None
+            try:
+                following.turns().run(lambda: work(progress), progress)
+            except KeyboardInterrupt:
+                problem = tables.remarks(["Stopped. Finished work is kept, and Run goes on."])
+            except Exception as error:
+                kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+                problem = tables.paragraphs([f"{kind}{error}"], _ERROR)
+            self._progress = None
+            self._update(problem)
+
+        self._progress = progress
+        self._update("Running…")
+        (thread := threading.Thread(target=guarded, daemon=True)).start()
+        return thread
 
     def _run(self, progress: following.Progress) -> None:
-        problem = None
-        try:
-            with _turns().taken_by(progress):
-                changes = self.controls.changes()
-                p, own = self.study.now(**changes), self.study.now()
-                sheet = Sheet.of(self.experiment, p, self.experiment.outcome(p, compute=True))
-                other = self.experiment.outcome(own, compute=False) if changes else None
-                self._show(sheet, Sheet.of(self.experiment, own, other) if other else None)
-        except KeyboardInterrupt:
-            problem = tables.remarks(["Stopped. Run goes on from the finished points."])
-        except Exception as error:
-            kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-            problem = tables.paragraphs([f"{kind}{error}"], _ERROR)
-        self._progress = None
-        self._compare()
-        self._set_buttons()
-        if problem:
-            self._tell(problem)
+        changes = self.controls.changes()
+        p = self.study.now(**changes)
+        outcome = self.experiment.outcome(p, compute=True)
+        if changes:
+            self.trial = Trial(Sheet.of(self.experiment, p, outcome), changes)
+            self.which.index = 0
+        else:
+            self.trial = None
+            self.own.redraw(p)
+        self.study.board.follow()
 
-    def _show(self, sheet: Sheet, own: Sheet | None) -> None:
-        self._sheet, self._own = sheet, own if own and own.pictures else None
-        self.which.value, self.which.layout.display = "This run", None if self._own else "none"
-        self._show_pictures()
-        beside = {"The notebook's own": self._own.claims} if self._own else {}
-        self.words.value = tables.block(sheet.html(beside))
-        if sheet.outcome and sheet.outcome.result is not None:
-            self.controls.offer(sheet.reads)
-        self.buttons["Parameters"].layout.display = "none" if self.controls.each else None
-        self._compare()
-
-    def _show_pictures(self) -> None:
-        sheet = self._own if self._own and self.which.index else self._sheet
-        self.pictures.value = tables.block(sheet.opening) + showing.images(sheet.pictures)
-
-    def _offer_likely(self) -> None:
-        with suppress(ValueError):
-            self.controls.offer(self.experiment.may_read())
-            self.buttons["Parameters"].layout.display = "none"
+    def _run_everywhere(self, progress: following.Progress) -> None:
+        """Make the controls' values the notebook's, and run its `experiments` at them."""
+        self.study.adopt(**self.controls.changes())
+        self.study.board.follow()
+        self._run(progress)
+        p = self.study.now()
+        for name in self.study.asked(p):
+            progress.turn_to(name)
+            self.study.outcome(name, p, compute=True)
+            self.study.board.follow()
 
     def _follow(self) -> None:
-        with suppress(ValueError):  # The cell that uses a bad value says what is wrong with it.
-            if self.controls.each:
-                self.controls.follow(self.study.values())
+        with suppress(ValueError):  # The notice says what is wrong with the notebook's values.
+            values = self.study.values()
+            if self.trial and self.trial.changes.items() <= values.items():
+                self.trial = None
+            sheets = [self.own.sheet, self.trial.sheet] if self.trial else [self.own.sheet]
+            names = {name for sheet in sheets for name in sheet.basis.reads}
+            has_run = any(sheet.has_result for sheet in sheets)
+            if not has_run:
+                names |= self.experiment.may_read()
+            self.controls.follow(values, names, is_folded=self._is_folded and not has_run)
+        self._update()
 
-    def _compare(self) -> None:
-        """Dim what is shown while it does not belong to the controls' values."""
-        if self._progress:
-            return
+    def _update(self, status: str | None = None) -> None:
+        """Show the trial or the notebook's own, dimmed unless it is for the controls' values."""
+        own, trial = self.own, self.trial
         try:
-            now = {name: control.read() for name, control in self.controls.each.items()}
-            read = self._sheet.reads
-            moved = [n for n in now.keys() & read.keys() - {"device"} if now[n] != read[n]]
-            was = ", ".join(f"{name} {spelt(read[name])}" for name in sorted(moved))
-            line = (
-                tables.remarks([f"The above is for {was}. Press Run."]) if was else self._repeat()
-            )
+            changes = self.controls.changes()
+            p = self.study.unchecked(**changes)
+            moved = (trial or own).sheet.basis.changes(p)
+            is_dimmed, line = bool(moved), self._advice(p, moved if trial or changes else [])
         except ValueError as error:
-            was, line = "bad", tables.paragraphs([str(error)], _ERROR)
-        for part in (self.pictures, self.words):
-            (part.add_class if was else part.remove_class)("lab-outdated")
-        self._tell(line)
+            changes, is_dimmed, line = {}, True, tables.paragraphs([str(error)], _ERROR)
 
-    def _repeat(self) -> str:
-        if not (changes := self.controls.changes()) or not self._sheet.outcome:
-            return tables.remarks(self.study.cells.suspects())
-        given = {"experiments": self.experiment.name} | changes
+        if trial and self.which.index == 0:
+            beside = own.sheet if own.sheet.has_result and not own.outdated else None
+            self.face.show(trial.sheet, self._about(trial), is_dimmed, beside)
+        else:
+            self.face.show(own.sheet, own.notice, bool(own.outdated) or (is_dimmed and not trial))
+        self.which.layout.display = None if trial and own.sheet.has_result else "none"
+
+        is_running = bool(self._progress)
+        self.buttons["Run"].disabled = self.buttons["Reset"].disabled = is_running
+        self.buttons["Stop"].disabled = not is_running
+        self.buttons[ADOPT].layout.display = None if changes and not is_running else "none"
+        if status or not is_running:
+            self._tell(status or line)
+
+    def _advice(self, p: Setting, moved: list[str]) -> str:
+        if moved:
+            return tables.remarks([f"Press Run, since {' and '.join(moved)}."])
+        advice = tables.remarks(self.study.cells.suspects())
+        if self.own.sheet.basis.awaited and not (self.trial or p.differences(self._cost_reads)):
+            advice += tables.paragraphs([self._cost])
+        return advice
+
+    def _about(self, trial: Trial) -> str:
+        given = {"experiments": self.experiment.name} | trial.changes
         options = shlex.join(word for k, v in given.items() for word in ("-p", k, spelt(v)))
-        return tables.paragraphs([f"A trial, which is not saved. To repeat it: {options}"])
+        about = f"A trial with {listed(trial.changes)}, which is not saved."
+        return tables.remarks([f"{about} To repeat it with analysis run: {options}"])
 
-    def _set_buttons(self) -> None:
-        for name, button in self.buttons.items():
-            button.disabled = (name == "Stop") != bool(self._progress)
+    def _estimate_cost(self) -> None:
+        p = self.study.unchecked()
+        try:
+            if seconds := self.experiment.seconds(p):
+                self._cost = f"It is likely to take {estimates.in_words(seconds)}."
+        except (RuntimeError, ValueError):
+            self._cost = "Its cost cannot be estimated for this model."
+        self._cost_reads = p.record.reads
+
+    def _hold_up(self, is_waiting: bool) -> None:
+        self._interrupt.layout.display = None if is_waiting else "none"
+        self.buttons["Stop"].layout.display = "none" if is_waiting else None
 
     def _tell(self, html: str) -> None:
         self.status.value = tables.block(html)
+
+
+def _button(name: str, action: Callable[[], object]) -> ipywidgets.Button:
+    button = ipywidgets.Button(description=name, layout={"width": "auto", "flex": "none"})
+    button.on_click(lambda _: action())
+    return button

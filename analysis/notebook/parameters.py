@@ -22,6 +22,11 @@ Missing: Any = kinds.choice(["refuse", "impute"])
 Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
+ADOPTED = "__adopted__"  # By name, a value from a panel and how many cells had run by then.
+# Of a parameters cell that lists every parameter, these need not be in view.
+_RARE = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
+_RARE |= {"task", "series", "missing", "drop", "input_scale"}
+
 
 class ParameterError(ValueError):
     def _render_traceback_(self) -> list[str]:
@@ -69,6 +74,17 @@ def checked(declared: type[BaseModel], given: Mapping[str, Any]) -> dict[str, An
         raise ParameterError(kinds.problems(error)) from None
 
 
+def spelt(value: Any) -> str:
+    """As it would be typed, in a control or after -p."""
+    if isinstance(value, list):
+        return ",".join(f'"{v}"' if "," in str(v) else spelt(v) for v in value)
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {spelt(value)}" for name, value in values.items())
+
+
 @cache
 def schemas(declared: type[BaseModel]) -> dict[str, dict[str, Any]]:
     return declared.model_json_schema()["properties"]
@@ -105,6 +121,13 @@ class Cells:
         start = max((i for i, found in enumerate(is_main) if found), default=None)
         self.main = "" if start is None else history[start]
         self._later = history[start:]
+        self._history, self._start, self._in_view = history, start, in_view
+
+    @property
+    def in_view(self) -> list[str]:
+        """The names of the parameters cell that a reader is likely to change."""
+        names = [name for name in assigned(self.main) or self._in_view if name in self.names]
+        return [name for name in names if self._meanings or name not in _RARE]
 
     @property
     def help(self) -> dict[str, str]:
@@ -123,7 +146,26 @@ class Cells:
         if self.main and self._meanings:
             set_since = set().union(*map(catalogue.bound, self._later))
             names = [name for name in names if name in set_since]
-        return {name: self._namespace[name] for name in names}
+        return {name: self._namespace[name] for name in names} | self.adopted()
+
+    def adopted(self) -> dict[str, Any]:
+        """The values from a panel, each until a cell sets it or the parameters cell runs."""
+        found = {}
+        for name, (value, since) in self._namespace.get(ADOPTED, {}).items():
+            is_reset = self._start is not None and self._start >= since
+            if not (is_reset or any(name in catalogue.bound(c) for c in self._history[since:])):
+                found[name] = value
+        return found
+
+    def about_adopted(self, names: Collection[str]) -> list[str]:
+        """A sentence, if any of these is not as the notebook's cells have it."""
+        values = {name: value for name, value in self.adopted().items() if name in names}
+        if not values:
+            return []
+        return [
+            f"A panel has set {listed(values)} for the whole notebook, in place of what the "
+            "parameters cell says. Running that cell undoes this."
+        ]
 
     def require_known(self) -> None:
         given = [*assigned(self.main), *injected(self._later)]

@@ -7,8 +7,10 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from analysis.notebook import showing
+from analysis.notebook import following, tables
+from analysis.notebook.faces import Live
 from analysis.notebook.live import in_batch
+from analysis.notebook.standing import Outputs, Picture
 from analysis.notebook.widgets import Draw, Explorer, control_for
 
 
@@ -43,19 +45,37 @@ class Playground(Explorer):
             for setting in self.settings.values():
                 setting.observe(self._mark, "value")
 
+    def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
+        """A toy may draw random numbers, so it takes turns with the experiments' runs."""
+        following.turns().soon(partial(self._refresh, first), self._wait)
+
     def retrain(self, event: object = None) -> None:
         self.button.disabled, self.status.value = True, "Training…"
-        self.refresh(first=partial(self._train_at, self._chosen()))
-        self.button.disabled = False
-        self._mark()
+        self.refresh(first=self._train_anew)
 
     def show(self) -> None:
         """A saved notebook keeps the first picture, for readers without a kernel."""
-        showing.stand([bytes(self.image.value)], "", "", covered=not in_batch())
+        values = ", ".join(
+            f"{name.replace('_', ' ')} {getattr(control, 'label', control.value)}"
+            for name, control in (self.settings | self.controls).items()
+        )
+        about = f"Shown at {values}. Run the notebook in JupyterLab to change these."
+        picture = Picture([bytes(self.image.value)])
+        Outputs().put_around("", picture, tables.paragraphs([about], tables.QUIET))
         if not in_batch():
-            display(showing.Live(self))
+            display(Live(self))
 
-    def _train_at(self, chosen: dict[str, Any]) -> None:
+    def _refresh(self, first: Callable[[], None]) -> None:
+        super().refresh(first=first)
+        self.button.disabled = False
+        self._mark()
+
+    def _wait(self, text: str) -> None:
+        self.message.value = tables.remarks([text])
+        self.image.add_class("lab-outdated")
+
+    def _train_anew(self) -> None:
+        chosen = self._chosen()
         self._trained_at, self._trained = chosen, self._train and self._train(**chosen)
         self._pictures.clear()
         self._layouts.clear()

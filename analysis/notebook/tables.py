@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -14,6 +15,7 @@ QUIET = "opacity:0.7;font-size:0.9em"
 
 _CELL = "text-align:left;vertical-align:top;padding:0.3em 0.8em;max-width:none"
 COLOURS = {"holds": "#00805c", "fails": "#c62828", "inconclusive": "#9a6f00", "not tested": "#777"}
+_SHORT_ORIGINS = {"paper": "paper", "reviewer": "reviewers", "ours": "ours", "identity": "code"}
 _WIDE = 'style="overflow-x:auto"'
 _REMARK = "border-left:3px solid #e69f00;padding-left:0.6em;white-space:pre-wrap"
 
@@ -48,7 +50,7 @@ def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any
     """By origin, with their experiments if `named`. `beside` has others to compare, by title."""
     others = [{r["claim"]: r for r in _records(other)} for other in beside.values()]
     titles = ["Effect (95% interval)", "Region", "Verdict", *map(escape, beside)]
-    shown, folded = "", ""
+    shown, identities = "", ""
     for origin, records in _by_origin(found).items():
         rows = _row([claims.ORIGINS[origin], *titles], "th")
         for row in records:
@@ -62,11 +64,10 @@ def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any
             rows += _row([claim, _effect(row), region, _verdict(row) + reason, *compared])
         if origin == "identity":
             is_broken = any(row["verdict"] == "fails" for row in records)
-            summary = f'<summary style="cursor:pointer">{_tally(origin, records)}</summary>'
-            folded = f"<details{' open' * is_broken}>{summary}{_table(rows)}</details>"
+            identities = folded(_tally(origin, records), _table(rows), is_open=is_broken)
         else:
             shown += rows
-    return _table(shown) + folded
+    return _table(shown) + identities
 
 
 def as_text(found: xr.Dataset) -> str:
@@ -78,25 +79,56 @@ def block(html: str, kind: str = "") -> str:
     return f'<div class="mathjax_ignore tex2jax_ignore {kind}">{html}</div>'
 
 
-def show(lines: list[str], asides: list[str], found: xr.Dataset | None = None) -> None:
+def grid(titles: list[str], rows: list[list[str]]) -> str:
+    """A table, from cells of HTML."""
+    return _table(_row(titles, "th") + "".join(map(_row, rows)))
+
+
+def folded(summary: str, html: str, *, is_open: bool) -> str:
+    opening = "<details open>" if is_open else "<details>"
+    return f'{opening}<summary style="cursor:pointer">{escape(summary)}</summary>{html}</details>'
+
+
+def tally(made: list[claims.Claim]) -> str:
+    """A short line of counts for each origin."""
+    lines = []
+    for origin, label in _SHORT_ORIGINS.items():
+        counts = Counter(claim.verdict for claim in made if claim.origin == origin)
+        if parts := [_count(verdict, counts[verdict]) for verdict in COLOURS if counts[verdict]]:
+            lines.append(f'<div style="white-space:nowrap">{label}: {", ".join(parts)}</div>')
+    return "".join(lines) or "no claims"
+
+
+def counts(found: xr.Dataset) -> str:
+    """All four counts, in a row for each origin."""
+    rows = []
+    for origin, records in _by_origin(found).items():
+        counted = Counter(row["verdict"] for row in records)
+        rows.append([escape(claims.ORIGINS[origin]), *(str(counted[each]) for each in COLOURS)])
+    return grid(["", *(_verdict({"verdict": each}) for each in COLOURS)], rows) if rows else ""
+
+
+def show(lines: list[str], asides: list[str]) -> None:
     from IPython.display import display
 
-    html, text = paragraphs(lines) + remarks(asides), [*lines, *asides]
-    if found is not None and found.claim.size:
-        html += of_claims(found) + paragraphs([claims.NOTE], QUIET)
-        text.append(as_text(found))
-    display(Shown(block(html), "\n".join(text)))
+    display(Shown(block(paragraphs(lines) + remarks(asides)), "\n".join([*lines, *asides])))
 
 
+@dataclass(repr=False)
 class Shown:
-    def __init__(self, html: str, text: str) -> None:
-        self.html, self.text = html, text
+    html: str
+    text: str
 
     def _repr_html_(self) -> str:
         return self.html
 
     def __repr__(self) -> str:
         return self.text
+
+
+def _count(verdict: str, count: int) -> str:
+    word = verdict.removesuffix("s") if count > 1 else verdict
+    return f'<span style="color:{COLOURS[verdict]}">{count} {word}</span>'
 
 
 def _records(found: xr.Dataset) -> list[dict[str, str]]:

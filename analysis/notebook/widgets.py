@@ -90,6 +90,7 @@ class Explorer(_Panel):
         self._pictures: dict[str, bytes] = {}
         self._layouts: dict[Any, list[Any]] = {}
         self.render()  # Unguarded, so that a broken explorer fails a batch run.
+        self.first_picture = bytes(self.image.value)  # For the saved notebook.
         for control in self.controls.values():
             control.observe(self.refresh, "value")
             if live and control.has_trait("continuous_update"):

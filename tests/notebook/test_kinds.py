@@ -3,7 +3,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from analysis.notebook import kinds
-from analysis.notebook.controls import spelt
+from analysis.notebook.parameters import spelt
 
 COLUMNS = kinds.optional(kinds.many(kinds.Text, spaces=False))
 

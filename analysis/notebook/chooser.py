@@ -1,0 +1,129 @@
+"""One table of a study's other experiments, with a menu that opens the panel of any of them."""
+
+from collections.abc import Collection
+from functools import partial
+from html import escape
+
+import ipywidgets
+from IPython.display import display
+
+from analysis import catalogue
+from analysis.notebook import evidence, following, panels, tables
+from analysis.notebook.basis import Basis
+from analysis.notebook.experiments import Experiment
+from analysis.notebook.faces import Live, face_of
+from analysis.notebook.live import LiveStudy, in_batch
+from analysis.notebook.setting import Setting
+from analysis.notebook.showing import Sheet
+from analysis.notebook.standing import Outputs, Standing
+
+_SHIPPED = (
+    "Shipped verdicts come with the package. They are those of the full preset, and not of this "
+    "notebook's parameters."
+)
+
+
+def browse(study: LiveStudy, leaving_out: Collection[Experiment]) -> None:
+    listed = {
+        name: experiment
+        for name, experiment in study.experiments.items()
+        if experiment not in leaving_out
+        and (catalogue.is_replication(experiment.module) or not experiment.is_shown)
+    }
+    p, remake = study.now(), partial(_overview, study, listed)
+    overview = Standing(study, remake(p), remake, "")
+    chooser = None
+    if not in_batch():  # It comes first, since JupyterLab shows only a cell's first 50 outputs.
+        display(Live(chooser := Chooser(listed, overview)))
+    overview.keep(with_picture=False)
+    for experiment in [listed[name] for name in study.asked(p) if name in listed]:
+        own = panels.standing_of(experiment, panels.run_if_asked(experiment), _title(experiment))
+        own.keep(with_picture=True)
+        overview.follow(p)
+        if chooser:
+            chooser.add_asked(experiment, own)
+    if chooser:
+        chooser.keep()
+
+
+class Chooser(ipywidgets.VBox):
+    """The table, the menu, the panel that was chosen, and then those of the `experiments`."""
+
+    def __init__(self, listed: dict[str, Experiment], overview: Standing) -> None:
+        self._listed, self._asked = listed, list[str]()
+        self.panels: dict[str, panels.Panel] = {}
+        self._saved = Outputs()
+        options = {f"{name}: {experiment.question}": name for name, experiment in listed.items()}
+        self.menu = ipywidgets.Dropdown(
+            options={"Choose an experiment…": None} | options,
+            layout={"width": "auto", "max_width": "60em"},
+        )
+        self.menu.add_class("lab-chooser").observe(self._choose, "value")
+        self.status, self.opened = ipywidgets.HTML(), ipywidgets.VBox()
+        super().__init__([face_of(overview), self.menu, self.status, self.opened])
+
+    def add_asked(self, experiment: Experiment, own: Standing) -> None:
+        self._asked.append(experiment.name)
+        self.panels[experiment.name] = panels.Panel(experiment, own, is_folded=False)
+        self._arrange()
+
+    def keep(self) -> None:
+        """One output of the saved notebook holds those that were chosen and have a result."""
+        chosen = [panel.own for name, panel in self.panels.items() if name not in self._asked]
+        self._saved.put_words("".join(own.as_html() for own in chosen if own.sheet.has_result))
+
+    def _choose(self, change: object) -> None:
+        self.opened.children = []
+        following.turns().soon(self._open, self._tell)
+
+    def _open(self) -> None:
+        try:
+            if (name := self.menu.value) and name not in self.panels:
+                self._tell("Drawing…")
+                experiment = self._listed[name]
+                own = panels.standing_of(experiment, experiment.study.now(), _title(experiment))
+                self.panels[name] = panels.Panel(experiment, own, is_folded=False)
+                own.watchers.append(self.keep)
+                self.keep()
+            self.status.value = ""
+        except Exception as error:  # Jupyter would hide it in its log.
+            self._tell(f"{type(error).__name__}: {error}")
+        self._arrange()
+
+    def _arrange(self) -> None:
+        names = dict.fromkeys([self.menu.value, *self._asked])
+        self.opened.children = [self.panels[name] for name in names if name in self.panels]
+
+    def _tell(self, text: str) -> None:
+        self.status.value = tables.block(tables.paragraphs([text]))
+
+
+def _overview(study: LiveStudy, listed: dict[str, Experiment], p: Setting) -> Sheet:
+    p = p.anew()
+    basis, rows, lines = Basis(study, p), [], []
+    for name, experiment in listed.items():
+        outcome, source = study.outcome(name, p), "this run"
+        basis.include(name, outcome)
+        if outcome is None:
+            shipped = evidence.of(experiment)
+            outcome, source = (shipped[0], "shipped") if shipped else (None, "not run")
+        if outcome is None:
+            verdicts = ""
+        elif outcome.skipped:
+            verdicts = "skipped"
+        else:
+            verdicts = tables.tally(outcome.claims)
+        rows.append([f"<b>{escape(name)}</b>", escape(experiment.question), verdicts, source])
+        lines.append(f"{name} ({source}): {experiment.question}")
+    basis.shown.clear()  # It can be drawn whatever is finished.
+    words = tables.grid(["Experiment", "Question", "Verdicts", "From"], rows)
+    if any(row[-1] == "shipped" for row in rows):
+        words += tables.paragraphs([_SHIPPED], tables.QUIET)
+    return Sheet(basis, words, "\n".join(lines))
+
+
+def _title(experiment: Experiment) -> str:
+    heading = f"{experiment.name}: {experiment.question}".removesuffix(": ")
+    explanation = [" ".join(part.split()) for part in experiment.explanation.split("\n\n")]
+    style = "font-weight:bold;font-size:1.15em;margin-top:1em"
+    return tables.paragraphs([heading], style) + tables.paragraphs(explanation)
