@@ -17,13 +17,10 @@ lab: $(PACKAGE)
 	$(BIN)/jupyter lab notebooks
 
 # The tests start hundreds of processes, which would each compile the package where Python writes no
-# bytecode. nbval works on copies, because a notebook saves its result in the folder where it runs.
+# bytecode.
 test: $(ENVIRONMENT)
-	$(BIN)/python -m compileall -q analysis
+	$(BIN)/python -m compileall -q analysis notebooks/replications
 	$(PYTEST) --dist worksteal
-	rm -rf build/nbval
-	$(BIN)/analysis copy build/nbval
-	$(PYTEST) --dist loadscope --no-loadscope-reorder --nbval-lax --nbval-current-env build/nbval
 
 quick: $(ENVIRONMENT)
 	$(PYTEST) -m "not slow"
@@ -36,13 +33,15 @@ lint: $(ENVIRONMENT)
 bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-# Refresh the outputs that are committed with the notebooks.
+# Refresh the outputs that are committed with the notebooks, and the default runs that tests read.
 notebooks: $(ENVIRONMENT)
 	ANALYSIS_PROGRESS=0 ANALYSIS_BATCH=1 $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/python -m tests.evidence --default --again
 
 # Rebuild what is out of date of the shipped results, and the docs' tables that come from them.
 evidence: $(ENVIRONMENT)
 	$(BIN)/python -m tests.evidence $(ARGS)
+	$(BIN)/python -m tests.evidence --default $(ARGS)
 	$(BIN)/python docs/make_verdicts.py
 
 api: $(ENVIRONMENT)

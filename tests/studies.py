@@ -17,7 +17,7 @@ def smoke(name):
 
 
 def edited_copy(folder, name, right, wrong):
-    """A copy of the notebook, with a copy of its replication in which `right` has become `wrong`."""
+    """A copy of the notebook, beside a replication in which `right` has become `wrong`."""
     ignored = shutil.ignore_patterns("__pycache__")
     copy = shutil.copytree(catalogue.REPLICATIONS, folder / "replications", ignore=ignored)
     modules = [file for file in copy.glob(f"{name}/*.py") if right in file.read_text("utf-8")]

@@ -1,4 +1,4 @@
-"""The shipped results of the `full` presets. `make evidence` mends what fails here."""
+"""The kept results of the `full` presets and the default runs. `make evidence` mends them."""
 
 import runpy
 from pathlib import Path
@@ -7,25 +7,21 @@ import pytest
 
 import analysis
 from analysis import catalogue
-from analysis.notebook import claims, definitions, evidence, protocols
+from analysis.notebook import claims, evidence, protocols
 from analysis.notebook.showing import Sheet
 from tests.evidence import Evidence
+from tests.studies import edited_copy, study_of
 
 DOCS = Path(__file__).parent.parent / "docs"
 VERDICTS = runpy.run_path(str(DOCS / "make_verdicts.py"))
 
 
-def edited(name, right, wrong):
-    cells = catalogue.cells(catalogue.find(name))
-    assert any(right in cell["source"] for cell in cells)
-    return [cell | {"source": cell["source"].replace(right, wrong)} for cell in cells]
-
-
+@pytest.mark.parametrize("is_default", [False, True], ids=["full", "default"])
 @pytest.mark.parametrize("name", catalogue.STUDIES)
-def test_the_shipped_result_is_of_todays_protocols_preset_and_claims(tmp_path, name):
-    today = Evidence(name, output_dir=tmp_path)
+def test_a_kept_result_is_of_todays_protocols_values_and_claims(tmp_path, name, is_default):
+    today = Evidence(name, output_dir=tmp_path, is_default=is_default)
     current = today.current()
-    assert [*current] == [*today.study.experiments]
+    assert [*current] == today.asked
     judged = claims.to_dataset((n, claim) for n, found in current.items() for claim in found.claims)
     shipped = analysis.load(today.path)["claims"].to_dataset()
     assert claims.table(judged, in_full=True).equals(claims.table(shipped, in_full=True))
@@ -46,15 +42,23 @@ def test_the_shipped_result_is_of_todays_protocols_preset_and_claims(tmp_path, n
 )
 def test_an_edit_outdates_exactly_the_experiments_that_it_reaches(tmp_path, right, wrong, outdated):
     name = "compare_architectures"
-    changed = Evidence(name, edited(name, right, wrong), tmp_path)
+    changed = Evidence(name, edited_copy(tmp_path, name, right, wrong), tmp_path)
     assert changed.study.experiments.keys() - changed.current().keys() == outdated
 
 
-def test_a_kernels_history_gives_the_last_definition_and_no_local_name_counts():
-    first, second = "def fit(p):\n    x = SIZE\n    return x", "SIZE = 2  # Units."
-    history = ["SIZE = 1", "x = 5", "def broken(:", first, second]
-    assert protocols.fingerprint(history, "fit") == protocols.fingerprint([first, "SIZE=2"], "fit")
-    assert protocols.fingerprint(history, "fit") != protocols.fingerprint(history[:-1], "fit")
+def test_a_protocol_is_followed_across_modules_and_no_local_name_or_type_counts(tmp_path):
+    def fingerprint(first, second):
+        (tmp_path / "first.py").write_text(first)
+        (tmp_path / "second.py").write_text(second)
+        return protocols.fingerprint(tmp_path, "fit")
+
+    fit = "def fit(p):\n    x = SIZE\n    return x"
+    plain = fingerprint(fit, "SIZE = 2")
+    assert plain == fingerprint(
+        fit.replace("(p)", "(p: Setting) -> int"), "x = 5\nSIZE=2  # Units."
+    )
+    assert plain != fingerprint(fit, "SIZE = 1")
+    assert plain != fingerprint(fit, "SIZE = 2\n@fit.finish\ndef tidy(result, p): ...")
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
@@ -62,9 +66,8 @@ def test_what_has_not_run_shows_the_shipped_result_unless_its_protocol_is_anothe
     tmp_path, is_edited
 ):
     name, line = "compare_architectures", '"chosen_lr": best_run'
-    cells = edited(name, line, line.replace("chosen", "other") if is_edited else line)
-    study = definitions.load(catalogue.find(name), cells, {"output_dir": tmp_path, "rivals": "vit"})
-    study.namespace["In"] += [cell["source"] for cell in cells if cell["cell_type"] == "code"]
+    notebook = edited_copy(tmp_path, name, line, '"other": best_run' if is_edited else line)
+    study = study_of(notebook, output_dir=tmp_path, rivals="vit")
     sheet = Sheet.of(study.experiments["fit"], study.now(), None)
     for shown in ("shipped result", "small_vit fits its training set"):
         assert (shown in sheet.html()) == bool(sheet.pictures) == (not is_edited)

@@ -1,6 +1,5 @@
-"""The shipped notebooks. `make test` also runs each at its default size under nbval."""
+"""The shipped replications, in this process: every experiment, on every kind of model and data."""
 
-import html
 import json
 import os
 import pickle
@@ -15,7 +14,6 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pandas as pd
-import papermill
 import pytest
 import torch
 from PIL import Image
@@ -25,15 +23,12 @@ import analysis
 from analysis import catalogue, columns
 from analysis.batch.planning import plan
 from analysis.cli import main
-from analysis.notebook import definitions
 from analysis.report.saved import Saved
-from analysis.resume.code import Reach
 from tests.figures import faults, overprints
 from tests.references.pinning import departures
+from tests.studies import edited_copy, smoke, study_of
 
 PACKAGE = Path(analysis.__file__).parent
-EVERY_NOTEBOOK_HAS = {"seed", "repeats", "device", "dataset", "model", "experiments", "optimizer"}
-EVERY_NOTEBOOK_HAS |= {"lr", "steps", "batch_size", "output_dir"}
 
 
 def python(*arguments, cwd, **options):
@@ -42,66 +37,25 @@ def python(*arguments, cwd, **options):
     )
 
 
-def study_of(name, **parameters):
-    path = catalogue.find(name)
-    return definitions.load(path, catalogue.cells(path), parameters)
-
-
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
-def test_every_parameter_has_help_and_a_kind_and_every_experiment_its_tag_and_heading(name):
-    study, path = study_of(name), catalogue.find(name)
-    cells = catalogue.cells(path)
-    declared = definitions.defaults(path, cells).keys()
-    assert declared == study.values().keys()
-    assert declared >= EVERY_NOTEBOOK_HAS or name not in catalogue.STUDIES
-    assert {k for k, found in papermill.inspect_notebook(path).items() if found["help"]} == declared
-    assert all(study.cells.help.values())
-    headings = re.findall(r"^###? .*\(`(\w+)`.*\)$", "\n".join(c["source"] for c in cells), re.M)
-    assert [*study.experiments] == catalogue.experiments(cells) == headings
-    assert len(catalogue.tagged(cells, "claims")) == 1
-
-
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
-def test_a_notebook_is_committed_with_the_outputs_of_one_clean_run(name):
-    path = catalogue.find(name)
-    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    outputs = [output for cell in cells for output in cell.outputs]
-    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert any("image/png" in output.get("data", {}) for output in cells[0].outputs)
-    assert len(cells[0].source.splitlines()) <= 30
-    assert sum(bool(cell.outputs) for cell in cells) >= 0.4 * len(cells)
-    assert not any(
-        output.output_type == "error" or output.get("name") == "stderr" for output in outputs
-    )
-    assert path.stat().st_size < 3_000_000
-
-
-@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
-def test_an_experiment_needs_only_the_definitions_and_its_own_cells(name):
-    cells = catalogue.cells(path := catalogue.find(name))
-    for experiment in catalogue.experiments(cells):
-        tags = {"parameters", "check", "definitions", f"experiment:{experiment}"}
-        alone = definitions.load(path, [c for c in cells if tags & {*c["metadata"]["tags"]}], {})
-        assert not alone.experiments[experiment].undefined
-        assert not Reach(alone.experiments[experiment]._cost).undefined
-
-
-def run(*names, preset, **parameters):
-    options = [str(word) for item in parameters.items() for word in ("-p", *item)]
-    assert main(["run", *names, "--preset", preset, "--out", "out", "--jobs", "1", *options]) == 0
-    return analysis.load(f"out/{names[0]}.nc")
+def run(name, preset, **parameters):
+    """What `analysis run` would save, without the kernel."""
+    given = catalogue.preset(catalogue.find(name), preset, name) | parameters
+    study = study_of(name, **given | {"output_dir": "out"})
+    p = study.now()
+    for experiment in study.asked(p):
+        study.outcome(experiment, p, compute=True)
+    study.save()
+    return analysis.load(f"out/{name}.nc")
 
 
 def assert_complete(result):
-    """Each experiment ran, or was skipped with a reason that the report shows."""
-    page, skipped = (
-        html.unescape(Path("out/index.html").read_text()),
-        json.loads(result.attrs["skipped"]),
-    )
+    """Each experiment ran and draws its figure, or was skipped with a reason."""
+    skipped = json.loads(result.attrs["skipped"])
     asked = json.loads(result.attrs["parameters"])["experiments"]
     assert sorted([*result.children, *skipped]) == sorted([*asked, "claims"])
-    for text in [*skipped.values(), *result["claims"].claim.values]:
-        assert text in page
+    assert all(skipped.values())
+    drawings = dict(Saved(result, None).drawings())
+    assert all(drawings[name].figures for name in asked if name not in skipped)
     return skipped
 
 
@@ -109,9 +63,8 @@ def assert_complete(result):
 @pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    result = run(name, preset="smoke")
-    assert not assert_complete(result)
-    assert [*result.children] == [*study_of(name).experiments, "claims"]
+    result, experiments = run(name, preset="smoke"), study_of(name).experiments
+    assert [*result.children] == [*experiments, "claims"] and result.attrs["notebook"] == name
     assert not [*departures(name, result)]
     # Tiny networks may have no boundary for migration, and no estimate that is trusted.
     table = result["claims"]
@@ -119,12 +72,16 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     assert (np.isfinite(table.effect) | (table.experiment == "migration") | none_trusted).all()
 
     monkeypatch.setattr(torch.nn.Module, "__init__", None)  # Nothing may be built from here on.
+    drawings = dict(Saved(f"out/{name}.nc", None).drawings())
+    assert all(drawings[experiment].figures for experiment in experiments)
+    assert not {key: found for key, made in drawings.items() if (found := [*faults(made)])}
+    shown = sum(len(made.figures) for made in drawings.values())
+
     fitted, fit = [], columns.fit
     monkeypatch.setattr(columns, "fit", lambda *given: fitted.append(given[0]) or fit(*given))
     assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
     assert not [fault for figure in fitted for fault in overprints(figure)]
-    shown = Path("out/index.html").read_text().count("<img src")
-    assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown > 1
+    assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown
     assert all('width="234pt"' in file.read_text("utf-8") for file in Path("paper").glob("*.svg"))
     assert (
         pd.read_csv("paper/claims.csv").verdict.tolist() == result["claims"].verdict.values.tolist()
@@ -136,40 +93,27 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
         == result.attrs["data_hash"]
     )
 
-    drawings = dict(Saved(f"out/{name}.nc", None).drawings())
-    assert all(drawings[experiment].figures for experiment in study_of(name).experiments)
-    assert not {key: found for key, made in drawings.items() if (found := [*faults(made)])}
-
-    monkeypatch.setattr("IPython.display.display", lambda thing: None)
-    monkeypatch.setattr(Saved, "drawings", lambda saved: drawings.items())
-    assert analysis.reopen(f"out/{name}.nc")
-
 
 PLANTED = {
-    "geometry_bias": ("memorisation", '"linear"', '"constant"'),
+    "geometry_bias": ("memorisation", 'schedule="linear"', 'schedule="constant"'),
     "partition_density": ("phases", "sample(2000, 0)", "sample(20, 0)"),
     "guidance": ("controls", "guide_input=shown", "guide_input=x"),
     "feature_interaction": ("agreement", '"trapezoid"', '"linear"'),
-    "gradient_directions": ("leak", "p.width // (1 + tower)", "p.width"),
+    "gradient_directions": ("leak", "p.width // 2 if tower", "p.width if tower"),
     "compare_architectures": ("fit", '"trapezoid"', '"linear"'),
 }
 
 
 @pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_a_small_change_of_protocol_departs_from_the_references(tmp_path, name):
-    (experiment, right, wrong), path = PLANTED[name], catalogue.find(name)
-    given = catalogue.preset(path, "smoke", name) | {"output_dir": tmp_path}
-    cells = [
-        cell | {"source": cell["source"].replace(right, wrong)} for cell in catalogue.cells(path)
-    ]
-    assert cells != catalogue.cells(path)
-    study = definitions.load(path, cells, given)
+    experiment, right, wrong = PLANTED[name]
+    study = study_of(edited_copy(tmp_path, name, right, wrong), **smoke(name), output_dir=tmp_path)
     study.experiments[experiment].run()
     assert [*departures(name, study.result())]
 
 
 def test_changing_the_radius_retrains_nothing(tmp_path, monkeypatch):
-    given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
+    given = smoke(name := "partition_density")
     study = study_of(name, **given | {"output_dir": tmp_path, "repeats": 1})
     first = {name: study.experiments[name].run() for name in ("phases", "width", "byol")}
     monkeypatch.setattr("analysis.training.train", None)
@@ -194,7 +138,7 @@ def test_on_large_inputs_the_default_g_has_more_networks_than_inputs(tmp_path, m
 
 
 def test_step_0_is_not_tested_against_step_0(tmp_path):
-    given = catalogue.preset(catalogue.find(name := "partition_density"), "smoke", name)
+    given = smoke(name := "partition_density")
     study = study_of(name, **given | {"output_dir": tmp_path, "trough_at": 0.001, "repeats": 3})
     study.experiments["phases"].run()
     first_descent, ascent, *_ = study.result()["claims"].verdict.values
@@ -202,7 +146,7 @@ def test_step_0_is_not_tested_against_step_0(tmp_path):
 
 
 def test_diverged_ensembles_test_no_claim(tmp_path):
-    given = catalogue.preset(catalogue.find(name := "feature_interaction"), "smoke", name)
+    given = smoke(name := "feature_interaction")
     study = study_of(name, **given | {"output_dir": tmp_path, "small_lr": 1e6, "repeats": 3})
     study.experiments["merging"].run()
     claims = study.result()["claims"]
@@ -348,14 +292,13 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
     for claim in ("fits its training set", "sees the directions that separate the classes"):
         assert (verdicts[f"mine.py:pooled {claim}"], verdicts[f"mlp {claim}"]) == ("fails", "holds")
     assert result["fit"].never_fits.values.tolist() == [True, False]
-    blind, seeing = re.findall(
-        r"<p>mine.py:pooled: ([^<]*)</p><p>mlp: ([^<]*)</p>", Path("out/index.html").read_text()
-    )[-1]
+    drawings = dict(Saved(result, None).drawings())
+    said = [line for made in drawings.values() for line in made.findings if isinstance(line, str)]
+    blind, seeing = ([s for s in said if s.startswith(name)][-1] for name in ("mine.py:p", "mlp"))
     assert "NEVER FITS" in blind and "is BLIND" in blind
     assert "NEVER" not in seeing and "It sees" in seeing
-    page = Path("out/index.html").read_text()
-    assert "<p>mlp: Train this one: it beats" in page and "pooled: It does not fit" in page
-    assert "thin: Its forecast kept it off" in page and "time per step" in page
+    for words in ("mlp: Train this one: it", "pooled: It does not fit", "thin: Its forecast kept"):
+        assert any(words in line for line in said)
 
 
 @pytest.fixture
@@ -447,17 +390,9 @@ def test_a_preset_passes_its_check_and_a_paper_preset_costs_its_real_models(
     ],
 )
 def test_a_paper_preset_takes_a_few_steps_on_its_real_layout(downloads, name, preset, reduced):
-    """In this process, which alone accepts those files."""
     given = dict(word.split("=") for word in reduced.split()) | {"repeats": 1, "estimate": False}
-    (job,) = plan([name], Path("out"), preset, given)
-    study = study_of(name, **job.parameters)
-    for experiment in job.parameters["experiments"]:
-        study.experiments[experiment].run()
-    study.save()
-    assert {*analysis.load(job.path(".nc")).children} == {
-        *given["experiments"].split(","),
-        "claims",
-    }
+    result = run(name, preset, **given)
+    assert {*result.children} == {*given["experiments"].split(","), "claims"}
 
 
 @pytest.mark.slow
@@ -511,59 +446,18 @@ def test_plain_papermill_works_from_any_folder_and_stops_at_a_typo(tmp_path):
     name = "gradient_directions"
     preset = catalogue.FOLDER / "presets" / name / "smoke.yaml"
     command = ["-m", "papermill", catalogue.find(name), "out.ipynb", "-f", preset]
-    assert (
-        python(*command, "-p", "seed", "1", "-p", "experiments", "bias", cwd=tmp_path).returncode
-        == 0
-    )
+    done = python(*command, "-p", "batch_size", 7, "-p", "experiments", "growth", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
     path = tmp_path / "results" / f"{name}.nc"
-    earlier = path.read_bytes()
-    assert set(analysis.load(path).children) == {"bias", "claims"}
+    earlier, result = path.read_bytes(), analysis.load(path)
+    assert {*result.children} == {"growth", "claims"}
+    assert json.loads(result.attrs["parameters"])["batch_size"] == 7
 
-    mistyped = python(*command, "-p", "sede", "1", cwd=tmp_path)
-    assert mistyped.returncode == 1
-    assert "Did you mean 'seed'" in mistyped.stderr
-    assert path.read_bytes() == earlier
-
-
-BROKEN_FORMULAS = {
-    "geometry_bias": (
-        "geometry/average.py",
-        "(first + second) / n_gradients",
-        "first / n_gradients",
-    ),
-    "partition_density": (
-        "partition/neighbourhoods.py",
-        "[frame, -frame,",
-        "[frame, frame,",
-    ),
-    "guidance": ("guidance/similarity.py", "x - x.mean(0), y - y.mean(0)", "x, y"),
-    "feature_interaction": (
-        "features/combinatorial.py",
-        "miss**2 * above_chance",
-        "miss * above_chance",
-    ),
-    "gradient_directions": ("gradients/theory.py", "share * area, aa * ac", "area, aa * ac"),
-    "compare_architectures": ("forecast/counting.py", "mean().exp()", "mean().exp2()"),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.STUDIES)
-def test_nbval_fails_a_notebook_whose_instrument_has_a_broken_formula(tmp_path, name):
-    file, right, wrong = BROKEN_FORMULAS[name]
-    copy = shutil.copytree(
-        PACKAGE, tmp_path / "analysis", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    shutil.copytree(catalogue.SHIPPED / "data", tmp_path / "data")
-    shutil.copy(catalogue.find(name), tmp_path)
-    source = (copy / file).read_text()
-    assert right in source
-    (copy / file).write_text(source.replace(right, wrong))
-    options = ["-x", "--nbval-lax", "--nbval-current-env", f"{name}.ipynb"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    checked = python("-m", "pytest", *options, cwd=tmp_path, env=environment)
-    assert checked.returncode == 1
-    assert "AssertionError" in checked.stdout
+    mistyped = python(*command, "-p", "experiments", "bias,nothing_like_it", cwd=tmp_path)
+    assert mistyped.returncode == 1 and "Unknown experiment" in mistyped.stderr
+    cells = nbformat.read(tmp_path / "out.ipynb", 4).cells
+    (failed,) = [cell for cell in cells if cell.metadata.get("papermill", {}).get("exception")]
+    assert "check" in failed.metadata.tags and path.read_bytes() == earlier
 
 
 @pytest.mark.slow
@@ -572,14 +466,15 @@ def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
     assert built.returncode == 0, built.stderr
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = python(
-        "-c", "from analysis.files import SHIPPED; print(SHIPPED)", cwd=tmp_path, env=environment
-    )
-    assert Path(where.stdout.strip()).is_relative_to(tmp_path)
+    script = "import replications as r, analysis.catalogue as c\n"
+    script += "print(c.FOLDER, c.REPLICATIONS, *r.__path__, sep='\\n')"
+    notebooks, ours, imported = python("-c", script, cwd=tmp_path, env=environment).stdout.split()
+    assert ours == imported and all(Path(f).is_relative_to(tmp_path) for f in (notebooks, ours))
     small = ["gradient_directions", "--preset", "smoke", "-p", "experiments", "convex"]
     result = "out/gradient_directions.nc"
     for command in (["copy", "mine"], ["run", *small, "--out", "out"], ["export", result]):
         done = python("-m", "analysis", *command, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
     assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 14
+    assert len([*tmp_path.glob("mine/replications/*/base.py")]) == 7
     assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text()

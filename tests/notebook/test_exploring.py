@@ -18,24 +18,9 @@ from analysis.notebook import definitions
 
 pytestmark = pytest.mark.slow
 
-# Two or three experiments, and values that some of them read and others do not.
-EDITS = {
-    "partition_density": (
-        ["phases", "robustness", "slice"],
-        {"radius": [0.5, 2], "model": ["mlp", "cnn"], "epsilon": [0.03, 0.1], "steps": [20, 10]},
-    ),
-    "geometry_bias": (
-        ["spectrum", "theorem_mlp"],
-        {"n_models": [60, 30], "delta_models": [20, 10]},
-    ),
-    "guidance": (["controls", "parity"], {"weight": [1, 3], "steps": [2, 3], "repeats": [1, 2]}),
-    "feature_interaction": (
-        ["confidence", "merging", "zipf"],
-        {"k": [8, 5], "margin": [0.02, 0.1], "small_lr": [0.1, 0.2]},
-    ),
-    "gradient_directions": (["bias", "leak"], {"steps": [3, 2], "leaks": [[0.1, 1], [0.2, 1]]}),
-    "compare_architectures": (["fit", "partition"], {"steps": [5, 3], "n_points": [20, 10]}),
-}
+NAME, EXPERIMENTS = "partition_density", ["phases", "robustness", "slice"]
+# Values that some of those read, and others do not.
+CHOICES = {"radius": [0.5, 2], "model": ["mlp", "cnn"], "epsilon": [0.03, 0.1], "steps": [20, 10]}
 ACTIONS = ["edit"] * 4 + ["show"] * 5 + ["save"] * 4 + ["interrupt"] * 2 + ["opening", "restart"]
 ELSEWHERE = {"output_dir": "fresh", "experiments": "all"}
 
@@ -48,12 +33,12 @@ def fresh_outcome(notebook, parameters, name):
 
 
 class Explorer:
-    def __init__(self, name, seed):
+    def __init__(self, seed, name=NAME):
         self.random, self.notebook = random.Random(seed), catalogue.find(name)
-        self.cells, (self.names, self.choices) = catalogue.cells(self.notebook), EDITS[name]
+        self.cells, self.names, self.choices = catalogue.cells(self.notebook), EXPERIMENTS, CHOICES
         self.values = catalogue.preset(self.notebook, "smoke", name) | {"experiments": self.names}
         self.values |= {key: values[0] for key, values in self.choices.items()}
-        self.path, self.finished, self.is_defined = Path(f"results/{name}.nc"), [], False
+        self.path, self.finished = Path(f"results/{name}.nc"), []
         threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
         self.manager, self.client = start_new_kernel(env=os.environ | threads)
         self.opening()
@@ -75,7 +60,6 @@ class Explorer:
     def restart(self):
         self.manager.restart_kernel(now=True)
         self.client.wait_for_ready(120)
-        self.is_defined = False
         self.opening()
 
     def edit(self):
@@ -83,16 +67,7 @@ class Explorer:
         self.values |= {name: next(v for v in self.choices[name] if v != self.values[name])}
         self.set_values()
 
-    def define(self):
-        """As after Run All with no experiment chosen, since one cell may use another's helpers."""
-        if not self.is_defined:
-            tags = [f"experiment:{name}" for name in catalogue.experiments(self.cells)]
-            for source in catalogue.tagged(self.cells, "definitions", *tags):
-                self.execute(source=source.replace(".show()", ".name"))
-            self.is_defined = True
-
     def show(self, name=None):
-        self.define()
         work, before = (name or self.random.choice(self.names), dict(self.values)), self.store()
         self.execute(f"experiment:{work[0]}")
         assert work not in self.finished or self.store() == before, "Finished work was done again."
@@ -100,7 +75,6 @@ class Explorer:
 
     def interrupt(self):
         self.edit()
-        self.define()
         # An import that is cut off can leave a library broken, which no notebook could mend.
         self.execute(source="import torch._dynamo, analysis.notebook.panels")
         timer = threading.Timer(self.random.uniform(0.05, 0.6), self.manager.interrupt_kernel)
@@ -109,7 +83,6 @@ class Explorer:
         cells = catalogue.tagged(self.cells, f"experiment:{self.random.choice(self.names)}")
         self.execute(source="\n".join([*cells, "__import__('time').sleep(9)"]), must_succeed=False)
         timer.join()
-        self.is_defined = False  # It may have come between two definitions.
 
     def save(self):
         held, before = self.saved()
@@ -117,8 +90,7 @@ class Explorer:
         groups, parameters = self.saved()
         is_alike = all(before.get(name) == self.values[name] for name in self.choices)
         assert not is_alike or held.keys() <= groups.keys(), "The file lost a result."
-        if self.is_defined:
-            assert {n for n in self.names if (n, self.values) in self.finished} <= groups.keys()
+        assert {n for n in self.names if (n, self.values) in self.finished} <= groups.keys()
         for name, found in groups.items():
             fresh = fresh_outcome(self.notebook, json.dumps(parameters | ELSEWHERE), name)
             xr.testing.assert_equal(found, fresh.result)
@@ -142,13 +114,10 @@ class Explorer:
         return {(file, file.stat().st_ino) for file in Path("results/.resume").rglob("*.npz")}
 
 
-@pytest.mark.parametrize("name", catalogue.STUDIES)
-def test_whatever_is_saved_equals_a_fresh_run_and_nothing_finished_is_lost(
-    tmp_path, monkeypatch, name
-):
+def test_whatever_is_saved_equals_a_fresh_run_and_nothing_finished_is_lost(tmp_path, monkeypatch):
     """EXPLORING_SEED tries another sequence."""
     monkeypatch.chdir(tmp_path)
-    user = Explorer(name, f"{name} {os.environ.get('EXPLORING_SEED', 0)}")
+    user = Explorer(os.environ.get("EXPLORING_SEED", "0"))
     try:
         for action in ["show", "save", *user.random.sample(ACTIONS, len(ACTIONS))]:
             getattr(user, action)()

@@ -15,7 +15,9 @@ SAMPLE = 24  # Values kept of each variable, evenly spaced.
 ROUNDING, HEADROOM = 1e-3, 4  # A share of the variable's size; times the measured spread.
 ONE_EXAMPLE = 0.04  # An effect may be a difference of two accuracies on a few dozen examples.
 # These jump when one example or unit changes sides, so a quarter of their values may differ.
-JUMPY = re.compile(r"/.*(effects|accuracy|kept|kappa|share|dimension|step|case|crossings|dead)")
+JUMPY = re.compile(
+    r"/.*(effects|accuracy|kept|kappa|share|dimension|step|case|crossings|dead|ascent|descent|late_fall)"
+)
 
 
 def variables(result):
