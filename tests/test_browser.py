@@ -1,4 +1,4 @@
-"""Each notebook in real JupyterLab: run it small, and use its panels and explorers."""
+"""An article in real JupyterLab, used as a reader would. The tests go on from one another."""
 
 import os
 import secrets
@@ -7,28 +7,26 @@ import subprocess
 import sys
 import time
 
-import papermill
+import nbformat
+import psutil
 import pytest
 
 from analysis import catalogue
 
 pytestmark = pytest.mark.slow
 
-# An experiment to run with the notebook; a parameter of it; one that makes it long; another one.
-EXPERIMENTS = {
-    "geometry_bias": ("spectrum", "n_models", "n_models", "theorem_mlp"),
-    "partition_density": ("phases", "radius", "steps", "membership"),
-    "guidance": ("guides", "lr", "steps", "parity"),
-    "feature_interaction": ("interaction", "k", "steps", "estimation"),
-    "gradient_directions": ("bias", "lr", "steps", "leak"),
-    "compare_architectures": ("fit", "steps", "steps", "partition"),
-}
+NAME = "partition_density"
 PANEL = "jupyterapp.shell.currentWidget"
+KERNEL = f"{PANEL}?.sessionContext?.session?.kernel"
+# Cells are known by words in their source.
+PARAMETERS, NET, PLAYGROUND = "radius: float", "class Net(", "Playground("
+CHECK, PHASES, EXPLORER = "study.check()", "phases.show()", "through_training.show()"
+BROWSE, SAVE, SCRATCH = "study.browse(", "study.save()", "# Scratch"
 
 
 @pytest.fixture(scope="module")
 def lab(browser, tmp_path_factory):
-    """The folder that it serves, and the address of a file there."""
+    """The folder that it serves, the address of the notebook there, and its process."""
     folder, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -48,88 +46,252 @@ def lab(browser, tmp_path_factory):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.2)
-            root = f"http://127.0.0.1:{port}/lab/workspaces"
-            yield folder, lambda name: f"{root}/{name}/tree/{name}.ipynb?token={token}&reset"
+            address = f"http://127.0.0.1:{port}/lab/tree/{NAME}.ipynb?token={token}"
+            yield folder, address, psutil.Process(server.pid)
         finally:
             server.terminate()
 
 
-@pytest.mark.parametrize("name", catalogue.STUDIES)
-def test_a_reader_can_explore(browser, lab, name):
+def write_small(path):
+    """At the smoke preset, without outputs, and of the toys only with the playground."""
+    notebook = nbformat.read(source := catalogue.find(NAME), as_version=4)
+    values = catalogue.preset(source, "smoke", NAME) | {"experiments": ["phases", "layers"]}
+    cells = []
+    for cell in notebook.cells:
+        tags = cell.metadata.get("tags", [])
+        if "parameters" in tags:
+            cell.source += "".join(f"\n{name} = {value!r}" for name, value in values.items())
+        is_shown = ".show()" in cell.source or catalogue.TOY in tags
+        is_used = any(words in cell.source for words in (PLAYGROUND, PHASES, EXPLORER))
+        if cell.cell_type == "code" and (is_used or not is_shown):
+            cells.append(nbformat.v4.new_code_cell(cell.source, metadata=cell.metadata))
+    notebook.cells = [*cells, nbformat.v4.new_code_cell(SCRATCH)]
+    notebook.metadata.pop("widgets", None)
+    nbformat.write(notebook, path)
+    return [cell.source for cell in notebook.cells]
+
+
+class Reader:
+    def __init__(self, page, folder, address, server):
+        self.page, self.path, self.server = page, folder / f"{NAME}.ipynb", server
+        self.sources = write_small(self.path)
+        page.set_default_timeout(180_000)
+        page.goto(address)
+        self.wait_for_kernel()
+        self.command("notebook:run-all-cells")
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(f"window.jupyterapp && {KERNEL}?.status == 'idle'")
+        self.page.add_style_tag(content=".Toastify { display: none }")
+
+    def command(self, name, *, wait=True):
+        self.page.evaluate(f"{'' if wait else 'void '}jupyterapp.commands.execute('{name}')")
+
+    def index(self, words):
+        return next(i for i, source in enumerate(self.sources) if words in source)
+
+    def cell(self, words):
+        """Select it, and return its output."""
+        index, notebook = self.index(words), f"{PANEL}.content"
+        self.page.evaluate(f"{notebook}.deselectAll(); {notebook}.activeCellIndex = {index}")
+        self.page.evaluate(f"{notebook}.scrollToItem({index}, 'end')")
+        return self.page.locator(".jp-Cell.jp-mod-active .jp-Cell-outputArea")
+
+    def live(self, words):
+        return self.cell(words).locator(".lab-live")
+
+    def run(self, words, *, add="", swap=("", ""), wait=True):
+        """The cell as it first was, but for a line that is added or words that are swapped."""
+        self.cell(words)
+        source = f"{self.sources[self.index(words)].replace(*swap)}\n{add}"
+        self.page.evaluate(
+            f"s => {PANEL}.content.activeCell.model.sharedModel.setSource(s)", source
+        )
+        self.command("notebook:run-cell", wait=wait)
+
+    def saved(self, words):
+        """The pictures and the HTML of the cell, in the file."""
+        self.page.evaluate(f"{PANEL}.context.save()")
+        outputs = nbformat.read(self.path, as_version=4).cells[self.index(words)].outputs
+        assert not [output for output in outputs if output.output_type == "error"]
+        data = [output.get("data", {}) for output in outputs]
+        pictures = ["".join(each["image/png"].split()) for each in data if "image/png" in each]
+        return pictures, "".join(each.get("text/html", "") for each in data)
+
+    def workers(self):
+        return [worker for kernel in self.server.children() for worker in kernel.children()]
+
+    def look(self, name):
+        """For a look after a change."""
+        self.page.screenshot(path=self.path.with_name(f"{name}.png"))
+
+
+@pytest.fixture(scope="module")
+def reader(browser, lab):
+    with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
+        yield Reader(page, *lab)
+        page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+
+
+def expect(locator):
     from playwright.sync_api import expect
 
-    (folder, address), source = lab, catalogue.find(name)
-    experiment, parameter, budget, other = EXPERIMENTS[name]
-    small = catalogue.preset(source, "smoke", name) | {"experiments": experiment}
-    papermill.execute_notebook(source, folder / f"{name}.ipynb", small, prepare_only=True)
-    cells, result = catalogue.cells(folder / f"{name}.ipynb"), folder / "results" / f"{name}.nc"
     expect.set_options(timeout=120_000)
+    return expect(locator)
 
-    def outputs(tag, word=""):
-        is_it = (tag in cell["metadata"]["tags"] and word in cell["source"] for cell in cells)
-        for index in [index for index, found in enumerate(is_it) if found]:
-            page.evaluate(
-                f"{PANEL}.content.deselectAll(); {PANEL}.content.activeCellIndex = {index}"
-            )
-            page.evaluate(f"{PANEL}.content.scrollToItem({index}, 'end')")
-            yield page.locator(".jp-Cell.jp-mod-active .jp-Cell-outputArea")
 
-    def press(button):
-        panel.get_by_role("button", name=button, exact=True).click()
+def press(panel, name):
+    panel.get_by_role("button", name=name, exact=True).first.click()
 
-    def nudge(slider):
-        is_first = float(slider.get_attribute("aria-valuenow")) == 0
-        slider.press("ArrowRight" if is_first else "ArrowLeft")
 
-    with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
-        page.set_default_timeout(180_000)
-        page.goto(address(name))
-        page.wait_for_function(
-            f"window.jupyterapp && {PANEL}?.sessionContext?.session?.kernel?.status == 'idle'"
-        )
-        page.add_style_tag(content=".Toastify { display: none }")
-        page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-        saved = result.read_bytes()
+def run(panel):
+    press(panel, "Run")
+    expect(panel.locator(".lab-outdated")).to_have_count(0)
+    expect(panel.get_by_role("button", name="Run", exact=True)).to_be_enabled()
 
-        output = next(outputs(f"experiment:{experiment}", ".show()"))
-        panel = output.locator(".lab-live")
-        expect(panel.locator("img").first).to_be_visible()
-        expect(output.locator(".lab-static").first).to_be_hidden()
-        picture = panel.locator("img").first.get_attribute("src")
-        effects = panel.locator("td:nth-child(2)").all_inner_texts()
-        nudge(panel.locator(f".parameter-{parameter} .noUi-handle"))
-        expect(panel).to_contain_text("Press Run")
-        press("Run")
-        expect(panel).to_contain_text(f"-p experiments {experiment} -p {parameter} ")
-        assert panel.locator("img").first.get_attribute("src") != picture
-        assert panel.locator("td:nth-child(2)").all_inner_texts() != effects
-        panel.screenshot(path=folder / f"{name}.png")  # For a look after a change.
 
-        panel.locator(f".parameter-{budget} input").fill("-3")
-        press("Run")
-        expect(panel).to_contain_text(f"{budget} must be a whole number")
-        panel.locator(f".parameter-{budget} input").fill("1000000")
-        expect(panel).to_contain_text("Press Run")
-        press("Run")
+def enter(panel, name, value):
+    panel.locator(f".parameter-{name} input").fill(value)
+
+
+def picture(panel):
+    return panel.locator("img").first.get_attribute("src").partition(",")[2]
+
+
+def effects(panel):
+    return panel.locator("td:nth-child(2)").all_inner_texts()
+
+
+def test_the_playground_follows_its_sliders_and_waits_for_train(reader):
+    playground, before = reader.live(PLAYGROUND), reader.saved(PLAYGROUND)
+    image, sliders = playground.locator("img"), playground.locator(".noUi-handle")
+    expect(image).to_be_visible()
+    expect(reader.cell(PLAYGROUND).locator("img:visible")).to_have_count(1)
+    first = image.get_attribute("src")
+    sliders.last.press("ArrowLeft")
+    expect(image).not_to_have_attribute("src", first)
+    second = image.get_attribute("src")
+    sliders.first.press("ArrowLeft")
+    expect(image).to_have_css("opacity", "0.3")
+    expect(playground).to_contain_text("Press Train")
+    reader.look("playground")
+    press(playground, "Train")
+    expect(image).to_have_css("opacity", "1")
+    expect(image).not_to_have_attribute("src", second)
+    assert len(before[0]) == 1 and reader.saved(PLAYGROUND) == before
+
+
+def test_a_trial_is_shown_and_not_saved(reader):
+    panel, before = reader.live(PHASES), reader.saved(PHASES)
+    expect(reader.cell(PHASES).locator("img:visible")).to_have_count(1)
+    assert [picture(panel)] == before[0]
+    reader.look("own")
+    own = effects(panel)
+    panel.locator(".parameter-radius .noUi-handle").press("ArrowRight")
+    expect(panel).to_contain_text("Press Run")
+    run(panel)
+    expect(panel).to_contain_text("-p experiments phases -p radius 1")
+    reader.look("trial")
+    assert [picture(panel)] != before[0] and effects(panel) != own
+    assert reader.saved(PHASES) == before
+    press(panel, "Reset")
+    expect(panel).not_to_contain_text("A trial")
+
+
+@pytest.mark.parametrize(("workers", "radius"), [(1, 3), (2, 2)])
+def test_run_brings_the_saved_notebook_up_to_date(reader, workers, radius):
+    reader.run(SCRATCH, add=f"import os; os.environ['ANALYSIS_WORKERS'] = '{workers}'")
+    before = reader.saved(PHASES)[0]
+    reader.run(PARAMETERS, add=f"radius = {radius}")
+    for cell in (SAVE, EXPLORER, PHASES):
+        expect(reader.live(cell)).to_contain_text("Out of date, since radius has changed")
+        assert "Out of date" in reader.saved(cell)[1]
+    reader.look("outdated")
+    run(panel := reader.live(PHASES))
+    pictures, words = reader.saved(PHASES)
+    assert pictures == [picture(panel)] != before
+    assert f"radius {radius}," in words and "Out of date" not in words
+    assert "Out of date" not in reader.saved(EXPLORER)[1]
+    image = (explorer := reader.live(EXPLORER)).locator("img")
+    first = image.get_attribute("src")
+    explorer.locator(".noUi-handle").press("ArrowLeft")
+    expect(image).not_to_have_attribute("src", first)
+
+
+def test_an_edited_class_gives_new_numbers(reader):
+    reader.run(PARAMETERS, add="model = Net")
+    run(panel := reader.live(PHASES))
+    before = effects(panel)
+    reader.run(NET, swap=("32", "12"))
+    expect(reader.live(PHASES)).to_contain_text("Out of date, since Net was edited")
+    run(panel := reader.live(PHASES))
+    assert effects(panel) != before and reader.saved(PHASES)[0] == [picture(panel)]
+    reader.run(PARAMETERS)
+    expect(reader.live(PHASES)).not_to_contain_text("Out of date")
+
+
+def test_stop_stops_after_a_double_click_and_while_a_cell_waits(reader):
+    enter(panel := reader.live(PHASES), "steps", "1000000")
+    expect(panel).to_contain_text("Press Run")
+    for cell_waits in (False, True):
+        panel.get_by_role("button", name="Run", exact=True).dblclick()
         expect(panel.locator("progress")).to_be_visible()
-        press("Stop")
+        assert len(reader.workers()) == 2
+        if cell_waits:
+            reader.run(SCRATCH, add="print(6 * 7)", wait=False)
+            expect(reader.cell(SCRATCH)).to_contain_text("Waiting for the run of phases")
+            panel = reader.live(PHASES)
+            reader.look("waiting")
+        press(panel, "Stop")
         expect(panel).to_contain_text("Stopped")
+        assert not reader.workers()
+    press(panel, "Reset")
+    expect(reader.cell(SCRATCH)).to_have_text("42")
 
-        panel = next(outputs(f"experiment:{other}", ".show()")).locator(".lab-live")
-        expect(panel).to_contain_text("It is likely to take")
-        press("Parameters")
-        labels = panel.locator(".lab-control .widget-html-content")
-        expect(labels.first).to_be_visible()
-        assert all(label.evaluate("x => x.scrollWidth <= x.clientWidth") for label in labels.all())
-        press("Run")
-        expect(panel.locator("img").first).to_be_visible()
-        expect(panel.locator("table").last).to_contain_text("Verdict")
 
-        for output in outputs("explorer", "Explorer("):
-            image = output.locator("img.widget-image").first
-            before = image.get_attribute("src")
-            nudge(output.locator(".noUi-handle").first)
-            expect(image).not_to_have_attribute("src", before)
-            assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
-        assert result.read_bytes() == saved
-        page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+def test_an_interrupt_is_brief_and_halts_run_all(reader):
+    reader.run(PARAMETERS, add="steps = 1000000")
+    reader.cell(PHASES)
+    reader.command("notebook:run-all-below", wait=False)
+    expect((output := reader.cell(PHASES)).locator("progress")).to_be_visible()
+    reader.command("notebook:interrupt-kernel")
+    expect(output).to_contain_text("Finished work is kept")
+    assert len(output.inner_text().strip().splitlines()) == 1
+    reader.wait_for_kernel()
+    expect(reader.cell(SCRATCH)).to_have_text("")
+    reader.run(PARAMETERS, add="experiments = ['phases', 'unheard_of']")
+    reader.run(CHECK)
+    expect(reader.cell(CHECK)).to_contain_text("Unknown experiment 'unheard_of'")
+    for cell in (PARAMETERS, CHECK, PHASES, BROWSE, SAVE):
+        reader.run(cell)
+
+
+def test_an_experiment_from_the_table_runs_and_is_there_after_reopening(reader):
+    chooser = reader.live(BROWSE)
+    row = chooser.locator("tr", has_text="random_points")
+    expect(row).not_to_contain_text("this run")
+    expect(chooser.locator("tr", has_text="layers").first).to_contain_text("this run")
+    menu = chooser.locator(".lab-chooser select")
+    menu.select_option(index=1)
+    panel = chooser.locator(".lab-panel").first
+    expect(panel).to_contain_text("It is likely to take")
+    labels = panel.locator(".lab-control .widget-html-content")
+    assert all(label.evaluate("x => x.scrollWidth <= x.clientWidth") for label in labels.all())
+    panel.scroll_into_view_if_needed()
+    reader.look("chosen")
+    press(panel, "Run")
+    expect(row).to_contain_text("this run")
+    expect(panel).not_to_contain_text("Not run")
+    drawn = picture(panel)
+    expect(reader.live(SAVE)).to_contain_text("random_points has been run")
+
+    reader.saved(BROWSE)
+    reader.page.evaluate(f"{PANEL}.sessionContext.session.kernel.restart()")
+    reader.page.reload()
+    reader.wait_for_kernel()
+    expect(reader.cell(BROWSE).locator("img:visible")).to_have_count(2)
+    assert reader.cell(BROWSE).locator("img").last.get_attribute("src").endswith(drawn)
+    for cell in (PLAYGROUND, PHASES):
+        expect(reader.cell(cell).locator("img:visible")).to_have_count(1)
+        expect(reader.cell(cell).locator(".jupyter-widgets:visible")).to_have_count(0)
+    reader.look("reopened")

@@ -30,6 +30,8 @@ def plot_gaps(gap: xr.DataArray, floor: xr.DataArray, x: str, *, ax: Axes | None
         heights = values.transpose(x, "repeat").values
         spread = 0.17 * side + np.linspace(-0.12, 0.12, heights.shape[1] + 2)[1:-1]
         ax.scatter(places[:, None] + spread, heights, 18, color=colour, alpha=0.7, label=label)
+    for place in places[1::2]:
+        ax.axvspan(place - 0.5, place + 0.5, color="0.96", zorder=0, gid="stripe")
     ax.set_xticks(places, gap[x].values, parse_math=False)
     ax.set(xlabel=x, xlim=(-0.5, len(places) - 0.5))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

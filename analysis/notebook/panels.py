@@ -91,6 +91,7 @@ class Panel(ipywidgets.VBox):
         row = ipywidgets.HBox([run, self._interrupt, *others, self.status])
         title = ipywidgets.HTML(tables.block(own.title))
         super().__init__([title, self.which, self.face, self.controls, row])
+        self.add_class("lab-panel")
         self._follow()
         own.watchers.append(self._follow)
 

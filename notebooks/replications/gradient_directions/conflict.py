@@ -85,8 +85,8 @@ def test_loss(p: Setting, seed: int, network: str) -> xr.Dataset:
 
     It is tempting to read any large gap in that way, but the paper does not claim it. We test it on
     `model`, and on a network that reads clean text, in which every word gives its label away. The
-    measure is the test loss that a step against the training gradient removes for each unit of
-    training loss, the UDDR. It is negative where the test loss rises.
+    measure is the efficiency, or UDDR: the test loss that a step against the training gradient
+    removes for each unit of training loss. It is negative where the test loss rises.
     """
     found = run(p, seed, *tested_networks(p)[network])
     score = scores.of(found, "train").name
@@ -110,6 +110,6 @@ def test_loss_figure(result: xr.Dataset, p: Setting) -> None:
     """The test loss removed for each unit of training loss, and the test loss, as medians."""
     left, right = plotting.panels(2)
     plotting.curves(result.uddr_train, "step", "network", ax=left, median=True)
-    left.set(yscale="symlog", ylabel="UDDR along the training gradient")
+    left.set(yscale="symlog", ylabel="efficiency of the training gradient")
     left.axhline(0, label="no change in test loss", **plotting.REFERENCE)
     plotting.curves(result.test_loss, "step", "network", ax=right, median=True)

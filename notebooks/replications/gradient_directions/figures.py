@@ -11,6 +11,8 @@ from analysis.gradients import plots
 from analysis.notebook import scores
 from replications.gradient_directions.judging import last, late, terms
 
+ANGLE_COLOUR = plotting.COLOURS[3]
+
 
 def draw_both(result: xr.Dataset, measure: str, ax: Axes) -> None:
     """A measure through training, on the two probes."""
@@ -28,7 +30,7 @@ def draw_scores(result: xr.Dataset, ax: Axes) -> None:
 
 
 def draw_angle(result: xr.Dataset, ax: Axes) -> None:
-    plotting.curves(degrees(result), "step", ax=ax, median=True, color=plots.GAP_COLOUR)
+    plotting.curves(degrees(result), "step", ax=ax, median=True, color=ANGLE_COLOUR, label="angle")
     ax.set_ylim(-3, max(100, ax.get_ylim()[1]))
 
 

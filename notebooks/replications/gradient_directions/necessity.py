@@ -116,7 +116,7 @@ def tile_figure(result: xr.Dataset, p: Setting) -> None:
     for ax, (name, (towers, ordinary)) in zip(plotting.panels(2), measures.items(), strict=True):
         both = {"decomposed, on tiles": towers, "ordinary, on the diagonal": ordinary}
         draw_grey_dots(both, "model", name, ax)
-        ax.set_yscale("log")
+        ax.set_ylim(bottom=0)
 
 
 def hidden_layers(network: nn.Module, examples: Split) -> list[str]:

@@ -23,6 +23,16 @@ from replications.gradient_directions.tasks import loss_for, seen_in, source
 study.parameter("descent_steps", 600, "Of full-batch descent in local_to_global.", kinds.Whole)
 study.parameter("descent_lr", 0.02, "The size of a step in local_to_global.", kinds.Positive)
 
+TEST_CURVATURE = np.array([[2.0, 1], [1, 2]])
+
+
+def descent(path: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights in 200 steps of 0.1 from (1, 1), the curvature A, and the preconditioner."""
+    curvature = np.diag([1.0, 0 if path == "free direction" else 4])
+    metric = np.linalg.inv(curvature) if path == "natural" else np.eye(2)
+    w = (1 - 0.1 * np.diag(metric @ curvature)) ** np.arange(201)[:, None]
+    return w, curvature, metric
+
 
 @study.experiment(path=["plain", "natural", "free direction"], cost=lambda p: [0.1])
 def convex(p: Setting, path: str) -> xr.Dataset:
@@ -36,15 +46,11 @@ def convex(p: Setting, path: str) -> xr.Dataset:
     On the third path A = diag(1, 0), so the training loss leaves the second weight free. All is in
     closed form, so the noise floor is zero and the claims are identities.
     """
-    curvature = np.diag([1.0, 0 if path == "free direction" else 4])
-    test_curvature = np.array([[2.0, 1], [1, 2]])
-    metric = np.linalg.inv(curvature) if path == "natural" else np.eye(2)
-    steps = np.arange(201)
-    w = (1 - 0.1 * np.diag(metric @ curvature)) ** steps[:, None]  # From (1, 1), in steps of 0.1.
-    a, b = w @ curvature, w @ test_curvature
+    w, curvature, metric = descent(path)
+    a, b = w @ curvature, w @ TEST_CURVATURE
     gap = gradients.from_vectors(a, b, preconditioner=metric)["gap"]
     values = {"gap": ("step", gap), "test_loss": ("step", np.vecdot(w, b) / 2)}
-    return xr.Dataset(values, {"step": steps})
+    return xr.Dataset(values, {"step": range(len(w))})
 
 
 @convex.claims
@@ -61,11 +67,21 @@ def convex_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 
 @convex.figure
 def convex_figure(result: xr.Dataset, p: Setting) -> None:
-    """The gap and the test loss along three paths of descent on a quadratic loss."""
-    left, right = plotting.panels(2)
-    plots.gap_axis(plotting.curves(result.gap, "step", "path", ax=left))
-    left.axhline(0, label="noise floor", **plotting.REFERENCE)
-    plotting.curves(result.test_loss, "step", "path", ax=right).set_yscale("log")
+    """Three paths of descent from (1, 1) over the contours of the test loss, and the gap and the
+    test loss along each."""
+    bowl, gap, loss = plotting.panels(3, size=(11, 3.4))
+    ticks = np.linspace(-0.4, 1.2, 50)
+    grid = np.stack(np.meshgrid(ticks, ticks), axis=-1)
+    heights = np.vecdot(grid, grid @ TEST_CURVATURE) / 2
+    bowl.contour(ticks, ticks, heights, [0.02, 0.1, 0.3, 0.6, 1, 2, 3], colors="0.85")
+    for colour, path in zip(plotting.COLOURS, result.path.values, strict=False):
+        bowl.plot(*descent(path)[0].T, ".-", color=colour)
+    bowl.plot(0, 0, "k*", markersize=11, label="least test loss")
+    bowl.set(xlabel="first weight", ylabel="second weight")
+
+    plots.gap_axis(plotting.curves(result.gap, "step", "path", ax=gap))
+    gap.axhline(0, label="noise floor", **plotting.REFERENCE)
+    plotting.curves(result.test_loss, "step", "path", ax=loss).set_yscale("log")
 
 
 def half_probe(p: Setting) -> int:

@@ -75,7 +75,7 @@ def draw_towers(result: xr.Dataset) -> None:
     score, angle, gap = plotting.panels(3, size=(11, 3.2))
     draw_scores(result, score)
     ordinary = result.ordinary_accuracy.mean().item()
-    score.axhline(ordinary, label="where the ordinary network ends on unseen", **plotting.REFERENCE)
+    score.axhline(ordinary, label="ordinary network, final, on unseen", **plotting.REFERENCE)
     draw_angle(result, angle)
     plots.plot_gap(result, ax=gap)
 

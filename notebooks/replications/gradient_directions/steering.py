@@ -188,11 +188,12 @@ def remedies_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 
 @remedies.figure
 def remedies_figure(result: xr.Dataset, p: Setting) -> None:
-    """On the combinations that no arm met, for each use of the spare set: the median gap through
-    training, and the accuracy late in training or where it was stopped."""
+    """On the combinations that no arm met, for each use of the spare set: the late gap, and the
+    accuracy late in training or where it was stopped."""
     left, right = plotting.panels(2, size=(11, 3.8))
-    plotting.curves(result.test_gap, "step", "use", ax=left, median=True)
-    left.set(yscale="log", ylabel="gap")
+    gaps = dict(each(late(result.test_gap), "use"))
+    draw_grey_dots(gaps, "use of the spare set", "late gap", left)
+    left.set_yscale("log")
     ends = {fill(use, 8): accuracy for use, accuracy in outcomes(result).items()}
     draw_grey_dots(ends, "use of the spare set", "both labels right", right)
     right.set_ylim(0, 1.02)

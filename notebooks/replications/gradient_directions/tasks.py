@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 
 from analysis import data, gradients, training
 from analysis.gradients import plots
-from analysis.notebook import Setting, kinds
+from analysis.notebook import Setting, kinds, require
 from replications.gradient_directions.base import study
 
 study.parameter(
@@ -131,6 +131,7 @@ def one_of_each(task: Task, seen: np.ndarray, seed: int) -> xr.Dataset:
 def combinations(results: Mapping[str, xr.Dataset], p: Setting) -> None:
     """Which combinations training shows: the dataset's own if it has two labels, and otherwise
     those of the framed images."""
+    require(isinstance(p, Setting), "It needs the data, which a saved result does not hold.")
     if not has_two_labels(p):
         plots.plot_combinations(one_of_each(source(p, "framed"), seen_in(p, "framed"), p.seed))
         return

@@ -12,7 +12,7 @@ from analysis.notebook.claims import pair
 from replications.guidance.arms import GUIDES
 from replications.guidance.judging import chosen, variable
 
-ARM_COLOURS = {"none": "#555555", "trained": plotting.COLOURS[0], "untrained": plotting.COLOURS[1]}
+ARM_COLOURS = {"none": "#8A8A8A", "trained": plotting.COLOURS[0], "untrained": plotting.COLOURS[1]}
 SPARE_COLOURS = [*plotting.COLOURS[2:6], "#7B3294", "#8C510A"]
 
 
