@@ -35,7 +35,7 @@ def test_a_kept_result_is_of_todays_protocols_values_and_claims(tmp_path, name, 
     [
         ("radius=radius, seed=seed", "radius=2 * radius, seed=seed", {"partition", "transfer"}),
         ('highest < result.bar).all("repeat")', 'highest < result.bar).any("repeat")', {"fit"}),
-        ("k: int = 20", "k: int = 21", {"geometry"}),
+        ('"k", 20,', '"k", 21,', {"geometry"}),
         ("The validation score at each rate.", "Another docstring.", set()),
         ('label="fits above this"', 'label="another figure"', set()),
     ],
@@ -48,7 +48,8 @@ def test_an_edit_outdates_exactly_the_experiments_that_it_reaches(tmp_path, righ
 
 def test_a_protocol_is_followed_across_modules_and_no_local_name_or_type_counts(tmp_path):
     def fingerprint(first, second):
-        (tmp_path / "first.py").write_text(first)
+        (tmp_path / "__init__.py").write_text("from .first import fit")
+        (tmp_path / "first.py").write_text(f"from .second import SIZE\n{first}")
         (tmp_path / "second.py").write_text(second)
         return protocols.fingerprint(tmp_path, "fit")
 
@@ -58,7 +59,9 @@ def test_a_protocol_is_followed_across_modules_and_no_local_name_or_type_counts(
         fit.replace("(p)", "(p: Setting) -> int"), "x = 5\nSIZE=2  # Units."
     )
     assert plain != fingerprint(fit, "SIZE = 1")
-    assert plain != fingerprint(fit, "SIZE = 2\n@fit.finish\ndef tidy(result, p): ...")
+    assert plain != fingerprint(f"{fit}\n@fit.finish\ndef tidy(result, p): ...", "SIZE = 2")
+    (tmp_path / "toy.py").write_text("SIZE = 3\ndef fit(): ...")  # Names that nothing imports.
+    assert plain == fingerprint(fit, "SIZE = 2")
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

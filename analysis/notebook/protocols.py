@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from analysis import fingerprints
 from analysis.resume.code import names_in
@@ -11,30 +12,44 @@ from analysis.resume.code import names_in
 
 def fingerprint(folder: Path, experiment: str) -> str:
     """Of its protocol and all that this reaches in a replication, without claims and figure."""
-    defined = defaultdict(list)
-    for file in folder.glob("*.py"):
-        for name, text, uses in _definitions(file.read_text("utf-8")):
-            defined[name].append((text, uses))
-    defined.pop("study", None)
-    waiting, texts = [f"{experiment}_" if f"{experiment}_" in defined else experiment], {}
+    modules = {file.stem: _Module.of(file.read_text("utf-8")) for file in folder.glob("*.py")}
+    waiting = [("__init__", experiment), ("__init__", f"{experiment}_")]
+    texts, seen = defaultdict(list), set()
     while waiting:
-        if (name := waiting.pop()) in defined and name not in texts:
-            texts[name] = sorted(text for text, _ in defined[name])
-            waiting += [f"{name}.finish", *(used for _, uses in defined[name] for used in uses)]
-    return fingerprints.of_values(texts)
+        home, name = place = waiting.pop()
+        if place in seen or home not in modules or name == "study":
+            continue
+        seen.add(place)
+        if name in modules[home].imported:
+            waiting.append(modules[home].imported[name])
+        for text, uses in modules[home].defined.get(name, []):
+            texts[name].append(text)
+            waiting += [(home, used) for used in [f"{name}.finish", *uses]]
+    return fingerprints.of_values({name: sorted(own) for name, own in texts.items()})
 
 
-@lru_cache(maxsize=256)
-def _definitions(source: str) -> list[tuple[str, str, list[str]]]:
-    """The name and the text of each, and the globals that it uses."""
-    found = []
-    for statement in ast.parse(source).body:
-        for name in _bound_by(statement):
-            code = compile(
-                ast.fix_missing_locations(ast.Module([_bare(statement)], [])), "", "exec"
-            )
-            found.append((name, ast.unparse(statement), names_in(code)[0]))
-    return found
+class _Module(NamedTuple):
+    defined: dict[str, list[tuple[str, list[str]]]]  # Each name's texts, and the globals they use.
+    imported: dict[str, tuple[str, str]]  # The module that a name comes from, and its name there.
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(source: str) -> "_Module":
+        module = _Module(defaultdict(list), {})
+        for statement in ast.parse(source).body:
+            if isinstance(statement, ast.ImportFrom) and _is_from_a_sibling(statement):
+                home = (statement.module or "").rpartition(".")[2]
+                for alias in statement.names:
+                    module.imported[alias.asname or alias.name] = home, alias.name
+            for name in _bound_by(statement):
+                alone = ast.fix_missing_locations(ast.Module([_bare(statement)], []))
+                uses = names_in(compile(alone, "", "exec"))[0]
+                module.defined[name].append((ast.unparse(statement), uses))
+        return module
+
+
+def _is_from_a_sibling(statement: ast.ImportFrom) -> bool:
+    return statement.level == 1 or (statement.module or "").startswith("replications.")
 
 
 def _bound_by(statement: ast.stmt) -> list[str]:
