@@ -48,11 +48,11 @@ def show_patterns(**patterns: Tensor) -> None:
         ax.spines[:].set_visible(True)
 
 
-def show_leads(leads: np.ndarray, low: float, high: float) -> None:
+def show_leads(leads: list[float], low: float, high: float) -> None:
     plotting.use_style()
     ax = plotting.panels(1, size=(6, 1.6))[0]
     ax.plot(leads, np.zeros_like(leads), "o", alpha=0.7)
-    ax.plot([low, leads.mean(), high], [1, 1, 1], "|-", color="black", markersize=10)
+    ax.plot([low, np.mean(leads), high], [1, 1, 1], "|-", color="black", markersize=10)
     ax.axvline(0, **plotting.REFERENCE)
     ax.set_yticks([0, 1], ["each repeat", "mean and interval"])
     ax.set(xlabel="lead in test accuracy", ylim=(1.6, -0.6))

@@ -9,7 +9,7 @@ from replications.common import add_common_parameters
 
 study = Replication("guidance", key="guides", takes=["streamed images", "texts", "real targets"])
 add_common_parameters(study)
-study.parameter("experiments", ["guides", "rank", "auxiliary", "probes"], "Or all.")
+study.parameter("experiments", ["guides", "auxiliary", "probes"], "Or all.")
 study.parameter(
     "repeats", 10, "Runs with fresh weights and data. Below 3, statistical claims are inconclusive."
 )
