@@ -6,7 +6,7 @@ from typing import Any
 
 from analysis.notebook.claims import Claim
 from analysis.notebook.experiments import Experiment
-from analysis.notebook.live import LiveStudy
+from analysis.notebook.replication import Replication
 from analysis.notebook.setting import Setting
 
 MODULES = ["", "data", "models", "training", "forecast", "geometry", "partition", "guidance"]
@@ -16,7 +16,7 @@ CHOSEN = {
     "training": "train evaluate predict checkpoints",
     "probing": "borrowed batches run from_layer layer_output watching_layers sample Task "
     "infer_task real_positions",
-    "notebook": "begin require skipping",
+    "notebook": "Replication begin require skipping shipped Playground",
     "notebook.claims": "pair greater less within exact computed",
     "plotting": "panels curves dots ranked groups use_style for_a_column",
 }
@@ -35,7 +35,8 @@ BY_NAME = {  # Parts of the protocols, which the notebooks show in use.
 }
 METHODS = {  # Under the names that they have in a notebook.
     "notebook": [
-        ("study", LiveStudy, "experiment shared view requires check verdicts save"),
+        ("study", Replication, "parameter answer begin"),
+        ("study", Replication, "experiment shared view requires check browse verdicts save"),
         ("experiment", Experiment, "finish claims figure show run of"),
         ("p", Setting, "build but pick work note naming doubt excuse"),
     ],
