@@ -7,9 +7,12 @@ protocols and defaults, and `make notebooks` renews them.
 from pathlib import Path
 
 import pytest
+import torch
 
 import analysis
 from analysis import catalogue
+from analysis.plotting import collected
+from analysis.runtime import seeded
 
 
 class Article:
@@ -17,7 +20,17 @@ class Article:
         self.name = name
         cells = catalogue.cells(catalogue.find(name))
         prose = " ".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown")
+        self.code = [cell["source"] for cell in cells if cell["cell_type"] == "code"]
         self.prose = " ".join(prose.split())
+
+    def run(self, first, last):
+        """The names that its code cells bind, from the one with the `first` words to the `last`."""
+        start = next(i for i, source in enumerate(self.code) if first in source)
+        end = next(i for i, source in enumerate(self.code) if last in source)
+        names = {"torch": torch}
+        with seeded(0), collected():
+            exec("\n".join(self.code[start : end + 1]), names)
+        return names
 
     def says(self, words):
         return words in self.prose

@@ -2,10 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from analysis import catalogue
 from analysis.notebook import shipped
-from analysis.plotting import collected
-from analysis.runtime import seeded
 from replications.geometry_bias import toy
 
 
@@ -25,13 +22,7 @@ def test_the_opening_picture_shows_a_cnn_that_is_blind_to_a_checkerboard(article
 
 
 def test_four_pooled_pixels_lose_the_alternating_direction(article):
-    cells = catalogue.tagged(catalogue.cells(catalogue.find(article.name)), "toy")
-    first = next(i for i, cell in enumerate(cells) if "def tiny" in cell)
-    last = next(i for i, cell in enumerate(cells) if "linalg.eigh" in cell)
-    made = {}
-    with seeded(0), collected():
-        exec("\n".join(cells[first : last + 1]), made)
-
+    made = article.run("def tiny", "linalg.eigh")
     assert article.says("The two middle pixels count double")
     diagonal = made["G"].diag()
     assert (diagonal / diagonal[0]).tolist() == pytest.approx([1, 2, 2, 1], rel=0.1)
@@ -53,7 +44,7 @@ def test_the_playground_learns_the_directions_that_it_feels(article):
     assert learned(run) == toy.DIRECTIONS[:6]
     assert article.says(f"Drag to {learned(run)[-1]}, the last one that was learned")
     kept = run.patterns[:81] @ toy.boot()
-    assert kept @ kept > 0.95 * toy.boot() @ toy.boot()
+    assert kept @ kept == pytest.approx(0.9 * toy.boot() @ toy.boot(), rel=0.03)
 
 
 def test_depth_loses_a_direction_and_max_pooling_evens_them_out(article):

@@ -1,8 +1,7 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from analysis import catalogue, gradients
+from analysis import gradients
 from analysis.notebook import shipped
 from replications.gradient_directions import toy
 from replications.gradient_directions.judging import last, late, late_ratio
@@ -54,14 +53,8 @@ def test_the_playground_is_told_where_the_shipped_network_ends(article, evidence
     assert typical(np.sqrt(aa)) < early_a / 2 and typical(np.sqrt(bb)) > 0.8 * early_b
 
 
-def test_the_readers_model_has_ten_times_its_floor_in_every_layer():
-    cells = catalogue.cells(catalogue.find("gradient_directions"))
-    namespace = {}
-    for source in catalogue.tagged(cells, "definitions", "toy"):
-        if "class Net" in source or "Net()" in source:
-            exec(source, namespace)
-    plt.close("all")
-    found = namespace["measured"]
+def test_the_readers_model_has_ten_times_its_floor_in_every_layer(article):
+    found = article.run("class Net", "Net()")["measured"]
     assert found.gap > 10 * found.floor and (found.layer_gap > 10 * found.layer_floor).all()
 
 
