@@ -18,8 +18,9 @@ from analysis.notebook.showing import Sheet
 from analysis.notebook.standing import Outputs, Standing
 
 _SHIPPED = (
-    "Shipped verdicts come with the package. They are those of the full preset, and not of this "
-    "notebook's parameters."
+    "Click a question to read its claims. The counts go by who made a claim: the paper, its "
+    "reviewers or we ourselves, and checks only test our code. Shipped verdicts are those of a run "
+    "that comes with the package, and not of this notebook's parameters."
 )
 
 
@@ -107,13 +108,14 @@ def _overview(study: LiveStudy, listed: dict[str, Experiment], p: Setting) -> Sh
         if outcome is None:
             shipped = evidence.of(experiment)
             outcome, source = (shipped[0], "shipped") if shipped else (None, "not run")
+        question = tables.listing(experiment.question, outcome.claims if outcome else [])
         if outcome is None:
             verdicts = ""
         elif outcome.skipped:
             verdicts = "skipped"
         else:
             verdicts = tables.tally(outcome.claims)
-        rows.append([f"<b>{escape(name)}</b>", escape(experiment.question), verdicts, source])
+        rows.append([f"<b>{escape(name)}</b>", question, verdicts, source])
         lines.append(f"{name} ({source}): {experiment.question}")
     basis.shown.clear()  # It can be drawn whatever is finished.
     words = tables.grid(["Experiment", "Question", "Verdicts", "From"], rows)

@@ -202,7 +202,7 @@ def as_csv(table: pd.DataFrame) -> str:
 def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
     """The claims as text for a reader; `in_full` with their experiments, reasons and origins."""
     found = rows(claims)
-    unit = {"log10 ratio": " (log₁₀)", "largest error": " (error)"}
+    unit = {"log10 ratio": " (log₁₀)", "largest error": " (at worst)"}
     found["effect"] = [
         f"{row.effect:.3g}{unit.get(row.scale, '')}" if row.scale else ""
         for row in found.itertuples()
@@ -266,8 +266,9 @@ def _paired(
     )
     if verdict == "inconclusive" and n >= FEWEST_REPEATS:
         needed = _repeats_to_show(abs(inside(region_text, effect)), spread, pairs)
-        count = f"about {needed:.0f}" if needed <= MOST_REPEATS else f"over {MOST_REPEATS:,}"
-        reason = f"At this effect and spread, deciding it takes {count} repeats. Raise repeats."
+        reason = f"At this effect and spread, raising repeats to about {needed:.0f} decides it."
+        if needed > MOST_REPEATS:
+            reason = f"At this effect and spread, even {MOST_REPEATS:,} repeats do not decide it."
         claim = replace(claim, reason=reason, repeats_needed=needed)
     elif verdict == "inconclusive":
         claim = replace(claim, reason=f"Set repeats to {FEWEST_REPEATS} or more to decide it.")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import create_model
 
@@ -11,6 +11,8 @@ from analysis import catalogue, fingerprints
 from analysis.notebook import parameters
 from analysis.notebook.live import LiveStudy
 from analysis.notebook.parameters import Common, ParameterError
+
+_COMMON_KINDS = get_type_hints(Common, include_extras=True)
 
 
 class Replication(LiveStudy):
@@ -36,9 +38,9 @@ class Replication(LiveStudy):
 
     def parameter(self, name: str, default: Any, meaning: str, kind: Any = None) -> None:
         """Declare a parameter. One that every notebook has, such as `steps`, needs no `kind`."""
-        if kind is None and name not in Common.model_fields:
+        if kind is None and name not in _COMMON_KINDS:
             raise ValueError(f"Give the parameter {name} a kind, such as kinds.Positive.")
-        self._fields[name] = kind or Common.model_fields[name].rebuild_annotation(), ...
+        self._fields[name] = kind or _COMMON_KINDS[name], ...
         self.defaults[name], self.meanings[name] = default, meaning
         self._model = None
 

@@ -15,7 +15,8 @@ QUIET = "opacity:0.7;font-size:0.9em"
 
 _CELL = "text-align:left;vertical-align:top;padding:0.3em 0.8em;max-width:none"
 COLOURS = {"holds": "#00805c", "fails": "#c62828", "inconclusive": "#9a6f00", "not tested": "#777"}
-_SHORT_ORIGINS = {"paper": "paper", "reviewer": "reviewers", "ours": "ours", "identity": "code"}
+_SHORT_ORIGINS = {"paper": "paper", "reviewer": "reviewers", "ours": "ours", "identity": "checks"}
+_ABOUT_RATIOS = "An effect marked log₁₀ is a ratio: 1 means ten times, and −0.3 means half."
 _WIDE = 'style="overflow-x:auto"'
 _REMARK = "border-left:3px solid #e69f00;padding-left:0.6em;white-space:pre-wrap"
 
@@ -49,7 +50,7 @@ def totals(found: Any) -> list[str]:
 def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any] = {}) -> str:
     """By origin, with their experiments if `named`. `beside` has others to compare, by title."""
     others = [{r["claim"]: r for r in _records(other)} for other in beside.values()]
-    titles = ["Effect (95% interval)", "Region", "Verdict", *map(escape, beside)]
+    titles = ["Effect (95% interval)", "Expected", "Verdict", *map(escape, beside)]
     shown, identities = "", ""
     for origin, records in _by_origin(found).items():
         rows = _row([claims.ORIGINS[origin], *titles], "th")
@@ -67,7 +68,8 @@ def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any
             identities = folded(_tally(origin, records), _table(rows), is_open=is_broken)
         else:
             shown += rows
-    return _table(shown) + identities
+    is_ratio = (found.scale == "log10 ratio").any()
+    return _table(shown) + paragraphs([_ABOUT_RATIOS] if is_ratio else [], QUIET) + identities
 
 
 def as_text(found: xr.Dataset) -> str:
@@ -97,6 +99,12 @@ def tally(made: list[claims.Claim]) -> str:
         if parts := [_count(verdict, counts[verdict]) for verdict in COLOURS if counts[verdict]]:
             lines.append(f'<div style="white-space:nowrap">{label}: {", ".join(parts)}</div>')
     return "".join(lines) or "no claims"
+
+
+def listing(question: str, made: list[claims.Claim]) -> str:
+    """The question, which unfolds into its claims."""
+    lines = [f"{_verdict({'verdict': c.verdict})}: {escape(c.statement)}" for c in made]
+    return folded(question, "<br>".join(lines), is_open=False) if made else escape(question)
 
 
 def counts(found: xr.Dataset) -> str:

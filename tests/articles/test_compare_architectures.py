@@ -43,6 +43,7 @@ def test_the_fit(article):
     result = article.result("fit")
     fitted = result.train_accuracy.max("lr").mean("repeat")
     assert article.says("accuracies of {:.0%} and {:.0%}".format(*fitted.values))
+    assert result.chosen_lr.sel(model="cnn").median() == result.lr.max()
     assert (fitted - result.test_accuracy.mean("repeat") < 0.1).all()
 
 

@@ -12,6 +12,13 @@ def in_playground(**moved):
     return toy.expectations(**AT_FIRST | moved)
 
 
+def test_noise_owes_its_correlation_to_merging(article):
+    result = article.result("interaction").mean("repeat")
+    assert result.frequency_correlation.idxmax() == "noise"
+    trained, noise = result.rate_correlation.sel(source=["trained", "noise"]).values
+    assert article.says(f"trained networks have ρ = {trained:.2f}") and abs(noise) < 0.05
+
+
 def test_the_opening_describes_the_shipped_run(article):
     different, same, altered = (
         agreement - accuracy for accuracy, agreement in pictures.shipped_ensembles().values()

@@ -66,7 +66,7 @@ def test_bias(article):
     assert (from_40.train_loss < 0.15).all() and (from_40.test_loss > 1).all()
     angle = np.degrees(result.angle)
     start = angle.sel(step=0).median()
-    assert article.says(f"from {start:.0f} degrees at the start to about {typical(angle):.0f}.")
+    assert article.says(f"from {start:.0f} degrees at the start to about {typical(angle):.0f} ")
     assert (last(result.layer_gap / result.layer_floor) > 10).all()
     assert {*article.verdicts("bias").values()} == {"holds"}
 

@@ -43,7 +43,7 @@ def test_health(article, reading):
 
 def test_directions_and_features(article, reading):
     trained, control = reading("directions").class_share.values
-    assert article.says(f"hold {trained:.0%} of") and article.says(f"against {control:.0%} for")
+    assert article.says(f"rebuild {trained:.0%} of") and article.says(f"against {control:.0%} for")
     features = reading("features")
     assert article.says(f"explain {features.explained[0, 0]:.0%} of it")
     ends = [{*feature.values.ravel()} for feature in features.label]

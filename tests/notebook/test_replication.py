@@ -12,7 +12,7 @@ import pytest
 import analysis
 from analysis import catalogue
 from analysis.cli import main
-from analysis.notebook import definitions
+from analysis.notebook import Common, definitions, parameters
 from tests.notebook.conftest import Kernel
 from tests.studies import edited_copy
 
@@ -99,3 +99,9 @@ def test_a_run_takes_the_copy_beside_the_notebook_and_leaves_out_the_toys(tmp_pa
     module.write_text(module.read_text().replace("'mine': 1", "'mine': 22"))
     assert main(command) == 0
     assert (analysis.load(f"out/{NAME}.nc")["phases"].mine == 22).all()
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_an_edit_of_the_data_or_the_model_is_noticed(name):
+    study = definitions.load(path := catalogue.find(name), catalogue.cells(path), {})
+    assert parameters.watched(study.declared).items() >= parameters.watched(Common).items()

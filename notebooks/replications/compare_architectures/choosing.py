@@ -123,8 +123,8 @@ def decision_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 
 @decision.figure
 def decision_figure(result: xr.Dataset, p: Setting) -> Iterator[pd.DataFrame]:
-    """The learning curves of the chosen runs, and the forecast beside the outcome. Pairs are called
-    on these test examples, with intervals that are corrected for the number of pairs."""
+    """The learning curves of the chosen runs, and the forecast beside the outcome. The more models
+    are compared, the wider each interval is made."""
     yield ranked_table(result)
     left, middle, right = plotting.panels(3)
     for ax, part in [(left, "train"), (middle, "validation")]:

@@ -62,10 +62,11 @@ def overlap(p: Setting, seed: int, *networks: nn.Module) -> float:
 def features_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     """Do two copies of an architecture learn the same features?
 
-    A network's twin has the same architecture and learning rate, and another seed. We measure how
-    far the top ten features of the two overlap, and the control is that overlap for an untrained
-    network. If twins err independently enough, the share of test examples on which they agree also
-    tells a classifier's accuracy, without any labels.
+    A network's twin has the same architecture and learning rate, and another seed. A feature is a
+    principal component of its last hidden layer. We measure how far the top ten features of the two
+    overlap, and the control is that overlap for an untrained network. If twins err independently
+    enough, the share of test examples on which they agree also tells a classifier's accuracy,
+    without any labels.
     """
     network, twin, test = best(p, model, seed), best(p, model, seed, twin=True), held_out(p, seed)
     agreed: dict[str, float] = {} if p.data.targets else {"agreement": np.nan, "accuracy": np.nan}
@@ -110,9 +111,10 @@ def features_figure(result: xr.Dataset, p: Setting) -> None:
 def gradients_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     """Does the training gradient point the same way as the gradient on unseen data?
 
-    We measure the gap between the gradient on training examples and that on test examples, which
-    come from `shifted` if it is given. The control, or floor, is the gap to a second sample of
-    training examples.
+    The gap measures how much better a step would serve the test examples if it followed their
+    gradient too. They come from the dataset `shifted`, if one is given. Any two samples have some
+    gap, so the control, or floor, is the gap to a second sample of training examples. We call the
+    training gradient biased if the gap is above that floor.
     """
     train, network = examples(p, seed)[0], best(p, model, seed)
     if network is None:
@@ -135,5 +137,5 @@ def gradients_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 @gradients_.figure
 def gradients_figure(result: xr.Dataset, p: Setting) -> None:
     """The gap from the training gradient to the test gradient, and to another training sample's. It
-    tells that two sets differ. Steering or stopping by it has bought no accuracy."""
+    tells that two sets differ. Using it to adjust or stop training did not raise accuracy."""
     draw("gradients", result, plotting.wide_panel())

@@ -116,7 +116,7 @@ def ranked_table(result: xr.Dataset) -> pd.DataFrame:
         return {
             f"test {scores.word(result)} (95% interval)": shown,
             "forecast": f"{own.forecast:.2f} ± {own.forecast_error:.2f}",
-            "its rank": f"{places[name]:.0f}",
+            "rank by forecast": f"{places[name]:.0f}",
             "parameters": f"{own.parameters:,.0f}",
             "operations": f"{own.operations / 1e6:,.2f} M",
             "time per step": f"{1000 * seconds[name]:.1f} ms" if name in seconds else "",

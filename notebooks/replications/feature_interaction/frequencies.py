@@ -114,7 +114,7 @@ def interaction_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
     names = ["top_tenth_share", "tail_frequency", "frequency_correlation", "rate_correlation"]
     draw_measures(result, "source", names, plotting.panels(4, size=(11, 2.9)))
     count = result.frequency.sel(source="trained").count("rank").mean().item()
-    yield f"The trained members have {count:.0f} features. The paper's 45k ensemble has 680."
+    yield f"A trained ensemble has {count:.0f} features on average, and the paper's has 680."
 
 
 def steps_per_epoch(p: Setting) -> int:

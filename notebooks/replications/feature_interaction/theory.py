@@ -126,4 +126,5 @@ def closed_form_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
     alone, coupled = abs(result.gap_by_n_r).sel(n_r=slice(10, None)).max("n_r").values
     yield f"From n_r = 10 on, the largest |gap| is {alone:.3f} alone and {coupled:.3f} coupled."
     low, high = features.feature_model(**USUAL, zeta=[0.5, 1]).gap.values  # It is linear in ζ.
-    yield f"At the usual sizes the gap closes at ζ = {0.5 + 0.5 * low / (low - high):.3f}."
+    closing = 0.5 + 0.5 * low / (low - high)
+    yield f"At the paper's sizes, the gap is 0 if guesses agree {closing:.0%} of the time."

@@ -145,7 +145,9 @@ def memorisation_figure(result: xr.Dataset, p: Setting) -> None:
         if "contained" in result:
             ax = plotting.dots(own.contained, "candidate", "covariance", ax=next(axes))
             ax.axhline(0.25, label="chance", **plotting.REFERENCE)
-            ax.set(title=name, xlabel="in the top of", ylabel="share of the change", ylim=(0, 1.05))
+            ax.set(
+                title=name, xlabel="top quarter of", ylabel="share of the change", ylim=(0, 1.05)
+            )
 
 
 REGIMES = {"usual": (1, 1), "10× data": (10, 1), "10× data and batch": (10, 10)}

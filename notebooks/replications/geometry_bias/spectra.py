@@ -81,7 +81,7 @@ def spectrum_figure(result: xr.Dataset, p: Setting) -> Iterator[Any]:
     agreement = " and ".join(f"{value:.2f} for {name}" for name, value in halves.items())
     yield (
         f"Estimates of G from two halves of the networks have a correlation of {agreement}. "
-        "If that is well below 1, raise n_models."
+        "Raising n_models brings it closer to 1, and makes single directions less noisy."
     )
 
 

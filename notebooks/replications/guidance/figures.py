@@ -41,7 +41,8 @@ def draw_arms(result: xr.Dataset, count: int = 2) -> Sequence[Axes]:
     axes = plotting.panels(count, size=(6.5 + count, 3.6))
     through_training = variable(result, "test_accuracy").mean("repeat")
     arm_curves(through_training, "step", "arm", axes[0]).set_title("through training")
-    arm_dots(chosen(result), "arm", axes[1]).set_title("at the chosen checkpoint")
+    ends = arm_dots(chosen(result), "arm", axes[1])
+    ends.set(title="at the chosen checkpoint", xlabel="kind of help")
     return axes
 
 
@@ -85,5 +86,6 @@ def draw_losses(result: xr.Dataset, hue: str, axes: Sequence[Axes]) -> None:
 def draw_similarity(similarity: xr.DataArray, ax: Axes, colorbar: bool = True) -> None:
     plots.plot_similarity(similarity.mean("repeat"), ax=ax, colorbar=colorbar)
     arm = similarity.guide.item()
-    title = f"{arm} guide" if arm in GUIDES else f"{arm}, against the trained guide"
+    other = "alone" if arm == "none" else arm
+    title = f"under the {arm} guide" if arm in GUIDES else f"{other}, beside the trained guide"
     ax.set(title=title, xlabel="target layer", ylabel="guide layer")

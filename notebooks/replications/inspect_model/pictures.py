@@ -1,11 +1,12 @@
 """The pictures in the first half of the article, which use no parameter."""
 
+import matplotlib.pyplot as plt
 import torch
 import xarray as xr
 from torch import Tensor, nn
 
 import analysis
-from analysis import plotting
+from analysis import legends, plotting
 from analysis.inspection import plots
 from replications.inspect_model.toy import CLASSES, accuracy, draw_pictures, planted, stamped
 
@@ -41,6 +42,7 @@ def show_answers(network: nn.Module, **rows: Tensor) -> None:
         for ax, picture, answer in zip(row, x, network(x).argmax(1), strict=False):
             ax.imshow(picture[0], "gray", vmin=0, vmax=1)
             ax.set(title=f"“{CLASSES[answer].lower()}”", xticks=[], yticks=[])
+            ax.spines[:].set_visible(True)
         row[0].set_ylabel(plotting.words(name))
 
 
@@ -48,3 +50,4 @@ def show_inspection(found: xr.DataTree) -> None:
     """The health checks of a result of `analysis.inspect`."""
     plotting.use_style()
     plots.plot_health(found["health"].to_dataset())
+    legends.move_out(plt.gcf())

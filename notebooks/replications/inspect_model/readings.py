@@ -96,16 +96,16 @@ def directions_figure(result: xr.Dataset, p: Setting) -> Iterator[pd.DataFrame]:
 def nonlinearity(p: Setting) -> xr.Dataset:
     """In which layers, and where among the inputs, is the model nonlinear?
 
-    A unit switches near an example if a step of a tenth of the usual distance between examples
-    takes it across its bend. The slice is the plane through three test examples.
+    A ReLU switches when its input changes sign. We count the units that switch within a tenth of
+    the usual distance between examples. The two maps show blends of three test examples.
     """
     return reading_or_skip(p, "nonlinearity")
 
 
 @nonlinearity.figure
 def nonlinearity_figure(result: xr.Dataset, p: Setting) -> None:
-    """By layer, the share of units that switch near an example. On the slice, dark cells hold many
-    switches, and blue lines part the predictions."""
+    """By layer, the share of units that switch near an example. On the maps, dark cells hold many
+    switches, and blue lines mark where the predicted class changes."""
     plots.plot_nonlinearity(result)
 
 
@@ -113,17 +113,17 @@ def nonlinearity_figure(result: xr.Dataset, p: Setting) -> None:
 def layers(p: Setting) -> xr.Dataset:
     """Does a layer repeat another, or did it not change in training?
 
-    CKA is a measure of how alike two layers arrange the same examples, from 0 to 1. Two hidden
-    layers repeat each other if theirs is near 1. With `checkpoints`, each weight matrix is also
-    compared with its value in the first of them.
+    Centred kernel alignment, or CKA, measures how alike two layers arrange the same examples, from
+    0 to 1. If a hidden layer all but repeats the one before, the findings name it. With
+    `checkpoints`, each weight matrix is also compared with its value in the first of them.
     """
     return reading_or_skip(p, "layers")
 
 
 @layers.figure
 def layers_figure(result: xr.Dataset, p: Setting) -> None:
-    """The CKA between layers, within the model and with its re-initialised copy, and the weight
-    matrices with the least change since the first of any checkpoints."""
+    """The CKA between layers, within the model and with its re-initialised copy. If there are
+    checkpoints, a third panel has the weight matrices that changed least."""
     plots.plot_layers(result)
 
 
@@ -149,8 +149,8 @@ def shift(p: Setting) -> xr.Dataset:
     """Does a second dataset look different to the model?
 
     We measure the gap between the model's gradients on the test set and on `shifted`. If the two
-    are alike to the model, it is near its floor, the gap between two samples of the test set. A gap
-    tells that they differ, and not what that costs. For that, read the score on the shifted set.
+    look alike to the model, this gap is about as small as that between two samples of the test set.
+    A gap tells that they differ, and not what that costs. For that, read the shifted set's score.
     """
     return reading_or_skip(p, "shift")
 

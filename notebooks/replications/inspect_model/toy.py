@@ -95,6 +95,7 @@ def draw_pictures(ax: Axes, x: Tensor) -> None:
     pairs = x.reshape(4, -1, 14, 14)[:, :2]
     framed = nn.functional.pad(pairs, (1, 1, 1, 1), value=torch.nan)
     ax.imshow(framed.permute(1, 2, 0, 3).reshape(32, 64), "gray", vmin=0, vmax=1)
+    ax.set_facecolor("#6b9ac4")  # On a white page, a white stamp would look like a missing corner.
     ax.set_yticks([7.5, 23.5], ["pullovers", "coats"])
     ax.set_xticks([])
     ax.tick_params(length=0)

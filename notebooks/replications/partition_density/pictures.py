@@ -29,6 +29,8 @@ def key_picture() -> None:
         curve.plot(*spot, "o", color="black")
         curve.annotate(letter, spot, (0, 7), textcoords="offset points", ha="center", weight="bold")
         plots.plot_slice(result["slice"].to_dataset().sel(step=step), ax=axes[phase])
+        for patch in axes[phase].patches:  # One weight of line, so that the squares compare.
+            patch.set_linewidth(0.22)
         axes[phase].set_title(f"{letter}: after the {phase}")
     curve.margins(y=0.2)
 

@@ -94,7 +94,7 @@ def slice_figure(result: xr.Dataset, p: Setting) -> None:
 
 @study.view
 def through_training(results: Mapping[str, xr.Dataset], p: Setting) -> Iterator[widgets.Explorer]:
-    """The slice at one step, which the black line marks among the curves."""
+    """The slice at one step, which the vertical line marks on the right."""
     slices, curves = results.get("slice"), results.get("phases")
     require(slices or curves, "Run phases or slice, and then this cell.")
 
@@ -104,7 +104,7 @@ def through_training(results: Mapping[str, xr.Dataset], p: Setting) -> Iterator[
             draw_slice(slices.sel(step=step), axes[0], colour)
         if curves:
             plots.plot_over_training(curves.local_complexity, "points", ax=axes[-1])
-            axes[-1].axvline(step, color="black", linewidth=1)
+            axes[-1].axvline(step, color="black", linewidth=1.5, clip_on=False)
 
     steps = results["slice" if slices else "phases"].step.values
     yield widgets.Explorer(draw, (8, 3.2), step=(steps, p.steps), colour=["class", "layer"])
