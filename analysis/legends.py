@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -24,7 +25,7 @@ def move_out(figure: Figure, width: float | None = None) -> None:
     title, *others = {title for title in titles.values() if title} or {""}
     if others:
         for ax in [ax for ax in entries if ax in titles]:
-            own = {k: v for k, v in entries[ax].items() if v.get_gid() != "reference"}
+            own = {k: v for k, v in entries[ax].items() if not _is_reference(v)}
             if not own:
                 continue
             shared = {k: v for k, v in shared.items() if k not in own}
@@ -35,11 +36,15 @@ def move_out(figure: Figure, width: float | None = None) -> None:
         RANGE: Patch(color="0.85", linewidth=0),
         MEAN: Line2D([], [], color="black", linestyle="", marker="_", ms=9),
     }
-    shared = dict(sorted(shared.items(), key=lambda entry: entry[1].get_gid() == "reference"))
+    shared = dict(sorted(shared.items(), key=lambda entry: _is_reference(entry[1])))
     if shared := shared | {label: handle for label, handle in neutral.items() if label in marks}:
         figure.legend(
             **_settings(shared, "" if others else title, width), loc="outside lower center"
         )
+
+
+def _is_reference(handle: object) -> bool:
+    return isinstance(handle, Artist) and handle.get_gid() == "reference"  # Bars are no artist.
 
 
 def _entries(ax: Axes) -> dict[str, Any]:

@@ -151,7 +151,8 @@ def run(panel):
 
 
 def enter(panel, name, value):
-    panel.locator(f".parameter-{name} input").fill(value)
+    expect(box := panel.locator(f".parameter-{name} input")).to_have_count(1, timeout=10_000)
+    box.fill(value)
 
 
 def picture(panel):

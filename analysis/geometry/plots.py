@@ -43,8 +43,9 @@ def plot_directions(eigenvector: xr.DataArray, input_shape: Sequence[int], row: 
     axes = plotting.new_figure(size).subplots(eigenvector.sizes[row], len(chosen), squeeze=False)
     for (i, column), ax in np.ndenumerate(axes):
         plot_direction(eigenvector.isel({row: i, "direction": chosen[column]}), input_shape, ax=ax)
-        ax.set_title(f"direction {chosen[column]}" if i == 0 else "")
+        ax.set_title(str(chosen[column]) if i == 0 else "")
         ax.set_ylabel(plotting.literal(eigenvector[row].values[i]) if column == 0 else "")
+    axes[0, 0].figure.suptitle("direction", size="medium")
     return axes
 
 

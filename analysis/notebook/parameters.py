@@ -126,7 +126,8 @@ class Cells:
     @property
     def in_view(self) -> list[str]:
         """The names of the parameters cell that a reader is likely to change."""
-        names = [name for name in assigned(self.main) or self._in_view if name in self.names]
+        listed = dict.fromkeys(assigned(self.main) or self._in_view)  # A name may be set twice.
+        names = [name for name in listed if name in self.names]
         return [name for name in names if self._meanings or name not in _RARE]
 
     @property

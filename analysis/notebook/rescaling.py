@@ -1,5 +1,6 @@
 """On which scale a notebook's model gets its inputs, and whether its weights prefer another."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
@@ -21,12 +22,11 @@ def rescaled(
     p: "Setting", network: nn.Module, name: str, shape: Any, outputs: Any, fed: Any = None
 ) -> nn.Module:
     """The network, with hooks that take its inputs from how they are `fed` to what it wants."""
-    if "input_scale" not in p._values or (wanted := _wanted(p, name)) is None:
-        return network
     data = p.loaded
-    if (len(shape), shape[0]) != (len(data.shape), data.shape[0]):  # A task of its own.
-        return network
-    _hook(p, network, fed or _as_fed(p), wanted, outputs)
+    if fed is None and (len(shape), shape[0]) != (len(data.shape), data.shape[0]):
+        return network  # It learns a task of its own.
+    if "input_scale" in p._values and (wanted := _wanted(p, name, shape)):
+        _hook(p, network, fed or _as_fed(p), wanted, outputs)
     return network
 
 
@@ -35,10 +35,10 @@ def check(p: "Setting", network: nn.Module, outputs: Any) -> None:
     data, name = p.loaded, p.model
     if "input_scale" not in p._values or data.vocabulary:
         return
-    used = _wanted(p, name) or _as_fed(p)
+    used = _wanted(p, name, data.shape) or _as_fed(p)
     if used not in (RAW, _standardising(p)[0]):
         p.note(f"{name} gets its inputs normalised with mean {used[0]} and deviation {used[1]}.")
-    if not (p.weights or (models.is_own(name) and _recipe(p, name).is_pretrained)):
+    if not (p.weights or (models.is_own(name) and _recipe(p, name, data.shape).is_pretrained)):
         return
     has_several_labels = data.train.y.ndim > 1 and not data.targets
     if p.input_scale != "auto" or outputs != data.outputs or has_several_labels:
@@ -73,7 +73,7 @@ def _hook(p: "Setting", network: nn.Module, given: Any, wanted: Any, outputs: An
     return hooks
 
 
-def _wanted(p: "Setting", name: str) -> Normalisation | None:
+def _wanted(p: "Setting", name: str, shape: Sequence[int]) -> Normalisation | None:
     """None leaves the inputs as the notebook has them."""
     choice = p.input_scale if p.input_scale != "auto" and name == p.model else "auto"
     if choice == "auto":
@@ -82,19 +82,21 @@ def _wanted(p: "Setting", name: str) -> Normalisation | None:
         is_fresh = name.rpartition(":")[0] in ("", "torchvision") and not (
             p.weights and name == p.model
         )
-        found = None if is_fresh else _recipe(p, name).normalisation
+        found = None if is_fresh else _recipe(p, name, shape).normalisation
     elif p.loaded.vocabulary:
         raise ValueError("Texts have no scale. Set input_scale to auto.")
     elif isinstance(choice, str):
         return _usual(p)[checks.one_of("input_scale", choice, _usual(p))]
     else:
         found = tuple(choice[: len(choice) // 2]), tuple(choice[len(choice) // 2 :])
-    return found and _for_channels(p, name, found, is_stated=choice == "auto")
+    if not found:
+        return None
+    is_rgb = models.is_own(name) and _recipe(p, name, shape).feed.rgb
+    return _for_channels(name, found, 3 if is_rgb else shape[0], is_stated=choice == "auto")
 
 
-def _for_channels(p: "Setting", name: str, found: Normalisation, is_stated: bool) -> Any:
-    is_rgb = models.is_own(name) and _recipe(p, name).feed.rgb
-    if len(found[0]) in (1, channels := 3 if is_rgb else p.loaded.shape[0]):
+def _for_channels(name: str, found: Normalisation, channels: int, is_stated: bool) -> Normalisation:
+    if len(found[0]) in (1, channels):
         return found
     if is_stated:
         return scaling.for_channels(found, channels)
@@ -110,8 +112,8 @@ def _as_fed(p: "Setting") -> Normalisation:
     return RAW if is_off or p._starts_inside else _standardising(p)[0]
 
 
-def _recipe(p: "Setting", name: str) -> adapting.Recipe:
-    return adapting.recipe(name, p.loaded.shape, (p.loaded.outputs,), None, p.loaded.padding)
+def _recipe(p: "Setting", name: str, shape: Sequence[int]) -> adapting.Recipe:
+    return adapting.recipe(name, tuple(shape), (p.loaded.outputs,), None, p.loaded.padding)
 
 
 def _standardising(p: "Setting") -> tuple[Normalisation, Normalisation | None]:

@@ -156,11 +156,13 @@ class Setting(Reader):
         target = resolve_device(self.device if device is None else device)
         return network if target == CPU else network.to(target)
 
-    def rescaled(self, network: Any, name: str, outputs: Any, less: float | None = None) -> Any:
+    def rescaled(
+        self, network: Any, name: str, outputs: Any, less: float | None = None, shape: Any = None
+    ) -> Any:
         """A network built elsewhere, on the scale that it wants. It is fed the standardised data,
-        or else raw values `less` this."""
+        or else raw values `less` this. `shape` is that of its inputs, if not the data's."""
         fed = None if less is None else ((less,), (1.0,))
-        return rescaling.rescaled(self, network, name, self.loaded.shape, outputs, fed)
+        return rescaling.rescaled(self, network, name, shape or self.loaded.shape, outputs, fed)
 
     def check_model(self, name: str, shape: Any = None, outputs: Any = None, **design: Any) -> None:
         """Refuse a model that cannot take the data, and note what is changed so that it can.

@@ -42,7 +42,7 @@ def test_robustness(article):
     assert article.says(f"from {peak:.0%} at step 1,000 to {end:.0%} at the end")
     assert article.says(f"on {hump:.0%} of the pictures") and hump == result.robust_accuracy.max()
     for clean in result.accuracy.sel(step=[1000, 20000]).values:
-        assert article.says(f"clean accuracy stays at {clean:.0%}")
+        assert article.says(f"clean accuracy of the same pictures stays at {clean:.0%}")
     assert {*article.verdicts("robustness").values()} == {"holds"}
 
 

@@ -110,7 +110,7 @@ def test_help_and_list_show_what_can_be_chosen(capsys, command):
     shown = capsys.readouterr().out
     for word in ("guidance: Can one architecture", "shift_invariance", "smoke", "guide_model"):
         assert word in shown
-    assert ("shared_errors" in shown) != ("guide's architecture." in shown)
+    assert ("shared_errors" in shown) != ("guide's architecture," in shown)
 
 
 def test_a_run_in_which_every_experiment_is_skipped_is_an_error(small, capsys):

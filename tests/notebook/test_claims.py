@@ -115,7 +115,7 @@ def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not(pairs):
         return claims.greater("", 0.3 + spread / spread.std(ddof=1), 0, "", pairs=pairs)
 
     needed = int(with_repeats(5).repeats_needed)
-    assert f"about {needed} repeats" in with_repeats(5).reason
+    assert f"repeats to about {needed} " in with_repeats(5).reason
     assert (with_repeats(needed - 1).verdict, with_repeats(needed).verdict) == (
         "inconclusive",
         "holds",

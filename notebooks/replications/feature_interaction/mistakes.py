@@ -109,9 +109,10 @@ def spreads(result: xr.Dataset) -> list[xr.DataArray]:
     return [result.identical_error.where(side).std("couple", ddof=1) for side in (is_few, ~is_few)]
 
 
-def if_independent(result: xr.Dataset, p: Setting) -> xr.DataArray:
-    """The share of identical mistakes between members whose errors have nothing in common."""
-    return (1 - result.accuracy) / (len(p.data.classes) - 1)
+@shared_errors.finish
+def shared_errors_finish(result: xr.Dataset, p: Setting) -> xr.Dataset:
+    """Add the share of identical mistakes between members whose errors have nothing in common."""
+    return result.assign(independent_error=(1 - result.accuracy) / (len(p.data.classes) - 1))
 
 
 @shared_errors.claims
@@ -132,7 +133,7 @@ def shared_errors_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
     claim = claims.greater(
         "Every pair makes identical mistakes more often than by chance",
         result.identical_error.min("couple"),
-        if_independent(result, p),
+        result.independent_error,
         "against independent errors",
     )
     published = 0.35 - (1 - RESNET18_ON_CIFAR10[45000]) / 9
@@ -153,10 +154,9 @@ def shared_errors_figure(result: xr.Dataset, p: Setting) -> None:
     draw_beside(axes[0], "ρ(floor, shared features)", floor)
     few, many = spreads(result)
     draw_beside(axes[1], "deviation among pairs", {"few\nshared": few, "many\nshared": many})
-    least = {
-        "lowest pair": result.identical_error.min("couple"),
-        "chance": if_independent(result, p),
-    }
+    least = {"lowest pair": result.identical_error.min("couple")}
+    if "independent_error" in result:  # Older results lack it.
+        least["chance"] = result.independent_error
     draw_beside(axes[2], "identical mistakes", least)
     draw_correlations(result, axes[3])
 

@@ -72,7 +72,7 @@ def show_geometry(found: xr.Dataset) -> None:
     count = found.direction.size
     first, last = range(4), range(count - 4, count)
     figure = plotting.new_figure((9, 3))
-    left, right = figure.subfigures(1, 2, width_ratios=[4, 5])
+    left, right = np.asarray(figure.subfigures(1, 2, width_ratios=[4, 5]))
     ax = plots.plot_spectrum(found.eigenvalue, ax=left.subplots())
     ax.set_title(f"Spread over about {found.participation_ratio.item():.0f} of {count} directions")
     for ax, j in zip(right.subplots(2, 4).flat, [*first, *last], strict=True):

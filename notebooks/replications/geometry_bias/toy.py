@@ -77,8 +77,9 @@ def boot() -> np.ndarray:
 
 
 def draw(figure: Figure, run: Run, direction: int) -> None:
-    panels = [["pattern", "response"], ["boot", "accuracy"]]
-    axes = figure.subplot_mosaic(panels, width_ratios=[1, 2.6])
+    axes = figure.subplot_mosaic(
+        [["pattern", "response"], ["boot", "accuracy"]], width_ratios=[1, 2.6]
+    )
     plots.plot_direction(run.patterns[direction], SHAPE, ax=axes["pattern"])
     axes["pattern"].set_title(f"Direction {direction}")
     kept = run.patterns[: direction + 1]

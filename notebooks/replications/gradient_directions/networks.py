@@ -61,7 +61,7 @@ def build(
     if task == "own":
         return p.rescaled(network, name, outputs, 0 if has_two_labels(p) else None)
     if task == "framed" and is_framed(p):
-        return p.rescaled(network, name, outputs, 0.5)
+        return p.rescaled(network, name, outputs, 0.5, shape)
     return network
 
 

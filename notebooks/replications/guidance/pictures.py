@@ -65,7 +65,7 @@ def show_layers(gram: Callable[[Tensor], Tensor] | None = None, /, **layers: Ten
 
 
 def draw_examples(ax: Axes, layer: Tensor) -> None:
-    ax.scatter(*layer.T, s=170, c=np.repeat(plotting.COLOURS[:3], 2))
+    ax.scatter(layer[:, 0], layer[:, 1], s=170, c=np.repeat(plotting.COLOURS[:3], 2))
     for letter, (first, second) in zip("ABCDEF", layer.tolist(), strict=True):
         ax.text(first, second, letter, ha="center", va="center", color="white", weight="bold")
     ax.set(xlabel="first unit", ylabel="second unit", xlim=(-4, 4), ylim=(-4, 4), aspect="equal")
