@@ -4,9 +4,11 @@
 options, as (options, first value), or as a ready widget.
 """
 
+import gc
 import html
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
@@ -22,6 +24,18 @@ Draw = Callable[..., object]
 
 _DOTS_PER_INCH = 100
 _KEPT = 64
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A figure's many objects would set off a full collection, which takes a third of a second."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Panel(ipywidgets.VBox):
@@ -42,7 +56,8 @@ class _Panel(ipywidgets.VBox):
 
     def render(self) -> None:
         values = tuple(control.value for control in self.controls.values())
-        self.image.value, self.image.layout.display = self._picture(values), None
+        with _without_collecting():
+            self.image.value, self.image.layout.display = self._picture(values), None
 
     def _picture(self, values: tuple[Any, ...]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")

@@ -36,8 +36,8 @@ def test_it_runs_small_on_the_readers_own_class_and_prints_what_is_committed(tmp
     assert printing_toys(document)
     values = smoke(name) | {"experiments": [study.key]}
     lines = [f"{key} = {value!r}" for key, value in values.items()]
-    if name in catalogue.STUDIES:  # The others need a model that is trained.
-        lines.append("model = Net")
+    own = {"inspect_model": "model = make", "guidance": "model = guide_model = Net"}
+    lines.append(own.get(name, "model = Net"))
     (cell,) = [cell for cell in document.cells if "parameters" in cell.metadata.get("tags", [])]
     cell.source = "\n".join([cell.source, *lines])
     done = nbval(document, tmp_path)
