@@ -9,6 +9,7 @@ def test_the_opening_describes_the_shipped_run():
     claims = result["claims"].to_dataset()
     assert (claims.verdict[claims.experiment.isin(["phases", "robustness"])] == "holds").all()
     steps = result["slice"].step.values.tolist()
+    assert result["phases"].repeat.size == 4
     assert [*pictures.MOMENTS] == steps[1:]
     assert (result["phases"].accuracy.sel(points="train", step=steps[2:]) > 0.99).all()
     assert (claims.verdict[claims.experiment == "migration"] == "holds").all()
