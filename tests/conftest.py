@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import os
@@ -14,6 +15,12 @@ from PIL import Image
 from tests.small import CELLS, write
 
 matplotlib.use("agg")
+
+
+def pytest_collection_finish():
+    """Figures make so many objects that Python would keep searching all libraries for garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""An article in real JupyterLab, used as a reader would. The tests go on from one another."""
+"""An article in real JupyterLab, used as a reader would. The tests share its kernel."""
 
 import os
 import secrets
@@ -118,6 +118,9 @@ class Reader:
         pictures = ["".join(each["image/png"].split()) for each in data if "image/png" in each]
         return pictures, "".join(each.get("text/html", "") for each in data)
 
+    def use_workers(self, count):
+        self.run(SCRATCH, add=f"import os; os.environ['ANALYSIS_WORKERS'] = '{count}'")
+
     def workers(self):
         return [worker for kernel in self.server.children() for worker in kernel.children()]
 
@@ -151,8 +154,7 @@ def run(panel):
 
 
 def enter(panel, name, value):
-    expect(box := panel.locator(f".parameter-{name} input")).to_have_count(1, timeout=10_000)
-    box.fill(value)
+    panel.locator(f".parameter-{name} input").fill(value)
 
 
 def picture(panel):
@@ -201,7 +203,7 @@ def test_a_trial_is_shown_and_not_saved(reader):
 
 @pytest.mark.parametrize(("workers", "radius"), [(1, 3), (2, 2)])
 def test_run_brings_the_saved_notebook_up_to_date(reader, workers, radius):
-    reader.run(SCRATCH, add=f"import os; os.environ['ANALYSIS_WORKERS'] = '{workers}'")
+    reader.use_workers(workers)
     before = reader.saved(PHASES)[0]
     reader.run(PARAMETERS, add=f"radius = {radius}")
     for cell in (SAVE, EXPLORER, PHASES):
@@ -232,6 +234,7 @@ def test_an_edited_class_gives_new_numbers(reader):
 
 
 def test_stop_stops_after_a_double_click_and_while_a_cell_waits(reader):
+    reader.use_workers(2)
     enter(panel := reader.live(PHASES), "steps", "1000000")
     expect(panel).to_contain_text("Press Run")
     for cell_waits in (False, True):

@@ -120,7 +120,7 @@ def test_the_repeats_asked_for_would_decide_and_one_fewer_would_not(pairs):
         "inconclusive",
         "holds",
     )
-    assert "over 1,000" in claims.greater("", np.array([-1.0, 0, 1]), 0, "").reason
+    assert "even 1,000" in claims.greater("", np.array([-1.0, 0, 1]), 0, "").reason
 
 
 @pytest.mark.parametrize("published", [0.001, 0.2, 3, np.nan])

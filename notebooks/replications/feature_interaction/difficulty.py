@@ -87,10 +87,10 @@ def examples_figure(result: xr.Dataset, p: Setting) -> None:
     *mosaics, right = plotting.panels(3, size=(10, 4.2), width_ratios=[3, 3, 1])
     for ax, end in zip(mosaics, ["fewest", "most"], strict=True):
         plots.plot_images(result.extreme.sel(features=end), ax=ax).set_title(f"{end} features")
-    correlation = result.distance_correlation.expand_dims(examples=["all examples"])
+    correlation = result.distance_correlation.expand_dims(examples=["all"])
     plotting.dots(correlation, "examples", ax=right)
     right.axhline(0, label="no correlation", **plotting.REFERENCE)
-    right.set(xlabel="", ylabel="ρ(distance to the class's mean, features)")
+    right.set(ylabel="ρ(distance to the class's mean, features)")
     for ax, end in zip(plotting.panels(2, size=(8, 4)), result.end.values, strict=True):
         plots.plot_images(result.top.sel(end=end).rename(position="place"), ax=ax).set_title(end)
 

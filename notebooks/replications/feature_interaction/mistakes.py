@@ -77,7 +77,7 @@ def draw_pairs(result: xr.Dataset) -> None:
 
 def draw_beside(ax: Axes, measure: str, arms: Mapping[str, xr.DataArray]) -> None:
     plotting.dots(xr.Dataset(arms).to_dataarray("arm"), "arm", ax=ax)
-    ax.set(xlabel="", ylabel=measure)
+    ax.set(xlabel="measured for", ylabel=measure)
     if measure.startswith("ρ"):
         ax.axhline(0, label="no correlation", **plotting.REFERENCE)
 

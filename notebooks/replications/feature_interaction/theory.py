@@ -122,7 +122,7 @@ def closed_form_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
     axes = plotting.panels(len(shown), across=3, size=(10, 5.4), sharey=True)
     for ax, name in zip(axes, shown, strict=True):
         draw_gap_along(name, result.get(f"gap_by_{name}", result.gap), MEANINGS[name], p.margin, ax)
-        ax.yaxis.label.set_visible(ax.get_subplotspec().is_first_col())
+        ax.set_ylabel("gap" if ax.get_subplotspec().is_first_col() else "")
     alone, coupled = abs(result.gap_by_n_r).sel(n_r=slice(10, None)).max("n_r").values
     yield f"From n_r = 10 on, the largest |gap| is {alone:.3f} alone and {coupled:.3f} coupled."
     low, high = features.feature_model(**USUAL, zeta=[0.5, 1]).gap.values  # It is linear in ζ.

@@ -201,7 +201,7 @@ def estimation_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
     for ax, source in zip(axes, result.source.values, strict=True):
         plotting.ranked(errors.sel(source=source).mean(cases), "estimator", ax=ax)
         ax.axvline(LARGEST_MEAN_ERROR, label="our claim: at most this", **BAR)
-        ax.set(xlabel="mean error", ylabel="", title=f"from the {source}")
+        ax.set(xlabel="mean error", ylabel="estimator", title=f"from the {source}")
 
     covered = (result.low <= result.accuracy) & (result.accuracy <= result.high)
     yield f"The interval holds the truth in {covered.mean():.0%} of the {covered.size} cases."
