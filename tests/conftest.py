@@ -17,6 +17,10 @@ from tests.small import CELLS, write
 matplotlib.use("agg")
 
 
+def pytest_collectstart():
+    torch.manual_seed(0)  # Some files draw their tensors and networks as they are imported.
+
+
 def pytest_collection_finish():
     """Figures make so many objects that Python would keep searching all libraries for garbage."""
     gc.freeze()

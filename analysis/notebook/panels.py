@@ -74,6 +74,7 @@ class Panel(ipywidgets.VBox):
         self.trial: Trial | None = None
         self._is_folded = is_folded
         self._progress: following.Progress | None = None
+        self._ending = ""  # Why the last run ended early. It stays until a control is used.
         self._cost, self._cost_reads = "", dict[str, Any]()
         if own.sheet.basis.awaited:
             self._estimate_cost()
@@ -82,7 +83,7 @@ class Panel(ipywidgets.VBox):
         self.which = ipywidgets.ToggleButtons(options=["This trial", "The notebook's own"])
         self.which.style.button_width = "auto"
         self.which.observe(lambda _: self._update(), "value")
-        self.controls = Controls(self.study, self._update)
+        self.controls = Controls(self.study, self._start_afresh)
         actions = {"Run": self.start, "Stop": self.stop, "Reset": self.reset, ADOPT: self.adopt}
         self.buttons = {name: _button(name, action) for name, action in actions.items()}
         self.buttons["Run"].button_style = "primary"
@@ -109,6 +110,10 @@ class Panel(ipywidgets.VBox):
         """Back to the notebook's values and its own output."""
         self.trial = None
         self.controls.reset()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._ending = ""
         self._update()
 
     def _in_thread(self, work: Callable[[following.Progress], None]) -> threading.Thread | None:
@@ -117,16 +122,16 @@ class Panel(ipywidgets.VBox):
         progress = following.Progress(self.experiment.name, self._tell, self._hold_up)
 
         def guarded() -> None:
-            problem = None
+            self._ending = ""
             try:
                 following.turns().run(lambda: work(progress), progress)
             except KeyboardInterrupt:
-                problem = tables.remarks(["Stopped. Finished work is kept, and Run goes on."])
+                self._ending = tables.remarks(["Stopped. Finished work is kept, and Run goes on."])
             except Exception as error:
                 kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-                problem = tables.paragraphs([f"{kind}{error}"], _ERROR)
+                self._ending = tables.paragraphs([f"{kind}{error}"], _ERROR)
             self._progress = None
-            self._update(problem)
+            self._update()
 
         self._progress = progress
         self._update("Running…")
@@ -192,7 +197,7 @@ class Panel(ipywidgets.VBox):
         self.buttons["Stop"].disabled = not is_running
         self.buttons[ADOPT].layout.display = None if changes and not is_running else "none"
         if status or not is_running:
-            self._tell(status or line)
+            self._tell(status or self._ending or line)
 
     def _advice(self, p: Setting, moved: list[str]) -> str:
         if moved:

@@ -295,7 +295,10 @@ def test_stop_ends_a_long_run_after_a_double_click(notebook):
     wait_for(lambda: log.stat().st_size > before)
     panel.buttons["Stop"].click()
     thread.join(60)
+    notebook.run("pass")  # Every panel is brought up to date after a cell.
     assert "Stopped" in panel.status.value
+    panel.reset()
+    assert "Stopped" not in panel.status.value
 
 
 def test_a_second_stop_breaks_off_work_that_reports_no_progress(notebook, monkeypatch):
