@@ -58,9 +58,8 @@ def _execute(
         source, executed, events = (Path(scratch, n) for n in ("in.ipynb", "out.ipynb", "events"))
         nbformat.write(_notebook(job), source)
         for name, text in job.modules.items():
-            (module := Path(scratch, "replications", name)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            module = Path(scratch, "replications", name)
+            module.parent.mkdir(parents=True, exist_ok=True)
             module.write_text(text, encoding="utf-8")
         # Nobody would see the kernel's bars, and they would litter the executed notebook.
         environment |= {"ANALYSIS_PROGRESS": "0", "MPLBACKEND": "inline"}

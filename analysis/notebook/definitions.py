@@ -31,9 +31,10 @@ def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> An
     history = [*catalogue.tagged(cells, "parameters"), *(f"{name} = ..." for name in parameters)]
     tags = [*_DEFINING, *(f"experiment:{name}" for name in catalogue.experiments(cells))]
     namespace = _parameters(notebook, cells) | {**parameters, "In": history}
+    defined = _needed_first(cells)
     with _importing(catalogue.replications_of(notebook)):
         for source in catalogue.tagged(cells, *tags):
-            if source not in _needed_first(cells):
+            if source not in defined:
                 _define(notebook, source, namespace)
     if "__study__" not in namespace:
         raise ValueError(f"{notebook} has no cell tagged 'check' that begins a study.")

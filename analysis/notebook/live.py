@@ -59,6 +59,8 @@ class LiveStudy:
     shared = Shared
     name: str | None = None  # That of its notebook, where a replication states it.
     folder: Path | None = None  # Where that replication's modules are.
+    key: str | None = None  # The experiment whose figure opens the report.
+    summarise: Callable[..., str] | None = None  # It answers the notebook's question.
 
     def __init__(self, namespace: MutableMapping[str, Any]) -> None:
         self.namespace = namespace
@@ -78,11 +80,8 @@ class LiveStudy:
         """Define an `Experiment`. It has its function's name, without a final underscore."""
         if protocol is None:
             return lambda later: self.experiment(later, needs=needs, cost=cost, **dimensions)
-        if (name := protocol.__name__) in [
-            *(self.defaults or self.declared.model_fields),
-            "claims",
-            "all",
-        ]:
+        name, taken = protocol.__name__, self.defaults or self.declared.model_fields
+        if name in [*taken, "claims", "all"]:
             raise ValueError(f"The name {name} is taken. Call the function {name}_, or otherwise.")
         name = name.removesuffix("_")
         found = self.experiments.setdefault(name, Experiment(self, name))

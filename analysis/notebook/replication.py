@@ -28,7 +28,6 @@ class Replication(LiveStudy):
     def __init__(self, name: str, *, key: str, takes: Collection[str] = ()) -> None:
         super().__init__({})
         self.name, self.key, self.takes = name, key, takes
-        self.summarise: Callable[..., str] | None = None
         self._fields: dict[str, Any] = {}
         self._model: Any = None
         home = getattr(sys.modules.get("replications"), "__path__", [catalogue.REPLICATIONS])

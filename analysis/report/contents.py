@@ -69,10 +69,9 @@ def of_result(result: Path, notebook: Path | None) -> Contents:
     contents = _described(saved, str(digest), notebook)
     for name, paint in saved.painters():
         _add_exhibit(contents, saved, name, paint)
-    key = getattr(saved.study, "key", None)
-    drawn = [exhibit for exhibit in contents.exhibits if exhibit.pictures]
-    for first in sorted(drawn, key=lambda exhibit: exhibit.name != key)[:1]:
-        contents.exhibits.sort(key=lambda exhibit: exhibit is not first)
+    if drawn := [exhibit.name for exhibit in contents.exhibits if exhibit.pictures]:
+        first = saved.study.key if saved.study.key in drawn else drawn[0]
+        contents.exhibits.sort(key=lambda exhibit: exhibit.name != first)
     contents.answer = _answer(contents, saved)
     if not saved.is_sweep and (card := scorecard.picture({"Claim": saved.claims})):
         contents.scorecard = base64.b64encode(card).decode()
@@ -143,10 +142,9 @@ def _answer(contents: Contents, saved: Saved) -> str:
         from analysis.tracking.plots import summary
 
         return summary(saved.tree)
-    summarise, key = (getattr(saved.study, name, None) for name in ("summarise", "key"))
-    if summarise and key in saved.groups and not saved.is_sweep:
+    if saved.study.summarise and saved.study.key in saved.groups and not saved.is_sweep:
         try:
-            return summarise(saved.groups, saved.p)
+            return saved.study.summarise(saved.groups, saved.p)
         except Exception as error:
             contents.troubles.append(f"The answer could not be computed: {error!r}")
     for origin, rows in contents.by_origin().items():

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from analysis import geometry, plotting
+from analysis import geometry, plotting, training
 from analysis.runtime import seeded
 
 TASKS = ["left or right", "checkerboard", "wandering bar"]
@@ -69,14 +69,10 @@ def pictures_of(task: str, noise: float, seed: int = 0) -> tuple[Tensor, Tensor]
         return x + noise * torch.randn_like(x), y
 
 
-@torch.no_grad()
-def accuracy(network: nn.Module, x: Tensor, y: Tensor) -> float:
-    return (network(x).argmax(1) == y).float().mean().item()
-
-
 @cache
 def fit(name: str, task: str, noise: float, examples: int, seed: int = 0) -> Run:
     x, y = pictures_of(task, noise, seed)
+    seen, unseen = (x[:examples], y[:examples]), (x[1000:], y[1000:])
     with seeded(seed + 1):
         network = ARCHITECTURES[name]()
         batches = torch.randint(examples, (STEPS[-1] + 1, 64))
@@ -84,8 +80,8 @@ def fit(name: str, task: str, noise: float, examples: int, seed: int = 0) -> Run
     run = Run([], [])
     for step, rows in enumerate(batches):
         if step in STEPS:
-            run.train_accuracy.append(accuracy(network, x[:examples], y[:examples]))
-            run.test_accuracy.append(accuracy(network, x[1000:], y[1000:]))
+            run.train_accuracy.append(training.evaluate(network, seen)["accuracy"])
+            run.test_accuracy.append(training.evaluate(network, unseen)["accuracy"])
         optimizer.zero_grad()
         nn.functional.cross_entropy(network(x[rows]), y[rows]).backward()
         optimizer.step()

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from analysis import data, guidance
+from analysis import data, guidance, training
 from analysis.data import Split
 from analysis.runtime import seeded
 from replications.guidance.figures import ARM_COLOURS
@@ -59,7 +59,7 @@ def fit(network: nn.Sequential, guided: guidance.Guidance | None = None) -> Run:
     optimizer = torch.optim.Adam(network.parameters(), lr=0.005, fused=True)
     for step in range(STEPS[-1] + 1):
         if step in STEPS:
-            run.accuracy.append((network(test.x).argmax(1) == test.y).float().mean().item())
+            run.accuracy.append(training.evaluate(network, test)["accuracy"])
             run.grams.append(last_gram(network))
         x, y = batches[step % len(batches)]
         output, penalty = guided(x) if guided else (network(x), 0)

@@ -60,10 +60,6 @@ def cuts_near(network: nn.Module, x: Tensor) -> float:
     return counted.crossings.sum("layer").mean().item()
 
 
-def accuracy_of(network: nn.Module, x: Tensor, y: Tensor) -> float:
-    return (network(x).argmax(1) == y).float().mean().item()
-
-
 @cache
 def train(points: str, units: int, layers: int) -> Run:
     with seeded(0):
@@ -76,7 +72,8 @@ def train(points: str, units: int, layers: int) -> Run:
         for step, own in networks.items()
     }
     complexity = [cuts_near(own, x) for own in networks.values()]
-    return Run(x, y, slices, complexity, [accuracy_of(own, x, y) for own in networks.values()])
+    accuracy = [training.evaluate(own, (x, y))["accuracy"] for own in networks.values()]
+    return Run(x, y, slices, complexity, accuracy)
 
 
 def draw(figure: Figure, run: Run, step: int, colour_by: str) -> None:
