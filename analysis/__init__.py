@@ -1,10 +1,7 @@
 """Five instruments for asking what a neural network architecture will learn, and why."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from analysis.legacy.names import Moved
 
 if TYPE_CHECKING:
     from analysis import (
@@ -22,8 +19,6 @@ if TYPE_CHECKING:
     from analysis.inspection import inspect
     from analysis.report.saved import reopen
     from analysis.results import load, save
-
-sys.meta_path.append(Moved())
 
 __all__ = [
     "data",

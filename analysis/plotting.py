@@ -143,9 +143,6 @@ def for_a_column(width: float) -> Iterator[None]:
         _COLUMN.reset(token)
 
 
-fit_to_column = columns.fit
-
-
 def wide_panel(width: float = 6.5) -> Axes:
     return panels(1, size=(width, 3.4))[0]
 

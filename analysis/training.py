@@ -11,7 +11,7 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
-from analysis import checks, hastening, probing
+from analysis import checks, probing
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
 from analysis.probing import UNSCORED as UNSCORED
@@ -82,12 +82,10 @@ def train(
         raise ValueError("guided has another target than this model. Train guided.target.")
     rate = SCHEDULES[checks.one_of("schedule", schedule, SCHEDULES)]
     device, _ = probing.placement(model)
-    # An optimiser that someone adds to the table may look at each tensor's shape.
-    weights = hastening.Weights(model, entry_by_entry=optimizer in ("adam", "adamw", "sgd"))
-    is_last = hastening.wants_channels_last(model)
-    fused = not any(tensor.is_complex() for tensor in weights.tensors)
+    weights = [*model.parameters()]
+    fused = not any(tensor.is_complex() for tensor in weights)
     update = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)](
-        weights.tensors, lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused
+        weights, lr=checks.real("lr", lr), weight_decay=weight_decay, fused=fused
     )
     stream = Batches(data, model, checks.whole("batch_size", batch_size), seed)
     scoring = probing.Scoring(model, loss, task)
@@ -95,21 +93,20 @@ def train(
 
     def record(step: int) -> None:
         if measure is not None and step in moments:
-            with random_state_kept(device), weights.apart():
+            with random_state_kept(device):
                 records[step] = measure(model)
 
     def advance(step: int) -> Tensor:
         x, y = next(stream)
-        fed = hastening.channels_last(x) if is_last else x
-        output, penalty = guided(x) if guided else (probing.call(model, fed), None)
+        output, penalty = guided(x) if guided else (probing.call(model, x), None)
         value = scoring.loss(x, output, y)
         if step == 1:
             scoring.require_same_kind(stream.labels)
         value = value if penalty is None else value + penalty
-        weights.forget_gradients()
+        update.zero_grad()
         value.backward()
         if clip is not None:
-            nn.utils.clip_grad_norm_(weights.tensors, clip)
+            nn.utils.clip_grad_norm_(weights, clip)
         update.param_groups[0]["lr"] = lr * rate((step - 0.5) / steps)
         update.step()
         record(step)
@@ -120,7 +117,7 @@ def train(
     settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed, str(task)
     model.train()
     keep_heap()
-    with seeded(derive_seed(seed, "training"), device), torch.enable_grad(), weights.joined():
+    with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
         if steps:
             journal, first = journals.start(parts, settings, stream, partial(advance, 1))
@@ -142,18 +139,16 @@ def evaluate(
     task: str | Task | None = None,
     batch_size: int = 1024,
     top: int = 1,
-    tokens: bool = False,
 ) -> dict[str, float]:
     """The mean `loss`, by default the task's, and the task's score.
 
     That is the `accuracy`, or for a regression `r2`. Of several labels all must be right, and
     "multilabel" also has the `label_accuracy`; "next_token" also has the `perplexity`. A label is
     right if it is among the `top` predictions. Padding and labels of −100 do not count.
-    `tokens=True` is task="tokens".
     """
     checks.whole("top", top)
     with probing.borrowed(model) as model:
-        scoring = probing.Scoring(model, loss, task or ("tokens" if tokens else None))
+        scoring = probing.Scoring(model, loss, task)
         for batch in probing.batches(data, batch_size, model):
             x, y = probing.placed(batch, model)
             scoring.add(x, probing.call(model, x), y, top)

@@ -11,12 +11,11 @@ PACKAGE = Path(analysis.__file__).parent
 INSTRUMENTS = {"geometry", "partition", "guidance", "features", "gradients"}
 LEVELS = [
     {"__init__", "__main__", "cli", "batch", "report"},
-    {"legacy"},
     {"notebook"},
     {"inspection"},
     {"tracking", "forecast"},
     INSTRUMENTS,
-    {"data", "models", "training", "hastening", "plotting", "legends", "columns"},
+    {"data", "models", "training", "plotting", "legends", "columns"},
     {"resume", "catalogue"},
     {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
 ]

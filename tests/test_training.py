@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from analysis import training
+from analysis import models, training
 
 X, Y = torch.linspace(-2, 2, 33).reshape(11, 3).sin(), torch.arange(11) % 2
 
@@ -86,7 +86,7 @@ def test_checkpoints_span_the_run():
 def test_token_scores_are_means_over_the_scored_positions(batch_size):
     logits, y = torch.randn(5, 3, 6), torch.randint(3, (5, 6))
     y[0], y[1:3, :4] = -100, -100
-    scores = training.evaluate(nn.Identity(), (logits, y), tokens=True, batch_size=batch_size)
+    scores = training.evaluate(nn.Identity(), (logits, y), task="tokens", batch_size=batch_size)
     assert scores["loss"] == pytest.approx(cross_entropy(logits, y).item())
     assert scores["accuracy"] == (logits.argmax(1) == y).sum().item() / 16
 
@@ -95,3 +95,20 @@ def test_token_scores_are_means_over_the_scored_positions(batch_size):
 def test_top_k_accuracy(top, accuracy):
     data = torch.arange(4.0).repeat(4, 1), torch.arange(4)
     assert training.evaluate(nn.Identity(), data, top=top)["accuracy"] == accuracy
+
+
+@pytest.mark.parametrize("optimizer", training.OPTIMIZERS)
+def test_it_gives_the_weights_of_a_plain_loop(optimizer):
+    x, y = torch.randn(12, 2, 6, 6, dtype=torch.float64), torch.arange(12) % 3
+    model = models.build("cnn", x.shape[1:], 3, device="cpu").double()
+    plain = copy.deepcopy(model)
+    update = training.OPTIMIZERS[optimizer](plain.parameters(), lr=0.01, weight_decay=0.1)
+    for _ in range(5):
+        update.zero_grad()
+        cross_entropy(plain(x), y).backward()
+        nn.utils.clip_grad_norm_(plain.parameters(), 0.5)
+        update.step()
+    training.train(
+        model, [(x, y)], steps=5, lr=0.01, weight_decay=0.1, clip=0.5, optimizer=optimizer
+    )
+    assert_close(model.state_dict(), plain.state_dict())

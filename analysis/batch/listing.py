@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue
-from analysis.legacy import notebooks as legacy
 
 
 def describe(notebook: Path, *, in_full: bool) -> str:
@@ -16,7 +15,7 @@ def describe(notebook: Path, *, in_full: bool) -> str:
     title = next((c["source"] for c in cells if c["source"].startswith("# ")), "")
     parts = [f"{notebook.stem}: {title.splitlines()[0][2:]}" if title else notebook.stem]
     listed = {
-        "experiments": catalogue.experiments(cells) or legacy.experiments(cells),
+        "experiments": catalogue.experiments(cells),
         "presets": catalogue.presets(notebook, catalogue.replication(cells) or named),
         "parameters": [] if in_full else parameters,
     }

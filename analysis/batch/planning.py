@@ -10,7 +10,6 @@ from analysis import catalogue, checks, files, fingerprints
 from analysis.batch import jobs
 from analysis.batch.jobs import SET_BY_RUN, Job
 from analysis.catalogue import Cell
-from analysis.legacy import notebooks as legacy
 from analysis.notebook import saving
 from analysis.notebook.definitions import defaults as defaults
 from analysis.notebook.definitions import load
@@ -80,14 +79,13 @@ class Draft:
         if not fresh and (receipt := jobs.valid_receipt(job, self._store.hash_of)):
             places = {name: job.parameters[name] for name in SET_BY_RUN}
             return replace(job, parameters=receipt["parameters"] | places, finished=True)
-        check = _checked if catalogue.experiments(self.cells) else legacy.plan
         asked = self.defaults | job.parameters
         # A login node lacks the GPUs that its workers have.
         theirs = {"device": device_name(asked.get("device", "auto"))} if self.elsewhere else {}
         # A model that is a class must come from the cells that are loaded for this check.
-        asked = {k: v for k, v in asked.items() if k in job.parameters or check is legacy.plan}
+        asked = {k: v for k, v in asked.items() if k in job.parameters}
         here = asked | dict.fromkeys(theirs, "cpu") | {"__store__": self._store}
-        values, running, notes = check(self.notebook, self.cells, here)
+        values, running, notes = _checked(self.notebook, self.cells, here)
         given = {name: theirs.get(name, values[name]) for name in job.parameters}
         return replace(job, parameters=given, notes=tuple(notes), n_experiments=len(running))
 

@@ -32,7 +32,7 @@ _FILES = "a table, a .npz, idx or .txt file, or a folder with a folder for each 
 
 
 def load(
-    source: Any = None,
+    source: Any,
     *,
     label: str | list[str] | tuple[str, ...] | None = None,
     missing: str = "refuse",
@@ -45,7 +45,6 @@ def load(
     tokens: str | os.PathLike[str] | list[str] | None = None,
     stream: bool | str = True,
     like: Data | None = None,
-    name_or_path: Any = None,
 ) -> Data:
     """Load a dataset by name, from a file or folder, or from Python; see docs/your-data.md.
 
@@ -56,9 +55,8 @@ def load(
     small ones as they are. Without `stream` they stay in memory; with "always", on disk.
     Texts are cut to `text_length` words, or to that many `tokens` of a tokenizer or tokenizer.json.
     Images come back as float32 (N, C, H, W), pixels in [0, 1]. With `like`, the source is read in
-    that data's terms and nothing is held out. `name_or_path` is another name for `source`.
+    that data's terms and nothing is held out.
     """
-    source = name_or_path if source is None else source
     is_named = isinstance(source, str | os.PathLike)
     known = _known_name(source)
     if like and not like.terms:

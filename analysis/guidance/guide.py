@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from analysis import checks, hastening, probing
+from analysis import checks, probing
 from analysis.guidance import metrics
 from analysis.guidance.memory import BatchCache, Log
 from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
@@ -84,7 +84,6 @@ class Guidance:
         self._metric_name = getattr(metric, "__name__", str(metric))
         self._cache = BatchCache() if cache else None
         self._log = Log()
-        self._still: list[nn.Module] | None = None
 
     def __call__(self, x: Any, guide_input: Any = None) -> tuple[Any, Tensor]:
         """`guide_input` is the same examples as the guide needs them, if that differs from x."""
@@ -165,13 +164,8 @@ class Guidance:
 
     def _read_guide(self, inputs: Any, real: Tensor | None) -> dict[str, Tensor]:
         training = self.guide_mode == "train"
-        if self._still is not None and not training and not torch.is_inference_mode_enabled():
-            with hastening.evaluating(self._still):
-                return self._guide_taps.read(inputs, self._metric.reduce, real)
         with probing.borrowed(self.guide, precision=None, training=training), self._chance():
-            found = self._guide_taps.read(inputs, self._metric.reduce, real)
-        self._still = hastening.still_modules(self.guide)
-        return found
+            return self._guide_taps.read(inputs, self._metric.reduce, real)
 
     def _chance(self) -> AbstractContextManager[None]:
         """A guide's dropout needs fresh masks at each step, not drawn from the target's stream."""

@@ -24,9 +24,8 @@ _HOMES = {
     "shipped": "notebook.evidence",
     "skipping": "notebook.experiments",
     "sweep": "notebook.sweeps",
-    "Study": "legacy.study",
 }
-__all__ = [*_HOMES, "claims", "rules", "scores"]
+__all__ = [*_HOMES, "claims", "scores"]
 
 
 def __getattr__(name: str) -> Any:

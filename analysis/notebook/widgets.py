@@ -1,4 +1,4 @@
-"""Explorers, which move through a computed result, and run panels, which draw on a button.
+"""Explorers, which move through a computed result.
 
 `draw(figure, **values)` fills an empty matplotlib figure. Each control is given as a list of its
 options, as (options, first value), or as a ready widget.
@@ -127,29 +127,6 @@ class Explorer(_Panel):
         figure.set_layout_engine("none")
         for ax, position in zip(figure.axes, self._layouts[key], strict=True):
             ax.set_position(position)
-
-
-class RunPanel(_Panel):
-    """Calls `draw`, which may train and measure, when its button is pressed."""
-
-    def __init__(
-        self, draw: Draw, size: tuple[float, float] = (9, 3.4), /, **controls: Any
-    ) -> None:
-        super().__init__(draw, size, controls)
-        self.button = ipywidgets.Button(description="Run", button_style="primary", icon="play")
-        self.button.on_click(self.run)
-        self.progress = ipywidgets.Output()
-        self.row.children += (self.button,)
-        for control in self.controls.values():
-            control.observe(lambda _: setattr(self.image.layout, "display", "none"), "value")
-        self.children = (self.row, self.message, self.progress, self.image)
-
-    def run(self, event: object = None) -> None:
-        self.button.disabled, self.message.value = True, "Running…"
-        self.progress.clear_output()
-        with self.progress:
-            self.refresh()
-        self.button.disabled = False
 
 
 def control_for(name: str, spec: Any) -> Any:

@@ -4,14 +4,12 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from analysis import catalogue, results
-from analysis.legacy import notebooks as legacy
 from analysis.notebook import claims, definitions, tables
 from analysis.notebook.parameters import Common
 
@@ -96,9 +94,6 @@ class Saved:
                 yield name, partial(_drawing, plot, plots.caption(name, group))
         elif self.is_sweep:
             yield from ((name, partial(self._along_grid, name)) for name in self.groups)
-        elif self.notebook and not self.study.experiments:
-            for name, made in legacy.drawings(self.notebook, self.cells, self.groups, self.values):
-                yield name, partial(copy, made)
         else:
             experiments = self.study.experiments
             self.undrawn = [name for name in self.groups if name not in experiments]

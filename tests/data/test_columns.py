@@ -186,7 +186,7 @@ def test_the_sheet_with_the_label_is_read(tmp_path):
         pd.DataFrame({"About": ["A survey"]}).to_excel(book, sheet_name="Read me")
         pd.DataFrame({"x": X, "label": AB}).to_excel(book, sheet_name="May", index=False)
     with pytest.warns(UserWarning, match="'May' is read, and not 'Read me'"):
-        assert len(rows(data.load(name_or_path=tmp_path / "t.xlsx"))) == N
+        assert len(rows(data.load(tmp_path / "t.xlsx"))) == N
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet", "feather", "csv"])

@@ -31,14 +31,3 @@ def test_a_redrawn_picture_keeps_nothing_of_the_last():
 def test_an_explorer_that_cannot_draw_fails_at_once():
     with pytest.raises(ValueError, match="negative"):
         widgets.Explorer(draw, height=[-1])
-
-
-def test_a_run_panel_waits_for_its_button():
-    panel = widgets.RunPanel(draw, (2, 2), height=[-1, 1])
-    panel.button.click()
-    assert "negative" in panel.message.value
-    panel.controls["height"].value = 1
-    assert not panel.image.value
-    panel.button.click()
-    assert bytes(panel.image.value).startswith(b"\x89PNG")
-    assert not panel.button.disabled
