@@ -5,16 +5,22 @@ can tell our own file, which it may replace, from one that was edited or never o
 """
 
 import filecmp
+import hashlib
+import json
 import os
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
-from analysis import fingerprints
+NAMES = "*"  # As the last part of a path: the names in that folder, without their contents.
 
+_READ_WHOLE = 2**30  # Bytes. The files of a larger folder are told apart by size and time alone.
+_TICK = 2  # Seconds. On some file systems, two changes within it leave the same time stamp.
 EARLIER = "earlier"  # The folder, beside a file, that holds what stood in its place before.
 
 _PACKAGE = Path(__file__).parent
@@ -33,6 +39,33 @@ def read_text(path: Path) -> str:
     if not text or "\0" in text:
         raise ValueError(f"{path} is not plain text in a known encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def digest(name: str | Path) -> str | None:
+    """The hash of a file, or of a folder without its hidden files. None if nothing is there."""
+    path = Path(name).expanduser()
+    if path.name == NAMES:
+        return _digest_of_list(
+            *sorted({file.name for file in path.parent.glob("[!.]*")} - {"__pycache__"})
+        )
+    if path.is_file():
+        fact = path.stat()
+        is_settled = time.time() - fact.st_ctime > _TICK
+        read = _digest_of_file if is_settled else _digest_of_file.__wrapped__
+        return read(path.absolute(), fact.st_ino, fact.st_size, fact.st_ctime_ns, fact.st_mtime_ns)
+    if not path.is_dir():
+        return None
+    facts = {file: file.stat() for file in _files_under(path)}
+    is_large = sum(fact.st_size for fact in facts.values()) > _READ_WHOLE
+    return _digest_of_list(
+        *(
+            (
+                file.relative_to(path),
+                (fact.st_size, fact.st_mtime_ns, fact.st_ctime_ns) if is_large else digest(file),
+            )
+            for file, fact in facts.items()
+        )
+    )
 
 
 @contextmanager
@@ -64,7 +97,7 @@ def write(path: Path, contents: str | bytes) -> Path | None:
         # The note comes first and has both hashes, so that a kill leaves no file unaccounted for.
         vouched = [path, temporary] if is_replaceable else [temporary]
         with replacing(_note_of(path)) as note:
-            note.write_text(" ".join(str(fingerprints.of_path(file)) for file in vouched))
+            note.write_text(" ".join(str(digest(file)) for file in vouched))
     return copy
 
 
@@ -96,7 +129,7 @@ def is_untouched(path: Path) -> bool:
     """Whether it holds what `write` put there."""
     if not (path.is_file() and was_written(path)):
         return False
-    return str(fingerprints.of_path(path)).encode() in _note_of(path).read_bytes()
+    return str(digest(path)).encode() in _note_of(path).read_bytes()
 
 
 def require_ours(path: Path, mark: bytes | None = None) -> None:
@@ -114,3 +147,21 @@ def in_the_way(path: Path, what: str) -> str:
 
 def _note_of(path: Path) -> Path:
     return path.parent / ".resume" / "written" / path.name
+
+
+def _digest_of_list(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()
+
+
+@lru_cache(maxsize=2**17)
+def _digest_of_file(path: Path, *stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _files_under(folder: Path) -> Iterable[Path]:
+    for path in sorted(folder.glob("[!.]*")):  # Unlike rglob, this follows links to folders.
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.name != "__pycache__":
+            yield from _files_under(path)

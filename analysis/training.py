@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 from analysis import checks, probing
+from analysis.cache import checkpoints as journals
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
 from analysis.probing import UNSCORED as UNSCORED
@@ -19,7 +20,6 @@ from analysis.probing import Loss as Loss
 from analysis.probing import Task
 from analysis.progress import progress
 from analysis.results import stack
-from analysis.resume import checkpoints as journals
 from analysis.runtime import derive_seed, keep_heap, random_state_kept, seeded
 
 _BLOWN_UP = 100  # Times the first loss.

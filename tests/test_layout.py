@@ -16,8 +16,8 @@ LEVELS = [
     {"tracking", "forecast"},
     INSTRUMENTS,
     {"data", "models", "training", "plotting", "legends", "columns"},
-    {"resume", "catalogue"},
-    {"probing", "results", "runtime", "products", "progress", "fingerprints", "checks", "files"},
+    {"cache", "catalogue"},
+    {"probing", "results", "runtime", "products", "progress", "checks", "files"},
 ]
 DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
 DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py", "saved.py"}

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from analysis import fingerprints
 from analysis.batch import jobs as records
 from analysis.batch.execution import StoppedError, execute
 from analysis.batch.jobs import Job
 from analysis.batch.scheduling import Outcome, say
+from analysis.cache import keys
 
 # Local workers only wait for kernels, and dask's watch over them would take a twentieth of a core.
 _QUIET = {
@@ -29,7 +29,7 @@ def on_workers(
     token = records.bookkeeping(jobs[0].path("").with_name(uuid.uuid4().hex), ".token")
     token.parent.mkdir(parents=True, exist_ok=True)
     token.touch()
-    needs = (token, jobs[0].working_folder, fingerprints.of_installation())
+    needs = (token, jobs[0].working_folder, keys.of_installation())
     with ExitStack() as stack:
         stack.callback(token.unlink, missing_ok=True)
         client = stack.enter_context(_connected(stack, workers, address))
@@ -96,7 +96,7 @@ def _complaint(token: Path, working_folder: Path, installation: str) -> str | No
         return f"cannot see {token.parents[2]}. Give --out a folder that all workers share."
     if not working_folder.is_dir():
         return f"cannot see the working folder {working_folder}. Start from a shared one."
-    if fingerprints.of_installation() != installation:
+    if keys.of_installation() != installation:
         return "has other versions of this package, torch, NumPy or xarray. Install the same."
     return None
 

@@ -8,11 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from analysis import files, fingerprints
+from analysis import files
 from analysis.batch import cluster, gpus, jobs, scheduling
 from analysis.batch.grids import Sweep
 from analysis.batch.jobs import FAILED, Job
 from analysis.batch.scheduling import say
+from analysis.cache import keys
 from analysis.report.page import require_place, write_report
 
 # In rough proportion. Starting the longest first keeps all cores busy to the end.
@@ -46,7 +47,7 @@ def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: b
     if workers > 1 and not has_dask:
         say("Points run one after another. For --jobs: pip install distributed")
     with jobs.locked(plan.stem, cache(lambda: say("Waiting for another run in this folder."))):
-        hash_of = cache(fingerprints.of_path)  # That other run may have changed things.
+        hash_of = cache(files.digest)  # That other run may have changed things.
         points = [
             replace(
                 job, threads=threads, finished=not fresh and bool(jobs.valid_receipt(job, hash_of))
@@ -103,8 +104,8 @@ def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
 
     def state() -> bytes:
         paths = [merged, table, *(job.receipt for job in plan.jobs)]
-        digests = map(fingerprints.of_path, paths)
-        return fingerprints.of_values([*plan.grid.items()], problems, *digests).encode()
+        digests = map(files.digest, paths)
+        return keys.of_values([*plan.grid.items()], problems, *digests).encode()
 
     if is_new or not receipt.exists() or receipt.read_bytes() != state():
         result = merge(plan, problems)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from analysis import fingerprints
 from analysis.batch.jobs import Job
+from analysis.cache import keys
 
 
 def visible() -> list[str]:
@@ -43,7 +43,7 @@ def one_for(job: Job, waiting: Callable[[], None]) -> Iterator[dict[str, str]]:
     while True:
         for name in names:
             lock = FileLock(
-                Path(tempfile.gettempdir(), f"gpu-{fingerprints.of_values(owner, name)[:16]}.lock")
+                Path(tempfile.gettempdir(), f"gpu-{keys.of_values(owner, name)[:16]}.lock")
             )
             try:
                 lock.acquire(blocking=False)

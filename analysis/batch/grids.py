@@ -9,9 +9,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from analysis import catalogue, fingerprints
+from analysis import catalogue
 from analysis.batch.jobs import Job
 from analysis.batch.planning import Draft, require_declared
+from analysis.cache import keys
 from analysis.notebook import saving
 from analysis.progress import progress
 
@@ -83,7 +84,7 @@ def _spelt(point: Mapping[str, Any]) -> str:
 def _name(point: Mapping[str, Any]) -> str:
     """Safe as a file's name, and different for different points even where case is ignored."""
     safe = re.sub(r"[^a-z0-9_=,.+-]", "_", _spelt(point).lower())[:80]
-    return safe if safe == _spelt(point) else f"{safe}-{fingerprints.of_values(point)[:8]}"
+    return safe if safe == _spelt(point) else f"{safe}-{keys.of_values(point)[:8]}"
 
 
 def _coordinate(key: str, values: list[Any]) -> list[Any]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from analysis import fingerprints
+from analysis import files
+from analysis.cache import keys
 from analysis.catalogue import Cell
 from analysis.files import replacing
 
@@ -52,8 +53,8 @@ class Job:
 
 def request(cells: list[Cell], modules: dict[str, str], given: dict[str, Any]) -> str:
     settings = {name: value for name, value in given.items() if name not in SET_BY_RUN}
-    return fingerprints.of_values(
-        cells, modules, settings, fingerprints.of_installation(), os.environ.get("PYTHONPATH")
+    return keys.of_values(
+        cells, modules, settings, keys.of_installation(), os.environ.get("PYTHONPATH")
     )
 
 
@@ -67,23 +68,23 @@ def page_of(notebook: Path) -> Path:
 
 def write_receipt(job: Job, sources: dict[str, str]) -> None:
     """Written last. It vouches for both files, so a run cut off between them is not finished."""
-    files = {suffix: fingerprints.of_path(job.path(suffix)) for suffix in (".nc", ".ipynb")}
+    digests = {suffix: files.digest(job.path(suffix)) for suffix in (".nc", ".ipynb")}
     contents = {"request": job.request, "parameters": job.parameters, "sources": sources}
     with replacing(job.receipt) as temporary:
-        temporary.write_text(json.dumps(contents | {"files": files}), encoding="utf-8")
+        temporary.write_text(json.dumps(contents | {"files": digests}), encoding="utf-8")
 
 
-def valid_receipt(job: Job, hash_of: Hash = fingerprints.of_path) -> dict[str, Any] | None:
+def valid_receipt(job: Job, hash_of: Hash = files.digest) -> dict[str, Any] | None:
     """The receipt, if it is for this request and no file that it names has changed since."""
     try:
         receipt = json.loads(job.receipt.read_bytes())
         if receipt["request"] != job.request or {*receipt["parameters"]} != {*job.parameters}:
             return None
-        files = [(job.path(suffix), digest) for suffix, digest in receipt["files"].items()]
-        files += [
+        named = [(job.path(suffix), digest) for suffix, digest in receipt["files"].items()]
+        named += [
             (job.working_folder / Path(p).expanduser(), d) for p, d in receipt["sources"].items()
         ]
-        return receipt if all(hash_of(path) == digest for path, digest in files) else None
+        return receipt if all(hash_of(path) == digest for path, digest in named) else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 

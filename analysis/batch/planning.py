@@ -6,14 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from analysis import catalogue, checks, files, fingerprints
+from analysis import catalogue, checks, files
 from analysis.batch import jobs
 from analysis.batch.jobs import SET_BY_RUN, Job
+from analysis.cache.store import Store
 from analysis.catalogue import Cell
 from analysis.notebook import saving
 from analysis.notebook.definitions import defaults as defaults
 from analysis.notebook.definitions import load
-from analysis.resume.store import Store
 from analysis.runtime import device_name
 
 
@@ -63,7 +63,7 @@ class Draft:
         for name in self.preset:
             checks.one_of(f"parameter of the preset for {notebook.stem}", name, self.defaults)
         # A sweep's points share their data, which is then loaded and hashed once.
-        self._store = Store(hash_of=cache(fingerprints.of_path))
+        self._store = Store(hash_of=cache(files.digest))
 
     def job(self, overrides: Mapping[str, Any], out: Path, name: str) -> Job:
         given = self.preset | {key: overrides[key] for key in overrides if key in self.defaults}

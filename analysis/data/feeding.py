@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from analysis import fingerprints, probing
+from analysis import probing
+from analysis.cache import keys
 from analysis.data.splits import Split
 from analysis.data.streams import ImageStream
 from analysis.runtime import CPU, generator
@@ -54,7 +55,7 @@ class Batches:
         if not self._is_repeatable:
             return None
         whole = self._data if isinstance(self._data, probing.Batch) else self.labels
-        return fingerprints.of_tensors(probing.tensors_in([self._first, whole]))
+        return keys.of_tensors(probing.tensors_in([self._first, whole]))
 
     def go_to(self, taken: int) -> None:
         """After the first batch, go on as if this many had been taken."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from analysis import fingerprints, probing, runtime
+from analysis import probing, runtime
+from analysis.cache import keys
 from analysis.guidance.taps import Taps
 from analysis.runtime import require_memory, to_float64, to_numpy
 
@@ -53,7 +54,7 @@ class BatchCache:
     def key(batch: Any, guide: nn.Module) -> str:
         """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
         sums = [tensor.detach().sum() for tensor in [*guide.parameters(), *guide.buffers()]]
-        return fingerprints.of_tensors([*probing.tensors_in(batch), *sums])
+        return keys.of_tensors([*probing.tensors_in(batch), *sums])
 
     def get(self, key: str) -> Any:
         return self._entries.get(key)

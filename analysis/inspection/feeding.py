@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from analysis import fingerprints, probing
+from analysis import probing
+from analysis.cache import keys
 from analysis.data import Split
 from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
@@ -187,7 +188,7 @@ class Trial:
     def _distinct(self, readers: list[Reader]) -> list[Reader]:
         first: dict[str, Reader] = {}
         for reader in readers:
-            first.setdefault(fingerprints.of_tensors([self._read(reader, 0, _FIRST_ROUND)]), reader)
+            first.setdefault(keys.of_tensors([self._read(reader, 0, _FIRST_ROUND)]), reader)
         return [*first.values()]
 
     def _race(self, ways: list[Way], is_plain: bool = False) -> list[Way]:

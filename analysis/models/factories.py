@@ -12,7 +12,8 @@ from typing import Any
 
 from torch import nn
 
-from analysis import checks, fingerprints, probing
+from analysis import checks, probing
+from analysis.cache import keys
 from analysis.models import file_reads
 from analysis.models.zoo import READERS, ZOO
 
@@ -126,7 +127,7 @@ def _from_torchvision(name: str) -> Factory:
 def _from_file(path: Path, modified: int) -> ModuleType:
     """Run anew after an edit, and from its source, since cached bytecode can miss a quick one."""
     _make_importable(path.parent)
-    name = f"{path.stem}_{fingerprints.of_values(path)[:8]}"
+    name = f"{path.stem}_{keys.of_values(path)[:8]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

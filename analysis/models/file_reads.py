@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 import torch
 
-from analysis import fingerprints
-from analysis.resume.code import is_own
+from analysis import files
+from analysis.cache.code import is_own
 
 # What these modules look at is Python's own business.
 _MACHINERY = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "linecache")
@@ -43,7 +43,7 @@ def noted() -> Iterator[None]:
         for path, is_input in seen.items():
             with suppress(OSError):  # Then the model could not read it either.
                 if is_input and str(path) not in as_read and not path.is_dir():
-                    as_read[str(path)] = fingerprints.of_path(path)
+                    as_read[str(path)] = files.digest(path)
 
 
 @cache
@@ -71,7 +71,7 @@ def _heard(event: str, arguments: tuple[Any, ...]) -> None:
         elif path.suffix == ".py" or not _is_machinery():
             seen.setdefault(path, True)
     elif event in ("os.listdir", "os.scandir") and (folder := _own_path(arguments[0] or ".")):
-        _note(folder / fingerprints.NAMES)
+        _note(folder / files.NAMES)
     elif event == "sqlite3.connect":
         _note(arguments[0])
 

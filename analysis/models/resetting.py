@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from analysis import fingerprints
+from analysis.cache import keys
 
 
 def refuse_repeat(seen: set[str], model: nn.Module, *outputs: Tensor) -> None:
     """Add a factory's model to those `seen`. `outputs` tell apart models with the same tensors."""
     tensors = [*model.parameters(), *model.buffers(), *outputs]
-    if (digest := fingerprints.of_tensors(t.to_dense() for t in tensors)) in seen:
+    if (digest := keys.of_tensors(t.to_dense() for t in tensors)) in seen:
         raise ValueError(
             "The factory gave the same network twice, and this averages over initialisations. Let "
             "it build a new model at each call, and set no seed and load no weights in it. "

@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from analysis.cache.steps import FILE
+from analysis.cache.store import Entry
 from analysis.models.factories import IN_NOTEBOOK
 from analysis.notebook.experiments import Experiment, Outcome, View
 from analysis.notebook.parameters import spelt
 from analysis.notebook.setting import Setting
-from analysis.resume.reading import FILE
-from analysis.resume.store import Entry
 
 if TYPE_CHECKING:
     from analysis.notebook.live import LiveStudy

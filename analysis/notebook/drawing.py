@@ -11,10 +11,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analysis import plotting
+from analysis.cache.steps import Reader, warnings_noted
+from analysis.cache.store import Record
 from analysis.notebook import tables
 from analysis.notebook.widgets import Explorer
-from analysis.resume.reading import Reader, warnings_noted
-from analysis.resume.store import Record
 
 
 @dataclass

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 import xarray as xr
 
+from analysis.cache import workers
+from analysis.cache.code import Reach
+from analysis.cache.steps import Shared, computed, kept, warnings_noted
+from analysis.cache.store import Entry, Record
 from analysis.notebook import estimates
 from analysis.notebook.claims import Claim
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import BEHIND, Setting
 from analysis.notebook.sweeps import sweep
-from analysis.resume import workers
-from analysis.resume.code import Reach
-from analysis.resume.reading import Shared, computed, kept, warnings_noted
-from analysis.resume.store import Entry, Record
 from analysis.runtime import seeded
 
 if TYPE_CHECKING:

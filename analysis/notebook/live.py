@@ -15,13 +15,13 @@ import xarray as xr
 from pydantic import BaseModel
 
 from analysis import catalogue, checks, results
+from analysis.cache.steps import FILE, Shared
+from analysis.cache.store import Entry, Store
 from analysis.data.loading import EMBEDDED
 from analysis.notebook import cell_models, model_files, parameters, saving
 from analysis.notebook.experiments import Experiment, Outcome, View, interruptible
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
-from analysis.resume.reading import FILE, Shared
-from analysis.resume.store import Entry, Store
 
 if TYPE_CHECKING:
     from analysis.notebook.standing import Board

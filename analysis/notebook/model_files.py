@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from analysis import catalogue, fingerprints
+from analysis import catalogue, files
+from analysis.cache.code import is_own
 from analysis.models import factories, published
 from analysis.models.file_reads import as_read
-from analysis.resume.code import is_own
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -43,7 +43,7 @@ def read_so_far() -> list[str]:
 
 def forget_edited() -> None:
     """Python would go on running a module as it was imported. Have it imported again."""
-    if any(fingerprints.of_path(file) != digest for file, digest in as_read.items()):
+    if any(files.digest(file) != digest for file, digest in as_read.items()):
         _forget()
 
 
@@ -65,7 +65,7 @@ def _adopt_imported(n_modules: int) -> None:
     if any(file.exists() and file.stat().st_mtime > started for file in unseen):
         _forget()
     else:
-        as_read.update({str(file): fingerprints.of_path(file) for file in unseen})
+        as_read.update({str(file): files.digest(file) for file in unseen})
 
 
 @lru_cache(maxsize=64)
@@ -75,17 +75,17 @@ def _files(model: str, factory: object, n_read: int, here: Path) -> list[str]:
     return _relative(map(Path, [*defining, *as_read]), here)
 
 
-def _relative(files: Iterable[Path], here: Path) -> list[str]:
+def _relative(paths: Iterable[Path], here: Path) -> list[str]:
     """So that in another working folder the same words mean another file."""
-    outside = {file for file in files if not file.is_relative_to(_PACKAGE)}
+    outside = {file for file in paths if not file.is_relative_to(_PACKAGE)}
     return sorted(str(f.relative_to(here) if f.is_relative_to(here) else f) for f in outside)
 
 
 def _own_modules() -> dict[str, Path]:
-    files = {n: inspect.getattr_static(m, "__file__", None) for n, m in [*sys.modules.items()]}
+    places = {n: inspect.getattr_static(m, "__file__", None) for n, m in [*sys.modules.items()]}
     return {
         name: Path(str(file))
-        for name, file in files.items()
+        for name, file in places.items()
         if is_own(file) and str(file).endswith(".py") and Path(str(file)).is_absolute()
         if name not in ("__main__", "__mp_main__") and not catalogue.is_replication(name)
     }

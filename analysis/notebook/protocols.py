@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from analysis import fingerprints
-from analysis.resume.code import names_in
+from analysis.cache import keys
+from analysis.cache.code import names_in
 
 
 def fingerprint(folder: Path, experiment: str) -> str:
@@ -25,7 +25,7 @@ def fingerprint(folder: Path, experiment: str) -> str:
         for text, uses in modules[home].defined.get(name, []):
             texts[name].append(text)
             waiting += [(home, used) for used in [f"{name}.finish", *uses]]
-    return fingerprints.of_values({name: sorted(own) for name, own in texts.items()})
+    return keys.of_values({name: sorted(own) for name, own in texts.items()})
 
 
 class _Module(NamedTuple):

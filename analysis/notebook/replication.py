@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from pydantic import create_model
 
-from analysis import catalogue, fingerprints
+from analysis import catalogue, files
 from analysis.notebook import parameters
 from analysis.notebook.live import LiveStudy
 from analysis.notebook.parameters import Common, ParameterError
@@ -32,7 +32,7 @@ class Replication(LiveStudy):
         self._model: Any = None
         home = getattr(sys.modules.get("replications"), "__path__", [catalogue.REPLICATIONS])
         self.folder = Path(home[0], name)
-        self._as_imported = fingerprints.of_path(self.folder)
+        self._as_imported = files.digest(self.folder)
         self.parameter("result_name", name, "The result's file name, without .nc.")
 
     def parameter(self, name: str, default: Any, meaning: str, kind: Any = None) -> None:
@@ -74,4 +74,4 @@ class Replication(LiveStudy):
         return super().values(**changes)
 
     def _is_edited(self) -> bool:
-        return fingerprints.of_path(self.folder) != self._as_imported
+        return files.digest(self.folder) != self._as_imported

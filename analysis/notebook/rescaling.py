@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from analysis import checks, models, training
+from analysis.cache.steps import Shared
 from analysis.data import Split
 from analysis.models import adapting, scaling
 from analysis.models.scaling import RAW, Normalisation, Rescale
-from analysis.resume.reading import Shared
 
 if TYPE_CHECKING:
     from analysis.notebook.setting import Setting

@@ -10,11 +10,11 @@ from typing import Any
 import xarray as xr
 
 from analysis import files, results
+from analysis.cache.steps import FILE
+from analysis.cache.store import Record
 from analysis.notebook import claims
 from analysis.notebook.experiments import Outcome
 from analysis.notebook.setting import Setting
-from analysis.resume.reading import FILE
-from analysis.resume.store import Record
 
 _DECIDE_NO_NUMBER = ("experiments", "estimate", "output_dir", "result_name", "device")
 

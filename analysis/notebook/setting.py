@@ -10,15 +10,16 @@ from typing import Any
 
 import torch
 
-from analysis import checks, data, fingerprints, models, probing
+from analysis import checks, data, files, models, probing
+from analysis.cache import keys
+from analysis.cache.code import Reach
+from analysis.cache.steps import FILE, Reader, Shared
+from analysis.cache.store import Record, Store
 from analysis.data import Data, Split
 from analysis.data.loading import EMBEDDED
 from analysis.models import adapting, factories, published
 from analysis.notebook import estimates, model_files, rescaling
 from analysis.notebook.estimates import Work
-from analysis.resume.code import Reach
-from analysis.resume.reading import FILE, Reader, Shared
-from analysis.resume.store import Record, Store
 from analysis.runtime import (
     CPU,
     derive_seed,
@@ -77,8 +78,8 @@ class Setting(Reader):
             return
         for file in model_files.read_so_far():
             self.watch(file)
-            is_listing = Path(file).name == fingerprints.NAMES  # The run may add to that folder.
-            if not is_listing and fingerprints.of_path(file) != self.peek(FILE + file):
+            is_listing = Path(file).name == files.NAMES  # The run may add to that folder.
+            if not is_listing and files.digest(file) != self.peek(FILE + file):
                 raise ValueError(f"{file} changed during the run. Run it again.")
 
     def peek(self, name: str) -> Any:
@@ -209,9 +210,9 @@ class Setting(Reader):
         """Of the examples as loaded, whatever file they came from, and of the model's source."""
         code = [str(Path(models.__file__).parent)]
         code = model_files.of_model(self.model) if models.is_own(self.model) else code
-        digests = sorted(str(fingerprints.of_path(file)) for file in code)
+        digests = sorted(str(files.digest(file)) for file in code)
         digests += [self.peek(self.model)] if self.model.startswith(factories.IN_NOTEBOOK) else []
-        return {"data_hash": _data_hash(self), "model_hash": fingerprints.of_values(*digests)}
+        return {"data_hash": _data_hash(self), "model_hash": keys.of_values(*digests)}
 
     @cached_property
     def _filler(self) -> Any:
@@ -318,8 +319,8 @@ def _loaded_alike(p: Setting, path: str) -> Data:
 def _data_hash(p: Setting) -> str | None:
     train, test = p.loaded.train, p.loaded.test
     if not isinstance(train, Split):
-        return fingerprints.of_path(p.loaded.name)
-    return fingerprints.of_tensors([train.x, train.y, test.x, test.y])
+        return files.digest(p.loaded.name)
+    return keys.of_tensors([train.x, train.y, test.x, test.y])
 
 
 @Shared

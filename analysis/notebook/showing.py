@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import xarray as xr
 
+from analysis.cache.steps import Reader
+from analysis.cache.store import Store
 from analysis.notebook import claims, drawing, evidence, tables
 from analysis.notebook.basis import Basis
 from analysis.notebook.experiments import Experiment, Outcome, SkippedError, View
 from analysis.notebook.setting import Setting
 from analysis.notebook.widgets import Explorer
-from analysis.resume.reading import Reader
-from analysis.resume.store import Store
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel
 
-from analysis import files, fingerprints
+from analysis import files
 from analysis.batch import jobs
 from analysis.notebook import claims, tables
 from analysis.report import scorecard
@@ -59,7 +59,7 @@ class Contents(BaseModel):
 
 def of_result(result: Path, notebook: Path | None) -> Contents:
     """Drawn by the `notebook` that has just run, or else by the shipped one."""
-    kept, digest = jobs.bookkeeping(result.with_suffix(""), ".report"), fingerprints.of_path(result)
+    kept, digest = jobs.bookkeeping(result.with_suffix(""), ".report"), files.digest(result)
     notebook = notebook and notebook.absolute()
     with suppress(OSError, ValueError):
         contents = Contents.model_validate_json(kept.read_bytes())

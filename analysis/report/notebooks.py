@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import nbformat
 
-from analysis import files, fingerprints
+from analysis import files
 from analysis.batch.jobs import page_of
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("analysis.report", "."), autoescape=True)
@@ -30,7 +30,7 @@ def record_of(result: Path, created: str) -> dict[str, Any] | None:
 
 def write_page(notebook: Path, title: str) -> None:
     """A page that was made from this very notebook stays."""
-    source = str(fingerprints.of_path(notebook))
+    source = str(files.digest(notebook))
     if page_of(notebook).is_file() and source.encode() in page_of(notebook).read_bytes():
         return
     from nbconvert.filters import strip_ansi

@@ -14,9 +14,9 @@ from analysis.notebook import claims, definitions, tables
 from analysis.notebook.parameters import Common
 
 if TYPE_CHECKING:  # These bring torch and matplotlib, which a finished run does without.
+    from analysis.cache.steps import Reader
     from analysis.notebook.drawing import Drawing
     from analysis.notebook.live import LiveStudy
-    from analysis.resume.reading import Reader
 
 Source = str | os.PathLike[str]
 Painter = Callable[[], "Drawing"]
@@ -68,8 +68,8 @@ class Saved:
     @property
     def p(self) -> "Reader":
         """A plain Reader has no data and no model, and so never opens what a parameter names."""
-        from analysis.resume.reading import Reader
-        from analysis.resume.store import Store
+        from analysis.cache.steps import Reader
+        from analysis.cache.store import Store
 
         return Reader(self.values | {"device": "cpu"}, Store())
 

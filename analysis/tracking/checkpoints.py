@@ -10,7 +10,8 @@ from typing import Any
 import xarray as xr
 from torch import nn
 
-from analysis import checks, fingerprints, probing
+from analysis import checks, probing
+from analysis.cache import keys
 from analysis.models import weights
 from analysis.progress import progress
 from analysis.tracking.copying import frozen_copy
@@ -120,4 +121,4 @@ def _without_scores(entry: Path) -> str:
 
 
 def _contents(entry: Path) -> str:
-    return fingerprints.of_tensors(list(weights.state_at(entry).values()))
+    return keys.of_tensors(list(weights.state_at(entry).values()))

@@ -22,8 +22,8 @@ import xarray as xr
 from torch import nn
 
 from analysis import features, guidance, models, partition, runtime
+from analysis.cache.store import Store
 from analysis.notebook.setting import Setting
-from analysis.resume.store import Store
 from tests.benchmarks.timing import _high_water
 
 

@@ -1,8 +1,8 @@
 import warnings
 
 from analysis import checks
-from analysis.resume.reading import Reader, Shared
-from analysis.resume.store import Store
+from analysis.cache.steps import Reader, Shared
+from analysis.cache.store import Store
 
 
 @Shared

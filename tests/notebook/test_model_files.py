@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from analysis import fingerprints
+from analysis import files
 
 FACTORY = """
 import glob, json, os, pathlib, runpy
@@ -103,9 +103,9 @@ def test_an_edit_of_what_the_factory_loads_is_noticed_and_nothing_else_is(kernel
     set_gain(1)
     gain = start(kernel, **{place: line})
     assert gain() == 1
-    builds = fingerprints.of_path("builds.log")
+    builds = files.digest("builds.log")
     Path("unrelated.txt").touch()
-    assert gain() == 1 and fingerprints.of_path("builds.log") == builds
+    assert gain() == 1 and files.digest("builds.log") == builds
     set_gain(5)
     assert gain() == 5
 

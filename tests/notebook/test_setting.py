@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from analysis.cache.steps import Shared
+from analysis.cache.store import Store
 from analysis.notebook import model_files
 from analysis.notebook.setting import Setting
-from analysis.resume.reading import Shared
-from analysis.resume.store import Store
 
 SOURCE = "from torch import nn\nmake = lambda: nn.Sequential(nn.Linear(10, {0}), nn.Linear({0}, 2))"
 

@@ -10,11 +10,11 @@ import xarray as xr
 
 import analysis
 from analysis import plotting
+from analysis.cache.steps import Reader
+from analysis.cache.store import Store
 from analysis.cli import main
 from analysis.notebook.drawing import drawn
 from analysis.notebook.widgets import Explorer
-from analysis.resume.reading import Reader
-from analysis.resume.store import Store
 
 NAMES = ["$a$.py:make", r"$\oops{$", "US$", "AU$", "from $5 to $10", "$", "$$", "_private"]
 RESULT = xr.Dataset(

@@ -7,9 +7,9 @@ import pytest
 import torch
 import xarray as xr
 
-from analysis.resume.code import Reach
-from analysis.resume.reading import Reader, Shared, kept
-from analysis.resume.store import Store
+from analysis.cache.code import Reach
+from analysis.cache.steps import Reader, Shared, kept
+from analysis.cache.store import Store
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_the_store_keeps_to_its_limit_and_gives_up_checkpoints_first(at, monkeyp
 
 
 def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr("analysis.resume.store.free_memory", lambda device: 4 * 20 * 4000)
+    monkeypatch.setattr("analysis.cache.store.free_memory", lambda device: 4 * 20 * 4000)
     p, step = Reader({"device": "cpu"}, Store()), Shared(lambda p, n: [{"x": torch.zeros(1000)}])
     made = [step(p, n) for n in range(30)]
     assert step(p, 10) is made[10] and step(p, 9) is not made[9]

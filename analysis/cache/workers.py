@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
+from analysis.cache.store import Store
 from analysis.progress import followed_by, report
-from analysis.resume.store import Store
 
 _PAUSE = 0.2  # Seconds between two chances to be stopped.
 

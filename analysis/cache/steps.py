@@ -14,9 +14,10 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import xarray as xr
 
-from analysis import checks, fingerprints
-from analysis.resume.code import Reach
-from analysis.resume.store import Entry, Record, Store
+from analysis import checks
+from analysis.cache import keys
+from analysis.cache.code import Reach
+from analysis.cache.store import Entry, Record, Store
 from analysis.runtime import seeded
 
 FILE = "file:"  # A file is read like a parameter of this name, whose value is its hash.
@@ -115,7 +116,7 @@ class Reader:
     def code_of(self, thing: Any) -> str:
         if thing not in self._hashes:
             reach = Reach(thing, self._values)
-            self._hashes[thing] = fingerprints.of_values(reach.hash, fingerprints.of_installation())
+            self._hashes[thing] = keys.of_values(reach.hash, keys.of_installation())
         return self._hashes[thing]
 
     def anew(self) -> Self:

@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from analysis import fingerprints, probing
+from analysis import probing
+from analysis.cache import keys
+from analysis.cache.steps import Reader, running
+from analysis.cache.store import Record
 from analysis.files import replacing
-from analysis.resume.reading import Reader, running
-from analysis.resume.store import Record
 from analysis.runtime import CPU, random_state, restore_random_state
 
 _WORTH_KEEPING = 0.5  # Seconds. A shorter run is as quickly trained again.
@@ -107,10 +108,10 @@ def start(
     p, work = running.get() or (None, "")
     if not (p and p.store.folder and all(hasattr(part, "state_dict") for part in parts.values())):
         return None, step()
-    weights = fingerprints.of_tensors(probing.tensors_in(parts["model"].state_dict()))
-    before = fingerprints.of_values(weights, "guided" in parts and parts["guided"].state_dict())
+    weights = keys.of_tensors(probing.tensors_in(parts["model"].state_dict()))
+    before = keys.of_values(weights, "guided" in parts and parts["guided"].state_dict())
     loss = step()
     if (data := batches.fingerprint) is None:
         return None, loss
-    name = fingerprints.of_values(work, p.record.reads, settings, before, loss.item(), data)
+    name = keys.of_values(work, p.record.reads, settings, before, loss.item(), data)
     return Journal(p, p.store.folder / name[:24], parts), loss

@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import data, guidance, training
-from analysis.resume.reading import Reader, Shared, running
-from analysis.resume.store import Store
+from analysis.cache.steps import Reader, Shared, running
+from analysis.cache.store import Store
 
 X = torch.randn(30, 3, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(30) % 2

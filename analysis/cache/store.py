@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from torch import nn
 
-from analysis import fingerprints
+from analysis import files
+from analysis.cache import keys
 from analysis.files import replacing
 from analysis.runtime import CPU, free_memory
 
@@ -45,7 +46,7 @@ class Store:
         folder: Path | None = None,
         *,
         fresh: bool = False,
-        hash_of: Callable[[Any], str | None] = fingerprints.of_path,
+        hash_of: Callable[[Any], str | None] = files.digest,
     ) -> None:
         self.folder, self.fresh, self.hash_of = folder, fresh, hash_of
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
@@ -84,7 +85,7 @@ class Store:
         if self.folder is None:
             return
         folder, names = self.folder / code[:24], sorted(entry[0].reads)
-        listing, listed = folder / f"{fingerprints.of_values(names)[:16]}.json", json.dumps(names)
+        listing, listed = folder / f"{keys.of_values(names)[:16]}.json", json.dumps(names)
         if not listing.exists() or listing.read_bytes() != listed.encode():
             with replacing(listing) as temporary:
                 temporary.write_text(listed, encoding="utf-8")
@@ -106,7 +107,7 @@ class Store:
 
 
 def _key(code: str, arguments: str, reads: Mapping[str, Any]) -> str:
-    return fingerprints.of_values(code, arguments, reads)[:32]
+    return keys.of_values(code, arguments, reads)[:32]
 
 
 def _write(path: Path, entry: Entry) -> None:

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from analysis import catalogue, fingerprints
+from analysis import catalogue
+from analysis.cache import keys
 
 _PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, torch.dtype)
 _ALWAYS_THERE = {*vars(builtins), "__annotations__"}
@@ -56,13 +57,13 @@ class Reach:
         if thing is None or isinstance(thing, _PLAIN):
             return repr(thing)
         if isinstance(thing, torch.Tensor):
-            return fingerprints.of_tensors([thing])
+            return keys.of_tensors([thing])
         if isinstance(thing, set | frozenset):
-            return fingerprints.of_values(*sorted(map(self._described, thing)))
+            return keys.of_values(*sorted(map(self._described, thing)))
         if id(thing) not in self._seen:
             self._seen[id(thing)] = thing, "itself"
             parts = map(self._described, self._parts(thing))
-            self._seen[id(thing)] = thing, fingerprints.of_values(*parts)
+            self._seen[id(thing)] = thing, keys.of_values(*parts)
         return self._seen[id(thing)][1]
 
     def _parts(self, thing: Any) -> Any:
