@@ -13,6 +13,7 @@ dependencies:
   - ipywidgets>=8.1
   - jinja2>=3.1
   - jupyterlab>=4.2
+  - loky>=3.5
   - matplotlib-base>=3.9
   - numpy>=2.0
   - pandas>=2.2

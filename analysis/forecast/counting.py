@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from analysis import hastening, probing
+from analysis import probing
 from analysis.partition.nonlinearities import PIECEWISE_LINEAR, SMOOTH
 from analysis.runtime import to_float64
 
@@ -23,7 +23,6 @@ def count_in_play(
     """Each is at least 1, and NaN if the model's output or gradient is not finite."""
     with probing.borrowed(model, grad=True, device=device, batch_statistics=True) as model:
         x, y = probing.placed(batch, model)
-        x = hastening.channels_last(x) if hastening.wants_channels_last(model) else x
         trained = [weight for weight in model.parameters() if weight.requires_grad]
         if not (weights := [weight for weight in trained if weight.ndim > 1] or trained):
             raise ValueError("The model has no trainable parameter. Unfreeze some.")
