@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.probing import Task
-from analysis.probing.rows import Rows
+from analysis.probing import Rows, Task
 from analysis.progress import progress
 from analysis.runtime import require_memory
 

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from analysis import probing, training
 from analysis.data import Split
+from analysis.probing import torch_internals
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Identity)
 # Other options, such as a clipped norm, would tie the members together.
@@ -30,7 +31,7 @@ def shape_of(model: Any, data: Split, options: Mapping[str, Any]) -> Hashable | 
         and all(
             type(m) in _ELEMENTWISE or (type(m) is nn.Linear and m.bias is not None) for m in layers
         )
-        and not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+        and not any(map(torch_internals.has_hooks, model.modules()))
         and all(p.requires_grad for p in weights)
         and len(weights) == len(list(model.parameters()))  # None is tied.
         and 0 < sum(p.numel() for p in weights) <= _MOST_WEIGHTS

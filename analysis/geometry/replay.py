@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from analysis.geometry.stacks import contents
+from analysis.probing.torch_internals import DispatchMode, tree_leaves
 
 _aten = torch.ops.aten
 _DRAWS: dict[Any, Callable[..., Tensor]] = {
@@ -21,7 +20,7 @@ _DRAWS: dict[Any, Callable[..., Tensor]] = {
 _FILLS = {_aten.zero_.default, _aten.fill_.Scalar}
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     """Notes the draws made within it. They are `plain` if nothing is computed from any of them."""
 
     def __init__(self) -> None:
@@ -29,10 +28,6 @@ class Recorder(TorchDispatchMode):
         self.draws: list[tuple[Callable[..., Tensor], Sequence[float], Tensor]] = []
         self.drawn: set[int] = set()  # The addresses that still hold a draw.
         self.plain = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})

@@ -4,7 +4,8 @@ import math
 import warnings
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+
+from analysis.probing import torch_internals
 
 # Below this mean ‖g‖², a unit step of the input is lost in float32's rounding of the output.
 _FAINT = 1e-14
@@ -22,7 +23,7 @@ class NoSignalError(ValueError):
 def has_fresh_norm(model: nn.Module) -> bool:
     """Whether it has batch norm that never gathered any statistics."""
     return any(
-        isinstance(module, _BatchNorm)
+        isinstance(module, torch_internals.BatchNorm)
         and module.running_var is not None
         and bool((module.running_var == 1).all())
         for module in model.modules()

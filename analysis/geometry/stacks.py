@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from analysis import probing
+from analysis.probing import torch_internals
 
 BATCH_NORM_MODES = ("eval", "train")
 
@@ -94,7 +95,8 @@ def contents(model: nn.Module) -> tuple[list[Any], dict[str, Tensor]]:
     tensors: dict[int, tuple[str, Tensor]] = {}  # By identity, so that a tied one counts once.
     for prefix, module in model.named_modules():  # One walk: three would cost a fifth of the time.
         layout.append(type(module))
-        for name, tensor in chain(module._parameters.items(), module._buffers.items()):
+        parameters, buffers = torch_internals.tensor_tables(module)
+        for name, tensor in chain(parameters.items(), buffers.items()):
             if tensor is not None:
                 tensors.setdefault(id(tensor), (f"{prefix}.{name}" if prefix else name, tensor))
                 layout += name, tensor.shape, tensor.requires_grad

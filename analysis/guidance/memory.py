@@ -28,7 +28,7 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
         count += len(rows)
         grams += n**2 * sum(max(4, x.element_size()) for x in rows)
         # The copies of its widest layer that each kind of model was measured to hold.
-        weighted = [m for m in taps.model.modules() if m._parameters]
+        weighted = [m for m in taps.model.modules() if list(m.parameters(recurse=False))]
         copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
         copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies
         forward = max(forward, copies * n * max(x[0].nbytes for x in rows))

@@ -13,7 +13,7 @@ from analysis import checks, probing
 from analysis.guidance import grams
 from analysis.guidance.similarity import ridge_prediction, z_scores
 from analysis.guidance.taps import Taps
-from analysis.probing.rows import Rows
+from analysis.probing import Rows
 from analysis.products import row_products
 from analysis.progress import progress
 from analysis.runtime import float64_device, require_memory, to_float64

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
-from torch.utils._pytree import tree_leaves, tree_map
 
 from analysis import probing
 from analysis.guidance import grams
 from analysis.guidance.taps import Taps
+from analysis.probing.torch_internals import base_of, tree_leaves, tree_map
 
 SHARE = 0.15  # Of the task's gradient, for all guided layers together.
 FAINT = 0.01  # A layer with less `variation` than this has lost its signal.
@@ -52,7 +52,7 @@ class Safeguard:
                 hooks.enter_context(layer.register_forward_hook(self._go_onward))
             output = probing.call(target, x)
         for tensor in [probing.main_tensor(output), *_learning(output)]:
-            whole = tensor if tensor._base is None else tensor._base  # A view can lose its hooks.
+            whole = base_of(tensor)  # A view can lose its hooks.
             if whole.grad_fn:
                 whole.register_hook(self._note_task)
         return output, rows

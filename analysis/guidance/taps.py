@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from analysis import checks, probing
+from analysis.probing import torch_internals
 
 Reduce = Callable[[Tensor], Tensor]
 
 _TAPPED = (
-    *(nn.Linear, nn.modules.conv._ConvNd, nn.AdaptiveAvgPool2d, nn.RNNBase, nn.LayerNorm),
+    *(nn.Linear, torch_internals.Convolution, nn.AdaptiveAvgPool2d, nn.RNNBase, nn.LayerNorm),
     *(nn.MultiheadAttention, nn.TransformerDecoderLayer),
 )
-_UNTAPPED = (nn.modules.batchnorm._NormBase, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
+_UNTAPPED = (torch_internals.BatchOrInstanceNorm, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
 _NO_GRADIENT = (
     "Layer {!r} runs without gradients, so it cannot be guided. If it is checkpointed, "
     "pass use_reentrant=False there. If it is frozen, leave it out of `pairs`."
@@ -172,5 +173,5 @@ def _plainly_batch_first(output: Tensor, n: int) -> bool:
 
 def _is_tap(module: nn.Module) -> bool:
     """The authors' layer types, and other libraries' weighted layers such as GPT-2's Conv1D."""
-    weighted_leaf = bool(module._parameters) and not module._modules
+    weighted_leaf = bool(torch_internals.tensor_tables(module)[0]) and not list(module.children())
     return isinstance(module, _TAPPED) or (weighted_leaf and not isinstance(module, _UNTAPPED))

@@ -60,12 +60,12 @@ def _one_input(x: Any, model: nn.Module, spare: int) -> tuple[Tensor, int]:
     """The inputs as one tensor, and the token that marks its padding, such as the `spare`."""
     if len(parts := probing.tensors_in(x)) == 1:
         padding = probing.padding.padding_token(model)
-        takes_mask = "attention_mask" in probing.calling.arguments(model)
+        takes_mask = "attention_mask" in probing.arguments(model)
         return parts[0], spare if padding is None or takes_mask else padding
     others = {*x} - {"input_ids", "attention_mask"} if isinstance(x, Mapping) else set()
     is_real = probing.real_positions(model, x)
     has_more = len(parts) - len(others) > 2 or any(x[name].any() for name in others)
-    if is_real is None or has_more or "attention_mask" not in probing.calling.arguments(model):
+    if is_real is None or has_more or "attention_mask" not in probing.arguments(model):
         raise ValueError(
             "Give a model of one input, which may be input_ids with their attention_mask."
         )

@@ -22,7 +22,7 @@ def hook(model: Any, data: Data, tokenizer: Any, is_given: bool) -> bool:
             f"{len(vocabulary):,}. Give its tokenizer, or the text_length that it was trained with."
         )
     vars(model)["padding_token"] = data.padding
-    if "attention_mask" not in probing.calling.arguments(model):
+    if "attention_mask" not in probing.arguments(model):
         return False
     if (filler := getattr(config, "pad_token_id", None)) is None:
         filler = data.padding if data.padding < rows else _ending_no_text(data)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from analysis.cache import keys
+from analysis.probing import torch_internals
 
 
 def refuse_repeat(seen: set[str], model: nn.Module, *outputs: Tensor) -> None:
@@ -52,7 +53,7 @@ def reinitialise(model: nn.Module) -> nn.Module:
     """
     for module in reversed([*model.modules()]):  # An attention layer resets its children's too.
         before = [(weight, weight.detach().clone()) for weight in module.parameters(recurse=False)]
-        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+        reset = torch_internals.resetter(module)
         if reset:
             reset()
         for weight, old in before:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from analysis import probing
+from analysis.probing import torch_internals
 from analysis.runtime import random_state_kept
 
 _SECONDS_PER_LAYER = 7e-5  # Python's and the optimiser's share of a step, whatever the sizes.
@@ -110,7 +111,7 @@ def _counted(model: nn.Module, work: Work) -> tuple[int, int, int, int]:
     saved: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
-        if not isinstance(tensor if tensor._base is None else tensor._base, nn.Parameter):
+        if not isinstance(torch_internals.base_of(tensor), nn.Parameter):
             saved[id(tensor)] = tensor
         return tensor
 
@@ -119,7 +120,7 @@ def _counted(model: nn.Module, work: Work) -> tuple[int, int, int, int]:
             output = probing.main_tensor(model(x))
         output.sum().backward()
     weights = sum(parameter.nbytes for parameter in model.parameters())
-    layers = sum(1 for module in model.modules() if not module._modules) + 4
+    layers = sum(1 for module in model.modules() if not list(module.children())) + 4
     return counter.get_total_flops(), weights, sum(t.nbytes for t in saved.values()), layers
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
+from analysis.probing import torch_internals
 
 _AFFINE = {nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
 _AFFINE |= {nn.Flatten, nn.Unflatten, nn.Identity}
@@ -33,7 +34,7 @@ class Shortcut:
         self.reach = torch.stack([moves.amin(0), moves.amax(0)]).contiguous(
             memory_format=self.layout
         )
-        children = model._modules.items() if _is_plain_sequence(model) else []
+        children = torch_internals.children(model).items() if _is_plain_sequence(model) else []
         name, layer = next(
             ((n, m) for n, m in children if m is not None and not _is_affine(m)), ("", model)
         )
@@ -61,7 +62,7 @@ def split_affine(model: nn.Module) -> tuple[Stage, Stage]:
 
 def ends_affine(model: nn.Module, name: str) -> bool:
     """Whether the model is a plain Sequential with only affine layers after the named one."""
-    names = list(model._modules)
+    names = list(torch_internals.children(model))
     if not (_is_plain_sequence(model) and name in names):
         return False
     return all(map(_is_affine, list(model)[names.index(name) + 1 :]))
@@ -81,7 +82,7 @@ def _is_affine(layer: nn.Module) -> bool:
 
 
 def _is_altered(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+    return torch_internals.has_hooks(module) or "forward" in vars(module)
 
 
 def _through(layers: list[nn.Module], x: Tensor) -> Tensor:

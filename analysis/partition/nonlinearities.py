@@ -163,7 +163,7 @@ def _is_mask(z: Tensor) -> bool:
 
 
 def _is_plain_leaf(module: nn.Module) -> bool:
-    return not (module._modules or module._parameters)
+    return not [*module.children(), *module.parameters()]
 
 
 def _hand_written(module: nn.Module) -> str | None:

@@ -9,7 +9,7 @@ from analysis.probing.batches import (
     rebatched,
 )
 from analysis.probing.borrowing import borrowed, eager, refuse_opaque, unwrap
-from analysis.probing.calling import call, main_tensor, placed, placement, run, score
+from analysis.probing.calling import arguments, call, main_tensor, placed, placement, run, score
 from analysis.probing.inferring import UnclearTaskError, infer_task, kind_of_values
 from analysis.probing.layouts import as_rows, by_example, example_axes
 from analysis.probing.losses import Loss
@@ -27,6 +27,7 @@ from analysis.probing.origins import traced
 from analysis.probing.padding import joined, real_positions
 from analysis.probing.parts import Parts
 from analysis.probing.positions import Positions, filled
+from analysis.probing.rows import Rows
 from analysis.probing.sampling import sample
 from analysis.probing.scoring import Scoring
 from analysis.probing.substituting import (
@@ -59,9 +60,11 @@ __all__ = [
     "Parts",
     "Positions",
     "Reached",
+    "Rows",
     "Scoring",
     "Task",
     "UnclearTaskError",
+    "arguments",
     "as_rows",
     "as_tensor",
     "at_layer",

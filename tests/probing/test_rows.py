@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from analysis.probing.rows import Rows
+from analysis.probing import Rows
 
 
 @pytest.mark.parametrize("expected", [0, 5, 23, 100])
