@@ -1,8 +1,15 @@
 """Which features do models share; does agreement predict accuracy? After Jiang et al. (2024)."""
 
-from analysis.features.combinatorial import feature_model
-from analysis.features.components import principal_components, soft_overlap
-from analysis.features.ensembles import SUBSETS, train_ensemble
+from analysis.features.combinatorial import (
+    feature_model,
+    simulate_feature_model,
+    simulate_spectrum_model,
+    spectrum_model,
+    zipf_model,
+    zipf_spectrum,
+)
+from analysis.features.components import principal_components, read_out, soft_overlap
+from analysis.features.ensembles import SUBSETS, agreement, train_ensemble
 from analysis.features.interaction import (
     expand,
     interaction_tensor,
@@ -10,10 +17,6 @@ from analysis.features.interaction import (
     tensor_of_models,
     top_examples,
 )
-from analysis.features.readout import read_out
-from analysis.features.simulation import simulate_feature_model, simulate_spectrum_model
-from analysis.features.spectra import spectrum_model, zipf_model, zipf_spectrum
-from analysis.features.voting import agreement
 
 __all__ = [
     "SUBSETS",

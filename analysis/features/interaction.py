@@ -8,11 +8,8 @@ import xarray as xr
 from torch import nn
 
 from analysis import checks
-from analysis.features import summaries
-from analysis.features.clustering import greedy_clusters
-from analysis.features.components import principal_components
-from analysis.features.readout import read_out_all
-from analysis.features.voting import agreement
+from analysis.features.components import principal_components, read_out_all
+from analysis.features.ensembles import agreement
 from analysis.probing import Task
 from analysis.runtime import CPU, require_memory, to_numpy
 
@@ -64,7 +61,7 @@ def tensor_of_models(
         components["prediction"] = ("model", "example"), to_numpy(predictions)
         if labels is not None:
             components["label"] = "example", to_numpy(labels)
-            components.update(summaries.of_errors(components.prediction, components.label))
+            components.update(of_errors(components.prediction, components.label))
         components.update(agreement(predictions, labels))
     tensor = tensor_of_components(components, **thresholds)
     return tensor.assign(components[["score", "correlation"]])
@@ -167,7 +164,7 @@ def _tensor(
         {
             "cluster": (("model", "component"), cluster),
             "active": (("model", "example", "component"), active.transpose(0, 2, 1)),
-            **summaries.of_tensor(cluster, active),
+            **of_tensor(cluster, active),
             "soft_overlap": (("model", "other_model"), np.square(correlation).sum((1, 3)) / k),
         },
         {
@@ -195,3 +192,70 @@ def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
             "correlations with themselves. Lower corr_percentile, or give corr_threshold."
         )
     return min(_percentile(correlation, percentile), _HIGHEST_PERCENTILE_VALUE)
+
+
+def greedy_clusters(similarity: np.ndarray, threshold: float) -> np.ndarray:
+    """A cluster number for each row of a symmetric matrix, visited in order.
+
+    A row that no earlier leader matches above `threshold` becomes a leader. Every other row joins
+    the leader it matches best. This equals relabelling one row at a time, in two passes.
+    """
+    taken = np.zeros(len(similarity), bool)
+    leaders = []
+    for row, matches in enumerate(similarity):
+        if not taken[row]:
+            leaders.append(row)
+            taken |= matches > threshold
+    clusters = similarity[leaders].argmax(0)
+    clusters[leaders] = range(len(leaders))
+    return clusters
+
+
+_MODELS = ("model", "other_model")
+
+
+def of_tensor(cluster: np.ndarray, active: np.ndarray) -> dict[str, Any]:
+    """From cluster(model, component) and active(model, component, example), without expanding."""
+    (n_models, k, n_examples), n_features = active.shape, cluster.max() + 1
+    cluster, active = cluster.ravel(), active.reshape(-1, n_examples)
+    in_example = np.zeros((n_features, n_examples), bool)
+    for feature, row in zip(cluster, active, strict=True):
+        in_example[feature] |= row
+    rates = np.array([np.count_nonzero(row) for row in active]) / n_examples
+    in_model, present = np.zeros((n_models, n_features), bool), np.flatnonzero(rates)
+    in_model[present // k, cluster[present]] = True
+    frequency, counts = in_example.sum(1), in_example.sum(0)
+    n_rare = in_example[frequency <= np.median(frequency)].sum(0)
+    return {
+        "in_example": (("example", "feature"), in_example.T),
+        "in_model": (("model", "feature"), in_model),
+        "frequency": ("feature", frequency),
+        "n_features": ("example", counts),
+        "n_models": ("feature", in_model.sum(0)),
+        "member_rate": ("feature", np.bincount(cluster, rates) / np.bincount(cluster)),
+        "rare_share": ("example", _ratio(n_rare, counts)),
+        "shared_features": (_MODELS, _in_common(in_model).astype(int)),
+    }
+
+
+def of_errors(prediction: xr.DataArray, label: xr.DataArray) -> dict[str, Any]:
+    """From prediction(model, example) and label(example)."""
+    right = prediction == label
+    votes, wrong = prediction.values, ~right.values
+    both_wrong = _in_common(wrong)
+    alike = [(votes[:, own] == row[own]).sum(1) for row, own in zip(votes, wrong, strict=True)]
+    mean_errors = np.add.outer(both_wrong.diagonal(), both_wrong.diagonal()) / 2
+    return {
+        "confidence": right.mean("model"),
+        "shared_error": (_MODELS, _ratio(both_wrong, mean_errors)),
+        "identical_error": (_MODELS, _ratio(np.array(alike), mean_errors)),
+    }
+
+
+def _in_common(flags: np.ndarray) -> np.ndarray:
+    numbers = flags.astype(float)
+    return numbers @ numbers.T
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.nan)

@@ -1,12 +1,23 @@
 """Does the training gradient serve unseen combinations? The formulas are our reconstruction."""
 
-from analysis.gradients.bias import gradient_bias
-from analysis.gradients.labelled import TwoLabelData
-from analysis.gradients.shifted import ShiftedData
-from analysis.gradients.splits import SPLITS, diagonal_split, seen_pairs
-from analysis.gradients.steps import adam_diagonal, step_bias
-from analysis.gradients.tasks import COLOURS, Decomposed, TwoFactorImages, TwoFactorText
-from analysis.gradients.theory import from_products, from_vectors
+from analysis.gradients.bias import (
+    adam_diagonal,
+    from_products,
+    from_vectors,
+    gradient_bias,
+    step_bias,
+)
+from analysis.gradients.distributions import (
+    COLOURS,
+    SPLITS,
+    Decomposed,
+    ShiftedData,
+    TwoFactorImages,
+    TwoFactorText,
+    TwoLabelData,
+    diagonal_split,
+    seen_pairs,
+)
 
 __all__ = [
     "COLOURS",

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from analysis import plotting
-from analysis.gradients.theory import from_vectors
+from analysis.gradients.bias import from_vectors
 
 SMALLEST_SHOWN = 1e-3
 GAP_COLOUR = plotting.COLOURS[2]  # The first two stand for training and test data.

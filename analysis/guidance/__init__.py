@@ -1,21 +1,17 @@
 """Can one architecture lend its bias to another? After Subramaniam et al. (NeurIPS 2025)."""
 
 from analysis.guidance.baselines import AuxiliaryLosses, Distillation
-from analysis.guidance.comparison import compare_layers
-from analysis.guidance.consistency import error_consistency
-from analysis.guidance.guide import Guidance
-from analysis.guidance.metrics import METRICS
-from analysis.guidance.noise import NOISES, align_on_noise
-from analysis.guidance.pairing import COLLISIONS, layer_pairs, spread_pairs
+from analysis.guidance.guide import NOISES, Guidance, align_on_noise
 from analysis.guidance.representations import (
+    compare_layers,
     dimension_penalty,
     effective_rank,
     intrinsic_dimension,
     layer_dimensions,
     linear_probes,
 )
-from analysis.guidance.similarity import cka, ridge_similarity, rsa
-from analysis.guidance.taps import tapped_layers
+from analysis.guidance.similarity import METRICS, cka, error_consistency, ridge_similarity, rsa
+from analysis.guidance.taps import COLLISIONS, layer_pairs, spread_pairs, tapped_layers
 
 __all__ = [
     "COLLISIONS",

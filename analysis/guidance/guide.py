@@ -1,6 +1,7 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,13 +10,20 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from analysis import checks, probing
-from analysis.guidance import metrics
-from analysis.guidance.memory import BatchCache, Log
-from analysis.guidance.pairing import COLLISIONS, Pairs, checked_pairs, default_pairs, resolved
+from analysis import checks, probing, training
+from analysis.cache import keys
 from analysis.guidance.safeguard import Safeguard
-from analysis.guidance.taps import Taps, masks
-from analysis.runtime import derive_seed, seeded
+from analysis.guidance.similarity import Similarity, resolve
+from analysis.guidance.taps import (
+    COLLISIONS,
+    Pairs,
+    Taps,
+    checked_pairs,
+    default_pairs,
+    masks,
+    resolved,
+)
+from analysis.runtime import CPU, derive_seed, generator, seeded, to_float64, to_numpy
 
 _PATIENCE = 5  # Short batches before the first guided one. A few may be the remainders of buckets.
 
@@ -49,7 +57,7 @@ class Guidance:
         target: nn.Module,
         guide: nn.Module,
         *,
-        metric: str | metrics.Similarity = "cka",
+        metric: str | Similarity = "cka",
         pairs: Sequence[tuple[str, str]] | None = None,
         weight: float = 1.0,
         collisions: str = "sum",
@@ -80,7 +88,7 @@ class Guidance:
         self._guide_taps = Taps(guide, guides if named else None, guide_axis)
         self._target_taps = Taps(target, targets if named else None, target_axis)
         probing.refuse_opaque(self._target_taps.model)
-        self._metric = metrics.resolve(metric)
+        self._metric = resolve(metric)
         self._metric_name = getattr(metric, "__name__", str(metric))
         self._cache = BatchCache() if cache else None
         self._log = Log()
@@ -179,3 +187,117 @@ class Guidance:
         self._guide_taps.keep_only([g for g, _ in self.pairs])
         self._target_taps.keep_only([t for _, t in self.pairs])
         return self.pairs
+
+
+NOISES = ["gaussian", "uniform"]
+
+
+def align_on_noise(
+    guided: Guidance,
+    like: Any,
+    *,
+    steps: int = 300,
+    lr: float = 1e-3,
+    noise: str = "gaussian",
+    seed: int = 0,
+) -> xr.Dataset:
+    """Train the target in place on the penalty alone, both models fed the same fresh noise.
+
+    The noise has the shape of the batch `like`. It is standard normal, or uniform over that batch's
+    range; tokens are always drawn uniformly from their range, and a mask stays as it is. Returns
+    `guided.history()`.
+    """
+    checks.one_of("noise", noise, NOISES)
+    if guided.disconnect is not None:
+        raise ValueError("On noise the guide is all there is. Use a Guidance without disconnect.")
+    source = generator(seed, "noise")
+    like = probing.mapped(lambda x: x.detach().to(CPU), like)
+
+    first, real = probing.tensors_in(like)[0], probing.real_positions(None, like)
+
+    def draw(x: Tensor) -> Tensor:
+        if real is not None and x is not first and x.ndim < 3:
+            return x
+        low, high = x.min().item(), x.max().item()
+        if not x.is_floating_point():
+            return torch.empty_like(x).random_(int(low), int(high) + 1, generator=source)
+        if noise == "uniform":
+            return torch.empty_like(x).uniform_(low, high, generator=source)
+        return torch.empty_like(x).normal_(generator=source)
+
+    def batches() -> Iterator[probing.Batch]:
+        while True:
+            yield probing.Batch(probing.mapped(draw, like), first)
+
+    training.train(
+        guided.target,
+        batches(),
+        steps=steps,
+        lr=lr,
+        batch_size=probing.count_examples(like),
+        loss=lambda output, y: probing.main_tensor(output).new_zeros(()),
+        guided=guided,
+        seed=seed,
+    )
+    return guided.history()
+
+
+CACHE_BYTES = 2**30
+
+
+class BatchCache:
+    """Keyed by a batch's contents, so a reshuffled or augmented batch is never mistaken."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Any] = {}
+        self._bytes = 0
+
+    @staticmethod
+    def key(batch: Any, guide: nn.Module) -> str:
+        """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
+        sums = [tensor.detach().sum() for tensor in [*guide.parameters(), *guide.buffers()]]
+        return keys.of_tensors([*probing.tensors_in(batch), *sums])
+
+    def get(self, key: str) -> Any:
+        return self._entries.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        if self._bytes > CACHE_BYTES:
+            return
+        self._bytes += sum(tensor.nbytes for tensor in probing.tensors_in(value))
+        self._entries[key] = value
+        if self._bytes > CACHE_BYTES:
+            warnings.warn(
+                f"The guide's cache is full after {len(self._entries):,} batches, and takes no "
+                "more. If the batches are reshuffled or augmented, turn cache off.",
+                stacklevel=4,
+            )
+
+
+class Log:
+    """A row for each step, left on its device so that logging never waits for a GPU."""
+
+    def __init__(self) -> None:
+        self._steps: list[int] = []
+        self._rows: Tensor | None = None  # One block: many small tensors would fragment the heap.
+
+    def append(self, step: int, row: Tensor) -> None:
+        if self._rows is None:
+            self._rows = row.new_empty(256, len(row))
+        if len(self._steps) == len(self._rows):
+            self._rows = self._rows.repeat(2, 1)
+        self._rows[len(self._steps)] = row
+        self._steps.append(step)
+
+    def read(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.array(self._steps, int)
+        if self._rows is None:
+            return steps, np.empty((0, width))
+        return steps, to_numpy(to_float64(self._rows[: len(steps)])).copy()
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self._steps, "rows": self._rows}
+
+    def restore(self, state: dict[str, Any], device: Any) -> None:
+        self._steps = list(state["steps"])
+        self._rows = None if state["rows"] is None else state["rows"].to(device, copy=True)

@@ -1,22 +1,176 @@
-"""How many directions a layer uses, and how much a linear classifier can read from it."""
+"""What each layer holds: its likeness to another model's, its dimension, and its labels."""
 
+import copy
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
 
-from analysis import checks, probing
-from analysis.guidance import grams
-from analysis.guidance.similarity import ridge_prediction, z_scores
-from analysis.guidance.taps import Taps
+from analysis import checks, probing, runtime
+from analysis.guidance.similarity import (
+    doubly_centred,
+    from_first,
+    gram,
+    rescaled,
+    ridge_prediction,
+    z_scores,
+)
+from analysis.guidance.taps import Taps, masks
 from analysis.probing import Rows
 from analysis.products import row_products
 from analysis.progress import progress
-from analysis.runtime import float64_device, require_memory, to_float64
+from analysis.runtime import float64_device, require_memory, to_float64, to_numpy
+
+_MIXED_BYTES = 2**30  # Of sorted data, this much is drawn and held in a random order.
+
+
+def compare_layers(
+    a: nn.Module,
+    b: nn.Module,
+    data: Any,
+    *,
+    data_b: Any = None,
+    layers_a: Sequence[str] | None = None,
+    layers_b: Sequence[str] | None = None,
+    debiased: bool = True,
+    batch_size: int = 256,
+) -> xr.Dataset:
+    """similarity(layer_a, layer_b): minibatch CKA (Nguyen et al. 2021), both fed the same batches.
+
+    ⟨K, L⟩, ⟨K, K⟩ and ⟨L, L⟩ are summed over batches and divided once. Debiased, the estimate does
+    not drift with the batch size. A layer that is constant or not finite gives NaN and a warning.
+    `data_b` is the same examples in the same order, as b needs them: at another resolution, say.
+    Batches of one class would hide all that tells classes apart, so sorted data is shuffled.
+    """
+    fewest = 4 if debiased else 2
+    checks.whole("batch_size", batch_size, least=fewest)
+    taps_a, taps_b = Taps(a, layers_a), Taps(b, layers_b)
+    sums: Any = 0
+    names: list[list[str]] = []
+    total, first = 0, None
+
+    with probing.borrowed(a), probing.borrowed(b):
+        stream = _side_by_side(taps_a.model, taps_b.model, data, data_b, batch_size, fewest)
+        for batch, x_b in progress(stream, "comparing layers"):
+            n = probing.count_examples(x_a := batch.inputs)
+            if first and _are_unlike(first, batch):
+                if data_b is not None or isinstance(data, Iterator):
+                    raise ValueError(
+                        "The examples come sorted, and CKA compares only those of one batch. "
+                        "Put them in a random order, and any data_b in the same."
+                    )
+                most = n * _MIXED_BYTES // sum(x.nbytes for x in probing.tensors_in(batch))
+                mixed = probing.sample(data, max(most, n), model=taps_a.model)
+                options: Any = {"debiased": debiased, "batch_size": batch_size}
+                return compare_layers(a, b, mixed, layers_a=layers_a, layers_b=layers_b, **options)
+            first = first or batch
+            if n < fewest:
+                raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
+            if not total:
+                require_room_for_cka([(taps_a, x_a), (taps_b, x_b)], n)
+            real_a, real_b = masks(taps_a, taps_b, x_a, x_b)
+            grams = [taps_a.read(x_a, gram, real_a), taps_b.read(x_b, gram, real_b)]
+            if names and names != [list(side) for side in grams]:
+                raise ValueError("A model calls other layers for other batches. Name the layers.")
+            names = [list(side) for side in grams]
+            sums = sums + _products([*grams[0].values(), *grams[1].values()], debiased)
+            total += n
+            del grams  # Or they are held beside the next batch's.
+
+    n_a, sums = len(names[0]), to_numpy(sums)
+    cross, (own_a, own_b) = sums[:n_a, n_a:], np.split(sums.diagonal(), [n_a])
+    norm_a, norm_b = _norms(own_a, names[0], "a"), _norms(own_b, names[1], "b")
+    return xr.Dataset(
+        {"similarity": (("layer_a", "layer_b"), cross / np.outer(norm_a, norm_b))},
+        {"layer_a": names[0], "layer_b": names[1]},
+        {"debiased": debiased, "batch_size": batch_size, "n_examples": total},
+    )
+
+
+def _are_unlike(first: probing.Batch, other: probing.Batch) -> bool:
+    """Whether their mean inputs or labels lie over five standard errors apart."""
+    n = min(probing.count_examples(first), probing.count_examples(other))
+    for x, y in zip(probing.tensors_in(first), probing.tensors_in(other), strict=True):
+        if x.ndim and x.shape[1:] == y.shape[1:]:
+            step = 1 + x[0].numel() // 1024
+            both = torch.stack([z[:n].reshape(n, -1)[:, ::step].real.float() for z in (x, y)])
+            if both.mean(1).var(0).sum() > 25 * both.var((0, 1)).sum() / n:
+                return True
+    return False
+
+
+def _products(grams: list[Tensor], debiased: bool) -> Tensor:
+    """⟨K, L⟩ of every two once centred, in float64. Each is scaled to 1 for the float32 part."""
+    stack = torch.stack([matrix.to(grams[0].device) for matrix in grams])
+    scales = stack.diagonal(0, 1, 2).amax(1)
+    scales = scales.clamp_min(torch.finfo(scales.dtype).tiny)
+    stack *= 1 / scales[:, None, None]
+    centred = doubly_centred(stack, debiased, in_place=True).flatten(1)
+    scales = to_float64(scales)
+    return to_float64(centred @ centred.T) * scales * scales[:, None]
+
+
+def _side_by_side(
+    a: nn.Module, b: nn.Module, data: Any, data_b: Any, size: int, fewest: int
+) -> Iterator[tuple[probing.Batch, Any]]:
+    ours = probing.rebatched(data, size, fewest, a)
+    if data_b is None:
+        yield from ((batch, batch.inputs) for batch in ours)
+        return
+    problem = "data and data_b must hold the same examples in the same order"
+    if any(isinstance(d, DataLoader) and type(d.sampler) is RandomSampler for d in (data, data_b)):
+        raise ValueError(f"{problem}. Turn shuffle off.")
+    for one, other in zip_longest(ours, probing.rebatched(data_b, size, fewest, b)):
+        if not (one and other) or probing.count_examples(one) != probing.count_examples(other):
+            raise ValueError(f"{problem}, and their numbers differ.")
+        labels = [y for y in probing.tensors_in([one.labels, other.labels]) if y.ndim == 1]
+        if len(labels) == 2 and (labels[0].cpu() != labels[1].cpu()).any():
+            raise ValueError(f"{problem}, and their labels differ.")
+        yield one, other.inputs
+
+
+def _norms(squares: np.ndarray, names: list[str], side: str) -> np.ndarray:
+    usable = np.isfinite(squares) & (squares > 0)
+    if not usable.all():
+        degenerate = [name for name, fine in zip(names, usable, strict=True) if not fine]
+        message = f"Layers {degenerate} of model {side} are constant or not finite, so CKA is NaN."
+        warnings.warn(message, stacklevel=3)
+    return np.sqrt(np.where(usable, squares, np.nan))
+
+
+def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
+    """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
+    device = probing.placement(sides[0][0].model)[0]
+    is_small = n <= 256 and all(_is_small(taps.model, inputs) for taps, inputs in sides)
+    if is_small and runtime.free_memory(device) > 4e9:
+        return  # Finding the sizes would take a twentieth of the time.
+    count, grams, forward = 0, 0, 0.0
+    for taps, inputs in sides:
+        two = next(probing.batches(probing.Batch(inputs, None), 2)).inputs
+        rows = copy.copy(taps).read(two, lambda x: x).values()
+        count += len(rows)
+        grams += n**2 * sum(max(4, x.element_size()) for x in rows)
+        # The copies of its widest layer that each kind of model was measured to hold.
+        weighted = [m for m in taps.model.modules() if list(m.parameters(recurse=False))]
+        copies = 3 if all(isinstance(m, nn.Linear) for m in weighted) else 6.9
+        copies = 10.5 if any(isinstance(m, nn.LayerNorm) for m in weighted) else copies
+        forward = max(forward, copies * n * max(x[0].nbytes for x in rows))
+    # The matrices are stacked, and the heap keeps some of what was freed.
+    n_bytes = int(grams + max(forward, grams + min(3 * grams, 7e7)))
+    request = f"CKA of {count} layers on batches of {n:,}"
+    require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
+
+
+def _is_small(model: nn.Module, inputs: Any) -> bool:
+    is_little = isinstance(inputs, Tensor) and inputs.is_floating_point() and inputs.numel() < 2**18
+    return is_little and sum(weight.numel() for weight in model.parameters()) < 2**18
 
 
 def effective_rank(x: Any) -> float:
@@ -41,8 +195,8 @@ def dimension_penalty(
     of the variance in the first j principal components (the guidance paper's Eqs. 10 to 14).
     """
     checks.whole("dimension", dimension)
-    x = grams.from_first(probing.as_tensor(x, "x")).reshape(len(x), -1)
-    x = grams.rescaled(x - x.mean(0))
+    x = from_first(probing.as_tensor(x, "x")).reshape(len(x), -1)
+    x = rescaled(x - x.mean(0))
     products = row_products(x if len(x) < x.shape[1] else x.T).nan_to_num()  # Or eigvalsh raises.
     variances = torch.linalg.eigvalsh(products.to(float64_device(x.device))).to(x.device).flip(0)
     held = (variances.cumsum(0) / (variances.sum() + 1e-12))[:dimension]

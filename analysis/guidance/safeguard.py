@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 
 from analysis import probing
-from analysis.guidance import grams
+from analysis.guidance.similarity import floating, from_first
 from analysis.guidance.taps import Taps
 from analysis.probing.torch_internals import base_of, tree_leaves, tree_map
 
@@ -23,7 +23,7 @@ LIFT = 0.01
 
 def variation(rows: Tensor) -> Tensor:
     """The deviation between examples, over the root mean square held between 0.1 and 1."""
-    shifted = grams.from_first(rows)
+    shifted = from_first(rows)
     return _root_mean_square(shifted - shifted.mean(0)) / _root_mean_square(rows).clamp(0.1, 1)
 
 
@@ -124,7 +124,7 @@ def _root_mean_square(x: Tensor) -> Tensor:
 
 
 def _norm(x: Tensor) -> Tensor:
-    return vector_norm(x if x.is_complex() else grams.floating(x))
+    return vector_norm(x if x.is_complex() else floating(x))
 
 
 def _learning(nested: Any) -> list[Tensor]:

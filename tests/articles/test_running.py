@@ -58,7 +58,7 @@ BROKEN_FORMULAS = {
     "partition_density": ("partition.neighbourhoods", "[frame, -frame,", "[frame, frame,"),
     "guidance": ("guidance.similarity", "x - x.mean(0), y - y.mean(0)", "x, y"),
     "feature_interaction": ("features.combinatorial", "miss**2 * above", "miss * above"),
-    "gradient_directions": ("gradients.theory", "share * area, aa * ac", "area, aa * ac"),
+    "gradient_directions": ("gradients.bias", "share * area, aa * ac", "area, aa * ac"),
     "compare_architectures": ("geometry.visibility", "size * sums[0]", "sums[0]"),
 }
 

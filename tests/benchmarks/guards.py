@@ -56,7 +56,7 @@ def layers_read(function, depth, width, n):
 
 def read_out(n_models, width, n):
     networks = [mlp(4, width, 3) for _ in range(n_models)]
-    return partial(features.readout.read_out_all, networks, torch.randn(n, 4), 1024)
+    return partial(features.components.read_out_all, networks, torch.randn(n, 4), 1024)
 
 
 def interaction(n_models, k, n):

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import guidance, models
-from analysis.guidance import metrics
+from analysis.guidance import similarity
 from tests.benchmarks.timing import Case, build, examples
 
 
@@ -84,7 +84,7 @@ def layer_matrix(name, a, b, x, batch_size, layers=None):
 def loss(n, p, q, n_pairs, device):
     targets = [torch.randn(n, p, requires_grad=True, device=device) for _ in range(n_pairs)]
     guides = [torch.randn(n, q, device=device) for _ in range(n_pairs)]
-    cka = metrics.resolve("cka")
+    cka = similarity.resolve("cka")
 
     def ours():
         theirs = cka.gather([cka.reduce(rows) for rows in guides])

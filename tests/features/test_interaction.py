@@ -7,9 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import analysis
 from analysis import features, models, runtime
-from analysis.features.clustering import greedy_clusters
-from analysis.features.interaction import _percentile
-from analysis.features.summaries import of_errors
+from analysis.features.interaction import _percentile, greedy_clusters, of_errors
 
 OWNED = [[0, 1, 2], [0, 1, 3], [0, 2, 4], [1, 0, 5]]
 SIZES = [400, 200, 100, 50, 20, 10]

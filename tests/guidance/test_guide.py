@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from analysis import guidance, models
-from analysis.guidance import memory
 from analysis.runtime import seeded
 
 
@@ -209,7 +208,7 @@ def test_the_cache_spares_the_guide_only_for_the_very_same_batch(metric):
 
 
 def test_a_full_cache_warns_once_and_stays_right(monkeypatch):
-    monkeypatch.setattr(memory, "CACHE_BYTES", 1500)
+    monkeypatch.setattr("analysis.guidance.guide.CACHE_BYTES", 1500)
     target, guide, batches = mlp(1), mlp(1), torch.randn(4, 12, 5).double()
     cached = guidance.Guidance(target, guide, cache=True)
     with pytest.warns(UserWarning, match="full after 2 batches") as caught:
