@@ -15,8 +15,8 @@ from analysis.cache import keys
 from analysis.data import Split
 from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
-from analysis.models import scaling
-from analysis.models.scaling import RAW, Normalisation, Rescale
+from analysis.models import normalisation
+from analysis.models.normalisation import RAW, Normalisation, Rescale
 from analysis.progress import progress
 
 Scale = str | Sequence[float]  # A value of `input_scale`.
@@ -171,18 +171,18 @@ class Trial:
         is_small = isinstance(data.train, Split) and len(data.train) * pixels < 2**28
         x = reader(data.train if is_small else self.train[: 1 + 2**24 // pixels])
         if not isinstance(self.scale, str):
-            scaling.chosen(self.scale, x)
+            normalisation.chosen(self.scale, x)
             ways = [_scaled(Way(reader), self.scale)]
         elif self.scale != "auto":
-            ways = [Way(reader, self.scale, scaling.chosen(self.scale, x))]
+            ways = [Way(reader, self.scale, normalisation.chosen(self.scale, x))]
         else:
-            usual = scaling.usual(x)
+            usual = normalisation.usual(x)
             ways = [Way(reader, *entry) for entry in usual.items()]
-            stated = x.ndim == 4 and scaling.stated_normalisation(self.subject.model)
-            stated = stated and scaling.for_channels(stated, x.shape[1])
+            stated = x.ndim == 4 and normalisation.stated_normalisation(self.subject.model)
+            stated = stated and normalisation.for_channels(stated, x.shape[1])
             if stated and stated not in usual.values():
                 ways.append(_scaled(ways[0], [*stated[0], *stated[1]]))
-        targets = [RAW, scaling.of_values(data.train.y)] if data.targets else [RAW]
+        targets = [RAW, normalisation.of_values(data.train.y)] if data.targets else [RAW]
         return [replace(way, targets=own) for way in ways for own in targets]
 
     def _distinct(self, readers: list[Reader]) -> list[Reader]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from analysis import probing, training
 from analysis.guidance.taps import Taps
 from analysis.inspection.subject import BATCH, Subject
-from analysis.models.scaling import RAW, Rescale, of_values
+from analysis.models.normalisation import RAW, Rescale, of_values
 from analysis.partition import nonlinearities
 
 CORNERS = {"top left": (0, 0), "top right": (0, 1), "bottom left": (1, 0), "bottom right": (1, 1)}

@@ -28,7 +28,7 @@ from analysis.inspection.preparing import all_for_testing, prepared
 from analysis.inspection.readers import LAYOUTS
 from analysis.inspection.scores import estimate, performance, shift
 from analysis.inspection.subject import Subject
-from analysis.models import published, scaling
+from analysis.models import normalisation, published
 from analysis.tracking.checkpoints import loaded
 from analysis.tracking.copying import frozen_copy
 
@@ -84,7 +84,7 @@ def inspect(
         whole = replace(all_for_testing(known), train=all_for_testing(read(train, known)).test)
     options: dict[str, Any] = {
         "label_map": label_map,
-        "input_scale": scaling.parsed(input_scale or ("auto" if is_path else "raw")),
+        "input_scale": normalisation.parsed(input_scale or ("auto" if is_path else "raw")),
         "image_size": image_size if is_path or image_size != "auto" else None,
         "layout": checks.one_of("layout", layout, ["auto", *LAYOUTS]),
         "n_test": n_test,

@@ -4,8 +4,8 @@ from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
 from analysis.models.families import family
+from analysis.models.normalisation import stated_normalisation
 from analysis.models.resetting import reinitialise, untrained
-from analysis.models.scaling import stated_normalisation
 from analysis.models.sequences import LSTM, Recurrent, Transformer
 from analysis.models.weights import load_weights
 from analysis.models.zoo import READERS, ZOO

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.models import factories, file_reads, resetting, scaling
+from analysis.models import factories, file_reads, normalisation, resetting
 from analysis.models.factories import Factory
 from analysis.probing.padding import padding_token, special_tokens
 from analysis.runtime import CPU, derive_seed, random_state_kept, seeded
@@ -75,7 +75,7 @@ class Recipe:
     is_one_logit: bool = False
     is_pretrained: bool = False
     sets_seed: bool = False
-    normalisation: scaling.Normalisation | None = None
+    normalisation: normalisation.Normalisation | None = None
     notes: tuple[str, ...] = ()
 
     def __call__(self) -> nn.Module:
@@ -159,7 +159,7 @@ def _recipe(
         found,
         is_pretrained=repeats,
         sets_seed=is_reseeded or (repeats and watch.has_own_seed),
-        normalisation=scaling.stated_normalisation(model) if len(shape) == 3 else None,
+        normalisation=normalisation.stated_normalisation(model) if len(shape) == 3 else None,
         notes=notes,
     )
 

@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from analysis import checks, models
-from analysis.models import factories, scaling
+from analysis.models import factories, normalisation
 
 _WIDEST = 16_384
 # Of a whole number, by the end of its parameter's name: `cnn_steps` and `widths` have theirs too.
@@ -175,7 +175,7 @@ def _pairs(value: Any) -> dict[str, str]:
     return {a.strip(): b.strip() for a, _, b in (entry.partition("=") for entry in entries)}
 
 
-InputScale: Any = Annotated[str | list[float], BeforeValidator(scaling.parsed)]
+InputScale: Any = Annotated[str | list[float], BeforeValidator(normalisation.parsed)]
 Whole: Any = whole()
 Positive: Any = real()
 Share: Any = real(0, 1)

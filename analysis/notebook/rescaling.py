@@ -8,8 +8,8 @@ from torch import nn
 from analysis import checks, models, training
 from analysis.cache.steps import Shared
 from analysis.data import Split
-from analysis.models import adapting, scaling
-from analysis.models.scaling import RAW, Normalisation, Rescale
+from analysis.models import adapting, normalisation
+from analysis.models.normalisation import RAW, Normalisation, Rescale
 
 if TYPE_CHECKING:
     from analysis.notebook.setting import Setting
@@ -99,7 +99,7 @@ def _for_channels(name: str, found: Normalisation, channels: int, is_stated: boo
     if len(found[0]) in (1, channels):
         return found
     if is_stated:
-        return scaling.for_channels(found, channels)
+        return normalisation.for_channels(found, channels)
     raise ValueError(
         f"input_scale has {len(found[0])} means, and {name} takes {channels} channels. Give a "
         "mean for each, and then a deviation for each."
@@ -118,11 +118,11 @@ def _recipe(p: "Setting", name: str, shape: Sequence[int]) -> adapting.Recipe:
 
 def _standardising(p: "Setting") -> tuple[Normalisation, Normalisation | None]:
     """Of the inputs, and of a regression's targets."""
-    targets = scaling.of_values(p.loaded.train.y) if p.loaded.targets else None
+    targets = normalisation.of_values(p.loaded.train.y) if p.loaded.targets else None
     return _usual(p)["standardised"], targets
 
 
 @Shared
 def _usual(p: "Setting") -> dict[str, Normalisation]:
     train = p.loaded.train
-    return scaling.usual((train if isinstance(train, Split) else train.sample(1024, 0)).x)
+    return normalisation.usual((train if isinstance(train, Split) else train.sample(1024, 0)).x)

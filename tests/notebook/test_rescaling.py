@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from analysis import catalogue, data, models, training
-from analysis.models.scaling import IMAGENET
+from analysis.models.normalisation import IMAGENET
 from analysis.notebook import definitions
 
 FACTORIES = """
