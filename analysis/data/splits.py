@@ -10,6 +10,7 @@ from torch import Tensor
 from analysis import checks
 from analysis.data import summary
 from analysis.data.request import Terms
+from analysis.models.normalisation import standardising
 from analysis.runtime import CPU, generator
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
@@ -114,21 +115,15 @@ class Data:
             return found
         held = isinstance(self.train, Split)
         x = (self.train if held else self.train.sample(_STREAM_SAMPLE, 0).in_memory()).x
-        return found.transformed(_standardiser(x))
+        return found.transformed(standardising(x).apply)
 
     def with_standard_targets(self) -> "Data":
         if not self.targets:
             return self
-        scale = _standardiser(self.train.y)
+        scale = standardising(self.train.y).apply
         return self._with_each_split(lambda split: replace(split, y=scale(split.y)))
 
     def _with_each_split(self, change: Callable[[Any], Any]) -> "Data":
         test = change(self.test)
         train = test if self.train is self.test else change(self.train)
         return replace(self, train=train, test=test, terms=None)
-
-
-def _standardiser(x: Tensor) -> Callable[[Tensor], Tensor]:
-    others = [axis for axis in range(x.ndim) if axis != 1]
-    deviation, mean = torch.std_mean(x, others, keepdim=True)
-    return lambda x: (x - mean) / deviation.where(deviation > 0, 1)

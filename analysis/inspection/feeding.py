@@ -15,11 +15,9 @@ from analysis.cache import keys
 from analysis.data import Split
 from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
-from analysis.models import normalisation
-from analysis.models.normalisation import RAW, Normalisation, Rescale
+from analysis.models.normalisation import RAW, Normalisation, Scale, Scales, stated_normalisation
 from analysis.progress import progress
 
-Scale = str | Sequence[float]  # A value of `input_scale`.
 Interpret = Callable[[Tensor, Tensor], Tensor]  # From outputs and labels to a logit for each class.
 
 _FIRST_ROUND, _MOST_EXAMPLES, _OPERATIONS = 32, 4096, 3e12  # The last bounds a round.
@@ -47,7 +45,7 @@ class Way:
         return self.normalised(self.reader(split))
 
     def normalised(self, x: Tensor) -> Tensor:
-        return x if self.normalisation == RAW else Rescale(RAW, self.normalisation)(x)
+        return x if self.normalisation == RAW else self.normalisation.apply(x)
 
     @property
     def options(self) -> str:
@@ -170,19 +168,20 @@ class Trial:
         data, pixels = self.subject.data, self._read(reader, 0, _FIRST_ROUND)[0].numel()
         is_small = isinstance(data.train, Split) and len(data.train) * pixels < 2**28
         x = reader(data.train if is_small else self.train[: 1 + 2**24 // pixels])
+        scales = Scales(x, data.train.y if data.targets else None)
         if not isinstance(self.scale, str):
-            normalisation.chosen(self.scale, x)
+            scales.chosen(self.scale, x.shape[1])
             ways = [_scaled(Way(reader), self.scale)]
         elif self.scale != "auto":
-            ways = [Way(reader, self.scale, normalisation.chosen(self.scale, x))]
+            ways = [Way(reader, self.scale, scales.chosen(self.scale, x.shape[1]))]
         else:
-            usual = normalisation.usual(x)
+            usual = scales.usual
             ways = [Way(reader, *entry) for entry in usual.items()]
-            stated = x.ndim == 4 and normalisation.stated_normalisation(self.subject.model)
-            stated = stated and normalisation.for_channels(stated, x.shape[1])
+            stated = x.ndim == 4 and stated_normalisation(self.subject.model)
+            stated = stated and stated.for_channels(x.shape[1])
             if stated and stated not in usual.values():
                 ways.append(_scaled(ways[0], [*stated[0], *stated[1]]))
-        targets = [RAW, normalisation.of_values(data.train.y)] if data.targets else [RAW]
+        targets = [RAW, scales.targets] if scales.targets else [RAW]
         return [replace(way, targets=own) for way in ways for own in targets]
 
     def _distinct(self, readers: list[Reader]) -> list[Reader]:
@@ -244,11 +243,13 @@ class Trial:
 
     def _interpreted(self, way: Way, outputs: Tensor, y: Tensor) -> Tensor:
         if self.subject.data.targets:
-            return Rescale(way.targets, RAW)(outputs)
+            return way.targets.undo(outputs)
         return self.interpret(outputs, y)
 
 
 def _scaled(way: Way, numbers: Sequence[float]) -> Way:
     """With these means and then deviations."""
     half, name = len(numbers) // 2, ",".join(f"{number:.8g}" for number in numbers)
-    return replace(way, scale=name, normalisation=(tuple(numbers[:half]), tuple(numbers[half:])))
+    return replace(
+        way, scale=name, normalisation=Normalisation(tuple(numbers[:half]), tuple(numbers[half:]))
+    )

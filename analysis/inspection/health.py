@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from analysis import probing, training
 from analysis.guidance.taps import Taps
 from analysis.inspection.subject import BATCH, Subject
-from analysis.models.normalisation import RAW, Rescale, of_values
+from analysis.models.normalisation import standardising
 from analysis.partition import nonlinearities
 
 CORNERS = {"top left": (0, 0), "top right": (0, 1), "bottom left": (1, 0), "bottom right": (1, 1)}
@@ -84,7 +84,7 @@ def _on_other_scales(s: Subject) -> dict[str, Any]:
         "as fed": lambda x: x,
         "times 255": lambda x: x * 255,
         "over 255": lambda x: x / 255,
-        "standardised": Rescale(RAW, of_values(points.x)),
+        "standardised": standardising(points.x).apply,
         "from 0 to 1": lambda x: (x - low) / (high - low),
         "from −1 to 1": lambda x: 2 * (x - low) / (high - low) - 1,
     }

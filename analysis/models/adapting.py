@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.models import factories, file_reads, normalisation, resetting
+from analysis.models import factories, file_reads, resetting
 from analysis.models.factories import Factory
+from analysis.models.normalisation import Normalisation, stated_normalisation
 from analysis.probing.padding import padding_token, special_tokens
 from analysis.runtime import CPU, derive_seed, random_state_kept, seeded
 
@@ -75,7 +76,7 @@ class Recipe:
     is_one_logit: bool = False
     is_pretrained: bool = False
     sets_seed: bool = False
-    normalisation: normalisation.Normalisation | None = None
+    normalisation: Normalisation | None = None
     notes: tuple[str, ...] = ()
 
     def __call__(self) -> nn.Module:
@@ -152,6 +153,7 @@ def _recipe(
             "next. Build them inside it."
         )
     repeats = resetting.share_weights(model, other)
+    stated = stated_normalisation(model) if len(shape) == 3 else None
     notes = found.notes
     if repeats:
         notes += ("each call gives the same weights, so all repeats start from those",)
@@ -159,7 +161,7 @@ def _recipe(
         found,
         is_pretrained=repeats,
         sets_seed=is_reseeded or (repeats and watch.has_own_seed),
-        normalisation=normalisation.stated_normalisation(model) if len(shape) == 3 else None,
+        normalisation=stated and stated.for_channels(3 if found.feed.rgb else shape[0]),
         notes=notes,
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from analysis import checks, data, files, models, probing
+from analysis import checks, data, files, models, probing, training
 from analysis.cache import keys
 from analysis.cache.code import Reach
 from analysis.cache.steps import FILE, Reader, Shared
@@ -18,7 +18,8 @@ from analysis.cache.store import Record, Store
 from analysis.data import Data, Split
 from analysis.data.loading import EMBEDDED
 from analysis.models import adapting, factories, published
-from analysis.notebook import estimates, model_files, rescaling
+from analysis.models.normalisation import RAW, Normalisation, Scales
+from analysis.notebook import estimates, model_files
 from analysis.notebook.estimates import Work
 from analysis.runtime import (
     CPU,
@@ -162,8 +163,8 @@ class Setting(Reader):
     ) -> Any:
         """A network built elsewhere, on the scale that it wants. It is fed the standardised data,
         or else raw values `less` this. `shape` is that of its inputs, if not the data's."""
-        fed = None if less is None else ((less,), (1.0,))
-        return rescaling.rescaled(self, network, name, shape or self.loaded.shape, outputs, fed)
+        fed = None if less is None else Normalisation((less,), (1.0,))
+        return _rescaled(self, network, name, shape or self.loaded.shape, outputs, fed)
 
     def check_model(self, name: str, shape: Any = None, outputs: Any = None, **design: Any) -> None:
         """Refuse a model that cannot take the data, and note what is changed so that it can.
@@ -193,7 +194,7 @@ class Setting(Reader):
             if self.weights and models.load_weights(network, self.weights, resized=everything):
                 self.note(f"The last layer in {self.weights} has another size, so it starts fresh.")
             elif shape == given.shape:
-                rescaling.check(self, network.to(self.device), outputs)
+                _check_scale(self, network.to(self.device), outputs)
 
     def work(
         self, name: str, size: int, steps: float, once: str | None = None, **design: Any
@@ -243,7 +244,7 @@ def _built(
     p: Setting, name: str, source: Data, shape: Any, outputs: Any, start: str, design: Any
 ) -> Any:
     sizes = source.shape if shape is None else shape, outputs or source.outputs
-    return rescaling.rescaled(p, _plain(p, name, source, *sizes, start, design), name, *sizes)
+    return _rescaled(p, _plain(p, name, source, *sizes, start, design), name, *sizes)
 
 
 def _plain(
@@ -256,6 +257,66 @@ def _plain(
         _require_room(name, shape, outputs, options["vocabulary"], design)
     options["weights"] = p.weights if start == "given" and p.weights and name == p.model else None
     return models.build(name, shape, outputs, untrained=start == "untrained", device=CPU, **options)
+
+
+def _rescaled(
+    p: Setting, network: Any, name: str, shape: Any, outputs: Any, fed: Normalisation | None = None
+) -> Any:
+    """The network, with hooks that take its inputs from how they are `fed` to what it wants."""
+    if fed is None and (len(shape), shape[0]) != (len(p.loaded.shape), p.loaded.shape[0]):
+        return network  # It learns a task of its own.
+    if "input_scale" in p._values and (wanted := _wanted_scale(p, name, shape)):
+        _scales(p).hook(network, fed or _fed_scale(p), wanted, outputs == p.loaded.outputs)
+    return network
+
+
+def _check_scale(p: Setting, network: Any, outputs: Any) -> None:
+    """Say how `model`, given without hooks, is fed, and refuse a scale that its weights deny."""
+    given, name = p.loaded, p.model
+    if "input_scale" not in p._values or given.vocabulary:
+        return
+    used = _wanted_scale(p, name, given.shape) or _fed_scale(p)
+    if used not in (RAW, _scales(p).standard):
+        p.note(f"{name} gets its inputs normalised with mean {used[0]} and deviation {used[1]}.")
+    is_trained = p.weights or (models.is_own(name) and _recipe(p, name, given.shape).is_pretrained)
+    has_score = outputs == given.outputs and (given.targets or given.train.y.ndim == 1)
+    if is_trained and has_score and p.input_scale == "auto":
+        sample = given.with_standard_targets().train.sample(256, 0).in_memory()
+        evaluate = partial(training.evaluate, network, sample, batch_size=32)
+        score = "r2" if given.targets else "accuracy"
+        _scales(p).require_best(name, network, used, lambda: evaluate().get(score, 0))
+
+
+def _wanted_scale(p: Setting, name: str, shape: Any) -> Normalisation | None:
+    """None leaves the inputs as the notebook has them."""
+    is_own = models.is_own(name)
+    if p.input_scale != "auto" and name == p.model:
+        if p.loaded.vocabulary:
+            raise ValueError("Texts have no scale. Set input_scale to auto.")
+        channels = 3 if is_own and _recipe(p, name, shape).feed.rgb else shape[0]
+        return _scales(p).chosen(p.input_scale, channels)
+    if not is_own or len(p.loaded.shape) != 3:
+        return None
+    if name.rpartition(":")[0] in ("", "torchvision") and not (p.weights and name == p.model):
+        return None  # It is untrained, although its library states a scale.
+    return _recipe(p, name, shape).normalisation
+
+
+def _fed_scale(p: Setting) -> Normalisation:
+    """Notebooks standardise, but not before a layer `at`, nor images if `standardise` is off."""
+    is_off = "standardise" in p._values and len(p.loaded.shape) == 3 and not p.standardise
+    return RAW if is_off or p._starts_inside else _scales(p).standard
+
+
+@Shared
+def _scales(p: Setting) -> Scales:
+    train = p.loaded.train
+    x = (train if isinstance(train, Split) else train.sample(1024, 0)).x
+    return Scales(x, train.y if p.loaded.targets else None)
+
+
+def _recipe(p: Setting, name: str, shape: Any) -> adapting.Recipe:
+    return adapting.recipe(name, tuple(shape), (p.loaded.outputs,), None, p.loaded.padding)
 
 
 def _require_same_words(name: str, recipe: adapting.Recipe, size: int) -> None:
