@@ -240,22 +240,6 @@ def _pair_by_pair(function: Similarity, ours: Sequence[Tensor], theirs: Sequence
     return torch.stack([value.reshape(()) for value in values])
 
 
-_NAMED = {
-    "cka": _cka(debiased=False),
-    "debiased_cka": _cka(debiased=True),
-    "rsa": _rsa(triangle=False),
-    "ridge": Metric(partial(_pair_by_pair, ridge_similarity), fewest_examples=4),
-    "triangle_rsa": _rsa(triangle=True),
-}
-METRICS = list(_NAMED)
-
-
-def resolve(metric: str | Similarity) -> Metric:
-    if callable(metric):
-        return Metric(partial(_pair_by_pair, metric))
-    return _NAMED[checks.one_of("metric", metric, METRICS)]
-
-
 _MATRIX = (-2, -1)
 
 
@@ -323,3 +307,19 @@ def floating(x: Tensor) -> Tensor:
 def _scales(matrices: Tensor) -> Tensor:
     largest = matrices.detach().abs().amax(_MATRIX, keepdim=True)
     return largest.where(largest > 0, 1)
+
+
+_NAMED = {
+    "cka": _cka(debiased=False),
+    "debiased_cka": _cka(debiased=True),
+    "rsa": _rsa(triangle=False),
+    "ridge": Metric(partial(_pair_by_pair, ridge_similarity), fewest_examples=4),
+    "triangle_rsa": _rsa(triangle=True),
+}
+METRICS = list(_NAMED)
+
+
+def resolve(metric: str | Similarity) -> Metric:
+    if callable(metric):
+        return Metric(partial(_pair_by_pair, metric))
+    return _NAMED[checks.one_of("metric", metric, METRICS)]
