@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import xarray as xr
 
-from analysis.cache import workers
+from analysis.cache import forks
 from analysis.cache.code import Reach
 from analysis.cache.steps import Shared, computed, kept, warnings_noted
 from analysis.cache.store import Entry, Record
@@ -229,10 +229,10 @@ class Experiment:
         try:
             seeds = p.seeds if self.is_repeated else []
             grid = {name: v(p) if callable(v) else v for name, v in self._dimensions.items()}
-            if len(seeds) > 1 and p.is_light and workers.available() > 1:
+            if len(seeds) > 1 and p.is_light and forks.available() > 1:
                 places = [dict(zip(grid, v, strict=True)) for v in product(*grid.values())]
                 chains = [[partial(point, i, **at) for at in places] for i in range(len(seeds))]
-                workers.ahead(p.store, chains, self.name)
+                forks.ahead(p.store, chains, self.name)
             result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
             result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
             with seeded(0, p.peek("device")):
