@@ -8,7 +8,7 @@ import pytest
 import analysis
 from analysis import catalogue
 from analysis.notebook import claims, evidence, protocols
-from analysis.notebook.showing import Sheet
+from analysis.notebook.sheets import Sheet
 from tests.evidence import Evidence
 from tests.studies import edited_copy, study_of
 

@@ -20,7 +20,7 @@ LEVELS = [
     {"probing", "results", "runtime", "products", "progress", "checks", "files"},
 ]
 DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
-DRAWING |= {"drawing.py", "showing.py", "controls.py", "panels.py", "scorecard.py", "saved.py"}
+DRAWING |= {"drawing.py", "sheets.py", "controls.py", "panel.py", "scorecard.py", "saved.py"}
 DRAWING |= {"playground.py", "faces.py", "chooser.py"}
 
 

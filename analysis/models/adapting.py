@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.models import factories, file_reads, resetting
+from analysis.cache import watching
+from analysis.models import factories, resetting
 from analysis.models.factories import Factory
 from analysis.models.normalisation import Normalisation, stated_normalisation
 from analysis.probing.padding import padding_token, special_tokens
@@ -100,7 +101,7 @@ class Recipe:
             model.register_forward_hook(Logits(self.outputs, self.task))
         return model
 
-    @file_reads.noted()
+    @watching.noted()
     def tried(self, model: nn.Module, *, training: bool = False) -> Any:
         with probing.borrowed(model, training=training) if _is_built(model) else torch.no_grad():
             return model(probing.placed(self.example, model))

@@ -13,8 +13,7 @@ from typing import Any
 from torch import nn
 
 from analysis import checks, probing
-from analysis.cache import keys
-from analysis.models import file_reads
+from analysis.cache import keys, watching
 from analysis.models.zoo import READERS, ZOO
 
 Factory = Callable[..., Any]
@@ -39,7 +38,7 @@ def is_own(name: str) -> bool:
     return name not in ZOO and name not in READERS
 
 
-@file_reads.noted()
+@watching.noted()
 def find(name: str) -> Factory:
     """The factory for a torchvision name, `package.module:factory` or `file.py:factory`."""
     if name in in_notebook:
@@ -99,7 +98,7 @@ def for_data(
                 f"function that takes any of {', '.join(known)}."
             )
     given = {key: value for key, value in known.items() if key in declared}
-    return file_reads.noted()(partial(factory, **given))
+    return watching.noted()(partial(factory, **given))
 
 
 def called(make: Factory, name: str) -> nn.Module:

@@ -8,14 +8,14 @@ import ipywidgets
 from IPython.display import display
 
 from analysis import catalogue
-from analysis.notebook import evidence, following, panels, tables
+from analysis.notebook import evidence, panel, tables, turns
 from analysis.notebook.basis import Basis
 from analysis.notebook.experiments import Experiment
 from analysis.notebook.faces import Live, face_of
 from analysis.notebook.live import LiveStudy, in_batch
+from analysis.notebook.outputs import Outputs, Standing
 from analysis.notebook.setting import Setting
-from analysis.notebook.showing import Sheet
-from analysis.notebook.standing import Outputs, Standing
+from analysis.notebook.sheets import Sheet
 
 _SHIPPED = (
     "Click a question to read its claims. The counts go by who made a claim: the paper, its "
@@ -38,7 +38,7 @@ def browse(study: LiveStudy, leaving_out: Collection[Experiment]) -> None:
         display(Live(chooser := Chooser(listed, overview)))
     overview.keep(with_picture=False)
     for experiment in [listed[name] for name in study.asked(p) if name in listed]:
-        own = panels.standing_of(experiment, panels.run_if_asked(experiment), _title(experiment))
+        own = panel.standing_of(experiment, panel.run_if_asked(experiment), _title(experiment))
         own.keep(with_picture=True)
         overview.follow(p)
         if chooser:
@@ -52,7 +52,7 @@ class Chooser(ipywidgets.VBox):
 
     def __init__(self, listed: dict[str, Experiment], overview: Standing) -> None:
         self._listed, self._asked = listed, list[str]()
-        self.panels: dict[str, panels.Panel] = {}
+        self.panels: dict[str, panel.Panel] = {}
         self._saved = Outputs()
         options = {f"{name}: {experiment.question}": name for name, experiment in listed.items()}
         self.menu = ipywidgets.Dropdown(
@@ -65,7 +65,7 @@ class Chooser(ipywidgets.VBox):
 
     def add_asked(self, experiment: Experiment, own: Standing) -> None:
         self._asked.append(experiment.name)
-        self.panels[experiment.name] = panels.Panel(experiment, own, is_folded=False)
+        self.panels[experiment.name] = panel.Panel(experiment, own, is_folded=False)
         self._arrange()
 
     def keep(self) -> None:
@@ -75,15 +75,15 @@ class Chooser(ipywidgets.VBox):
 
     def _choose(self, change: object) -> None:
         self.opened.children = []
-        following.turns().soon(self._open, self._tell)
+        turns.turns().soon(self._open, self._tell)
 
     def _open(self) -> None:
         try:
             if (name := self.menu.value) and name not in self.panels:
                 self._tell("Drawing…")
                 experiment = self._listed[name]
-                own = panels.standing_of(experiment, experiment.study.now(), _title(experiment))
-                self.panels[name] = panels.Panel(experiment, own, is_folded=False)
+                own = panel.standing_of(experiment, experiment.study.now(), _title(experiment))
+                self.panels[name] = panel.Panel(experiment, own, is_folded=False)
                 own.watchers.append(self.keep)
                 self.keep()
             self.status.value = ""

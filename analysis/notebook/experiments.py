@@ -125,7 +125,7 @@ class Experiment:
     @interruptible()
     def show(self) -> None:
         """Its figure, verdicts and controls. It runs first, if it is among `experiments`."""
-        from analysis.notebook.panels import show_experiment
+        from analysis.notebook.panel import show_experiment
 
         self.is_shown = True
         show_experiment(self)

@@ -9,9 +9,9 @@ from IPython.display import display
 from analysis.notebook import tables
 from analysis.notebook.experiments import View
 from analysis.notebook.live import LiveStudy, in_batch
+from analysis.notebook.outputs import DIMMED, Standing
 from analysis.notebook.setting import Setting
-from analysis.notebook.showing import Sheet
-from analysis.notebook.standing import DIMMED, Standing
+from analysis.notebook.sheets import Sheet
 
 # Only a widget that is alive brings these rules onto the page.
 _COVER = f"""<style>

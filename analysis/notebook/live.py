@@ -24,7 +24,7 @@ from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
 
 if TYPE_CHECKING:
-    from analysis.notebook.standing import Board
+    from analysis.notebook.outputs import Board
 
 
 def begin(
@@ -139,7 +139,7 @@ class LiveStudy:
 
     @cached_property
     def board(self) -> "Board":
-        from analysis.notebook.standing import Board
+        from analysis.notebook.outputs import Board
 
         return Board(self)
 

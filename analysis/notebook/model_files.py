@@ -11,8 +11,8 @@ import psutil
 
 from analysis import catalogue, files
 from analysis.cache.code import is_own
+from analysis.cache.watching import as_read
 from analysis.models import factories, published
-from analysis.models.file_reads import as_read
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 

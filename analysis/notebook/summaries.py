@@ -12,7 +12,7 @@ from analysis.notebook.experiments import Outcome
 from analysis.notebook.faces import show_words
 from analysis.notebook.live import LiveStudy
 from analysis.notebook.setting import Setting
-from analysis.notebook.showing import Sheet
+from analysis.notebook.sheets import Sheet
 
 
 def show_check(study: LiveStudy, p: Setting) -> None:

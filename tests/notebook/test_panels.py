@@ -13,8 +13,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import analysis
-from analysis.notebook import evidence, faces, following
-from analysis.notebook.panels import ADOPT
+from analysis.notebook import evidence, faces, turns
+from analysis.notebook.panel import ADOPT
 from tests.small import CELLS, PARAMETERS
 
 NET = """
@@ -302,7 +302,7 @@ def test_stop_ends_a_long_run_after_a_double_click(notebook):
 
 
 def test_a_second_stop_breaks_off_work_that_reports_no_progress(notebook, monkeypatch):
-    monkeypatch.setattr(following, "_GRACE", 0)
+    monkeypatch.setattr(turns, "_GRACE", 0)
     endless = "def endless(p):\n    pathlib.Path('begun').touch()\n    while True: time.sleep(0.01)"
     notebook.edit("endless", f"@study.experiment\n{endless}\nendless.show()").raise_error()
     thread = (panel := notebook.live("endless")).start()

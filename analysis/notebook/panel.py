@@ -10,15 +10,15 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from analysis.notebook import estimates, following, tables
+from analysis.notebook import estimates, tables, turns
 from analysis.notebook.controls import Controls
 from analysis.notebook.experiments import Experiment
 from analysis.notebook.faces import Face, Live
 from analysis.notebook.live import in_batch
+from analysis.notebook.outputs import Standing
 from analysis.notebook.parameters import listed, spelt
 from analysis.notebook.setting import Setting
-from analysis.notebook.showing import Sheet
-from analysis.notebook.standing import Standing
+from analysis.notebook.sheets import Sheet
 
 ADOPT = "Use in the whole notebook"
 
@@ -44,9 +44,9 @@ def run_if_asked(experiment: Experiment) -> Setting:
     if name in study.asked(p):
         if p.peek("estimate"):
             tables.show([study.estimate(p, [name])], [])
-        with following.in_cell(name, shown=not in_batch()):
+        with turns.in_cell(name, shown=not in_batch()):
             study.outcome(name, p, compute=True)
-        following.announce("done", name)
+        turns.announce("done", name)
     return p
 
 
@@ -73,7 +73,7 @@ class Panel(ipywidgets.VBox):
         self.experiment, self.study, self.own = experiment, experiment.study, own
         self.trial: Trial | None = None
         self._is_folded = is_folded
-        self._progress: following.Progress | None = None
+        self._progress: turns.Progress | None = None
         self._ending = ""  # Why the last run ended early. It stays until a control is used.
         self._cost, self._cost_reads = "", dict[str, Any]()
         if own.sheet.basis.awaited:
@@ -116,15 +116,15 @@ class Panel(ipywidgets.VBox):
         self._ending = ""
         self._update()
 
-    def _in_thread(self, work: Callable[[following.Progress], None]) -> threading.Thread | None:
+    def _in_thread(self, work: Callable[[turns.Progress], None]) -> threading.Thread | None:
         if self._progress:  # The second click of a double click.
             return None
-        progress = following.Progress(self.experiment.name, self._tell, self._hold_up)
+        progress = turns.Progress(self.experiment.name, self._tell, self._hold_up)
 
         def guarded() -> None:
             self._ending = ""
             try:
-                following.turns().run(lambda: work(progress), progress)
+                turns.turns().run(lambda: work(progress), progress)
             except KeyboardInterrupt:
                 self._ending = tables.remarks(["Stopped. Finished work is kept, and Run goes on."])
             except Exception as error:
@@ -138,7 +138,7 @@ class Panel(ipywidgets.VBox):
         (thread := threading.Thread(target=guarded, daemon=True)).start()
         return thread
 
-    def _run(self, progress: following.Progress) -> None:
+    def _run(self, progress: turns.Progress) -> None:
         changes = self.controls.changes()
         p = self.study.now(**changes)
         outcome = self.experiment.outcome(p, compute=True)
@@ -150,7 +150,7 @@ class Panel(ipywidgets.VBox):
             self.own.redraw(p)
         self.study.board.follow()
 
-    def _run_everywhere(self, progress: following.Progress) -> None:
+    def _run_everywhere(self, progress: turns.Progress) -> None:
         """Make the controls' values the notebook's, and run its `experiments` at them."""
         self.study.adopt(**self.controls.changes())
         self.study.board.follow()

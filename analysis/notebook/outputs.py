@@ -13,13 +13,13 @@ from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 from PIL import Image
 
-from analysis.notebook import following, model_files, tables
+from analysis.notebook import model_files, tables, turns
 from analysis.notebook.parameters import listed
 from analysis.notebook.setting import Setting
 
 if TYPE_CHECKING:
     from analysis.notebook.live import LiveStudy
-    from analysis.notebook.showing import Sheet
+    from analysis.notebook.sheets import Sheet
 
 DIMMED = 0.3  # The opacity of what is out of date.
 # JupyterLab puts an error in the place of a widget whose kernel has gone.
@@ -115,7 +115,7 @@ class Board:
         self._of_cells: dict[str, list[Standing]] = {}
         self._new: list[Standing] = []
         if get_ipython():
-            following.turns().after_cell.append(self._after)
+            turns.turns().after_cell.append(self._after)
 
     def add(self, standing: Standing) -> None:
         self._new.append(standing)
