@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader
 
 from analysis import probing
 from analysis.cache import keys
+from analysis.data.images import ImageStream
 from analysis.data.splits import Split
-from analysis.data.streams import ImageStream
 from analysis.runtime import CPU, generator
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from analysis import checks
 from analysis.data import images, labels, words
+from analysis.data.images import ImageStream, streamed
 from analysis.data.labels import Labels
 from analysis.data.request import Request, listed
 from analysis.data.splits import Data
-from analysis.data.streams import ImageStream, streamed
 from analysis.files import read_text
 from analysis.runtime import CPU, free_memory
 

@@ -12,11 +12,11 @@ import pandas as pd
 
 from analysis import checks
 from analysis.data import arrays, cells, columns, folders, images, labels, roles, words
+from analysis.data.images import streamed
 from analysis.data.labels import FEW, Labels
 from analysis.data.request import Request, listed
 from analysis.data.sheets import Sheet
 from analysis.data.splits import Data
-from analysis.data.streams import streamed
 
 _SPLIT_NAMES = ["split", "set", "subset", "partition"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")

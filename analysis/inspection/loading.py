@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from analysis import models
 from analysis.data import Data, images
-from analysis.data.streams import ImageStream
+from analysis.data.images import ImageStream
 from analysis.files import SHIPPED
 from analysis.inspection import readers
 from analysis.models import factories, published, resetting, weights

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from analysis import probing
 from analysis.data import Data, Split
-from analysis.data.streams import ImageStream
+from analysis.data.images import ImageStream
 from analysis.inspection import labels as naming
 from analysis.inspection import pairing, readers, texts
 from analysis.inspection.feeding import Scale, Trial, Way

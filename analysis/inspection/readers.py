@@ -10,7 +10,7 @@ from PIL import ImageOps
 from torch import Tensor
 
 from analysis.data import Data, images
-from analysis.data.streams import ImageStream
+from analysis.data.images import ImageStream
 
 Size = tuple[int, int]  # Rows and columns.
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from analysis import data, models, training
-from analysis.data import streams
 
 
 def test_a_folder_streams_central_crops_with_their_classes(imagenet):
@@ -28,7 +27,7 @@ def test_training_batches_are_full_varied_and_the_same_with_workers(imagenet, mo
     assert len(x.unique(dim=0)) == 35
     assert x.mean((1, 2, 3)).round().equal(y.float())
     assert not drawn(seed=2)[1].equal(y)
-    monkeypatch.setattr(streams, "_FEWEST_FOR_WORKERS", 1)
+    monkeypatch.setattr("analysis.data.images._FEWEST_FOR_WORKERS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert drawn(seed=1)[0].equal(x)
 
