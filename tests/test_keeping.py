@@ -12,8 +12,8 @@ import xarray as xr
 
 import analysis
 from analysis import files, results
-from analysis.batch.planning import plan
 from analysis.cli import main
+from analysis.cli.plan import plan
 from analysis.notebook import evidence
 
 EXPORT = ["export", "c.nc", "--out", "paper", "--experiments", "mine"]

@@ -10,7 +10,7 @@ import analysis
 PACKAGE = Path(analysis.__file__).parent
 INSTRUMENTS = {"geometry", "partition", "guidance", "features", "gradients"}
 LEVELS = [
-    {"__init__", "__main__", "cli", "batch", "report"},
+    {"__init__", "__main__", "cli", "report"},
     {"notebook"},
     {"inspection"},
     {"tracking", "forecast"},

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from analysis import catalogue, data, runtime
-from analysis.batch import grids
-from analysis.cli import main
+from analysis.cli import grids, main
 from analysis.notebook import definitions, parameters
 
 

@@ -21,8 +21,8 @@ from scipy.io import savemat
 
 import analysis
 from analysis import catalogue, columns
-from analysis.batch.planning import plan
 from analysis.cli import main
+from analysis.cli.plan import plan
 from analysis.report.saved import Saved
 from tests.figures import faults, overprints
 from tests.references.pinning import departures

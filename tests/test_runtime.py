@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from analysis import progress, runtime
-from analysis.batch import scheduling
+from analysis.cli import local
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_the_limits_of_a_control_group_and_those_above_it(tmp_path, monkeypatch,
     monkeypatch.setattr(runtime, "_GROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
     assert runtime.free_memory(runtime.CPU) == 1000 - 700 + 20 + 30
-    assert scheduling.cores() == 3
+    assert local.cores() == 3

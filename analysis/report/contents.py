@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from analysis import files
-from analysis.batch import jobs
+from analysis.cli import jobs
 from analysis.notebook import claims, tables
 from analysis.report import scorecard
 from analysis.report.saved import Painter, Saved

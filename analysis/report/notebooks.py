@@ -10,7 +10,7 @@ import jinja2
 import nbformat
 
 from analysis import files
-from analysis.batch.jobs import page_of
+from analysis.cli.jobs import page_of
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("analysis.report", "."), autoescape=True)
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from analysis import files
-from analysis.batch import jobs
-from analysis.batch.jobs import FAILED
 from analysis.catalogue import EVERY_NOTEBOOK
+from analysis.cli import jobs
+from analysis.cli.jobs import FAILED
 from analysis.notebook import claims, tables
 from analysis.report import notebooks as pages
 from analysis.report import scorecard

@@ -12,8 +12,7 @@ import xarray as xr
 
 import analysis
 from analysis import results
-from analysis.batch import gpus, grids, merging
-from analysis.cli import main
+from analysis.cli import gpus, grids, main, merge
 from analysis.notebook import claims
 
 GRID = ["--grid", "seed", "0", "1", "--grid", "lr", "1e-2", "0.1"]
@@ -61,7 +60,7 @@ def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(sma
         tree = xr.DataTree.from_dict(groups | {"claims": claims.to_dataset(made)})
         tree.attrs = results.provenance(job.parameters, "cpu", 1.0)
         analysis.save(tree, job.path(".nc"))
-    analysis.save(merging.merge(sweep, {"seed=3,steps=1": "it broke"}), "merged.nc")
+    analysis.save(merge.merge(sweep, {"seed=3,steps=1": "it broke"}), "merged.nc")
     merged = analysis.load("merged.nc")
     assert merged["even"].v.dims == ("seed", "steps", "repeat")
     np.testing.assert_equal(
@@ -140,7 +139,7 @@ def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
     distributed = pytest.importorskip("distributed")
     Path("fail-seed=1,lr=0.1").touch()
     with monkeypatch.context() as patch:
-        patch.setattr("analysis.batch.commands.find_spec", lambda name: None)
+        patch.setattr("analysis.cli.commands.find_spec", lambda name: None)
         assert main(["sweep", small, *GRID, "--out", "serial", "--jobs", "2"]) == 1
     assert "one after another" in capsys.readouterr().out
     assert analysis.load("serial/small.nc")["fit"].loss.notnull().all(["repeat", "step"]).sum() == 3

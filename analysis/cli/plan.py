@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue, checks, files
-from analysis.batch import jobs
-from analysis.batch.jobs import SET_BY_RUN, Job
 from analysis.cache.store import Store
 from analysis.catalogue import Cell
+from analysis.cli import jobs
+from analysis.cli.jobs import SET_BY_RUN, Job
 from analysis.notebook import saving
 from analysis.notebook.definitions import defaults as defaults
 from analysis.notebook.definitions import load

@@ -11,8 +11,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import analysis
 from analysis import catalogue
-from analysis.batch.planning import plan
 from analysis.cli import main
+from analysis.cli.plan import plan
 
 
 @pytest.mark.parametrize(

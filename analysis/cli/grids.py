@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue
-from analysis.batch.jobs import Job
-from analysis.batch.planning import Draft, require_declared
 from analysis.cache import keys
+from analysis.cli.jobs import Job
+from analysis.cli.plan import Draft, require_declared
 from analysis.notebook import saving
 from analysis.progress import progress
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue, checks, files
-from analysis.batch import listing
+from analysis.cli import listing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -154,12 +154,12 @@ def _telling_what_is_kept(out: Path) -> Iterator[None]:
 
 
 def _run(given: Any) -> int:
-    from analysis.batch.planning import plan
+    from analysis.cli.plan import plan
 
     workers = None if given.jobs is None else checks.whole("--jobs", given.jobs)
     jobs = plan(given.notebooks, given.out, given.preset, dict(given.parameter), fresh=given.fresh)
 
-    from analysis.batch import commands
+    from analysis.cli import commands
 
     with _telling_what_is_kept(given.out):
         return 0 if commands.run(jobs, given.out, workers, given.fresh) else 1
@@ -177,7 +177,7 @@ def _inspect(given: Any) -> int:
 
 
 def _sweep(given: Any) -> int:
-    from analysis.batch import grids
+    from analysis.cli import grids
 
     if given.scheduler and given.jobs is not None:
         raise ValueError("A scheduler has its own workers. Leave out --jobs.")
@@ -186,7 +186,7 @@ def _sweep(given: Any) -> int:
     request = given.notebook, given.out, given.preset, dict(given.parameter), grid, given.fresh
     plan = grids.plan(*request, elsewhere=bool(given.scheduler))
 
-    from analysis.batch import commands
+    from analysis.cli import commands
 
     with _telling_what_is_kept(given.out):
         return 0 if commands.sweep(plan, workers, threads, given.scheduler, given.fresh) else 1

@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import analysis
-from analysis.batch.planning import plan
 from analysis.cli import main
+from analysis.cli.plan import plan
 
 pytestmark = pytest.mark.slow
 

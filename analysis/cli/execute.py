@@ -11,8 +11,8 @@ import h5netcdf
 import nbformat
 
 from analysis import catalogue, files
-from analysis.batch import gpus, jobs, kernels
-from analysis.batch.jobs import FAILED, Job
+from analysis.cli import gpus, jobs, kernels
+from analysis.cli.jobs import FAILED, Job
 
 Tell = Callable[[str, str], None]  # A kind of event, such as "done", and its text.
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from analysis import results
-from analysis.batch.grids import Sweep
+from analysis.cli.grids import Sweep
 
 Grid = Mapping[str, list[Any]]
 Parts = list[xr.Dataset | None]  # One for each point; None where it failed or lacks the group.

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from analysis.batch import jobs as records
-from analysis.batch.execution import StoppedError, execute
-from analysis.batch.jobs import Job
-from analysis.batch.scheduling import Outcome, say
 from analysis.cache import keys
+from analysis.cli import jobs as records
+from analysis.cli.execute import StoppedError, execute
+from analysis.cli.jobs import Job
+from analysis.cli.local import Outcome, say
 
 # Local workers only wait for kernels, and dask's watch over them would take a twentieth of a core.
 _QUIET = {

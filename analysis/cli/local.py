@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from tqdm import tqdm
 
-from analysis.batch import gpus
-from analysis.batch.execution import execute
-from analysis.batch.jobs import Job
+from analysis.cli import gpus
+from analysis.cli.execute import execute
+from analysis.cli.jobs import Job
 from analysis.runtime import control_groups
 
 Outcome = tuple[Job, str | None]  # With what went wrong, if anything did.

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from analysis.batch.jobs import Job
 from analysis.cache import keys
+from analysis.cli.jobs import Job
 
 
 def visible() -> list[str]:

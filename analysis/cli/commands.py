@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from analysis import files
-from analysis.batch import cluster, gpus, jobs, scheduling
-from analysis.batch.grids import Sweep
-from analysis.batch.jobs import FAILED, Job
-from analysis.batch.scheduling import say
 from analysis.cache import keys
+from analysis.cli import cluster, gpus, jobs, local
+from analysis.cli.grids import Sweep
+from analysis.cli.jobs import FAILED, Job
+from analysis.cli.local import say
 from analysis.report.page import require_place, write_report
 
 # In rough proportion. Starting the longest first keeps all cores busy to the end.
@@ -27,11 +27,11 @@ def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> 
     if workers is None:
         # Small networks cannot keep several cores busy, and larger data needs room.
         is_small = not any("dataset" in job.parameters for job in waiting) and not gpus.visible()
-        workers = scheduling.cores() if is_small else 1
-    if (workers := scheduling.room_for(workers, waiting, 1)) > 1:
-        waiting = [replace(job, threads=scheduling.cores() // workers) for job in waiting]
+        workers = local.cores() if is_small else 1
+    if (workers := local.room_for(workers, waiting, 1)) > 1:
+        waiting = [replace(job, threads=local.cores() // workers) for job in waiting]
         waiting.sort(key=lambda job: _LENGTHS.get(job.name, 0), reverse=True)
-    outcomes = scheduling.on_this_machine(waiting, workers, fresh)
+    outcomes = local.on_this_machine(waiting, workers, fresh)
     notebooks = {job.name: job.notebook for job in planned}
     problems = _follow(outcomes, planned, lambda: write_report(out, notebooks, quietly=True))
     say(f"Report: {write_report(out, notebooks)}")
@@ -55,11 +55,11 @@ def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: b
             for job in plan.jobs
         ]
         waiting = _unfinished(points)
-        workers = scheduling.room_for(workers, waiting, threads) if has_dask and not address else 1
+        workers = local.room_for(workers, waiting, threads) if has_dask and not address else 1
         if waiting and (address or workers > 1):
             outcomes = cluster.on_workers(waiting, workers, address, fresh)
         else:
-            outcomes = scheduling.on_this_machine(waiting, 1, fresh)
+            outcomes = local.on_this_machine(waiting, 1, fresh)
         problems = _follow(outcomes, points, lambda: None)
         if len(problems) < len(points):
             _merge(plan, problems, is_new=bool(waiting))
@@ -96,7 +96,7 @@ def _follow(
 
 def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
     from analysis import results
-    from analysis.batch.merging import merge
+    from analysis.cli.merge import merge
     from analysis.notebook import claims
 
     merged, table = Path(f"{plan.stem}.nc"), Path(f"{plan.stem}.claims.csv")

@@ -1,1 +1,0 @@
-"""Run notebooks from the command line. Nothing here knows a method."""
