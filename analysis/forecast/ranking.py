@@ -10,7 +10,7 @@ from torch import nn
 
 from analysis import checks, probing
 from analysis.forecast.counting import count_in_play
-from analysis.models.resetting import refuse_repeat
+from analysis.models.weights import refuse_repeat
 from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, generator, keep_heap, resolve_device, seeded
 

@@ -13,7 +13,7 @@ from analysis import checks, probing
 from analysis.geometry.replay import Recorder, Replay
 from analysis.geometry.silence import has_fresh_norm
 from analysis.geometry.stacks import Shelf, Stack, alone, borrowed
-from analysis.models.resetting import refuse_repeat
+from analysis.models.weights import refuse_repeat
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, derive_seed, gaussian, generator, seeded
 

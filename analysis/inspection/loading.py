@@ -13,7 +13,7 @@ from analysis.data import Data, images
 from analysis.data.images import ImageStream
 from analysis.files import SHIPPED
 from analysis.inspection import readers
-from analysis.models import factories, published, resetting, weights
+from analysis.models import factories, published, weights
 from analysis.runtime import random_state_kept
 from analysis.tracking.copying import frozen_copy
 
@@ -77,7 +77,7 @@ def _as_built(name: str, data: Data, shape: tuple[int, ...]) -> nn.Module:
     steps = []
     with register_optimizer_step_post_hook(lambda *_: steps.append(True)):
         model = _built(name, data, shape, data.outputs)
-    if not (steps or resetting.share_weights(model, _built(name, data, shape, data.outputs))):
+    if not (steps or weights.share_weights(model, _built(name, data, shape, data.outputs))):
         raise ValueError(f"{name} has no trained weights. Give a file of them as `weights`.")
     return model
 

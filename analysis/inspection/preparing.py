@@ -18,7 +18,7 @@ from analysis.inspection.feeding import Scale, Trial, Way
 from analysis.inspection.labels import Labels, Matching
 from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
-from analysis.models.adapting import Feed, Logits
+from analysis.models.building import Feed, Logits
 from analysis.models.normalisation import RAW, Rescale
 from analysis.tracking.copying import frozen_copy
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from analysis import probing
 from analysis.data import Data
-from analysis.models.adapting import Feed
+from analysis.models.building import Feed
 
 
 def hook(model: Any, data: Data, tokenizer: Any, is_given: bool) -> bool:

@@ -1,13 +1,11 @@
 """A small zoo of models that adapt to their data, and the way in for your own."""
 
-from analysis.models.blocks import ACTIVATIONS, POOLS, ResidualBlock
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
 from analysis.models.families import family
+from analysis.models.modules import ACTIVATIONS, LSTM, POOLS, Recurrent, ResidualBlock, Transformer
 from analysis.models.normalisation import stated_normalisation
-from analysis.models.resetting import reinitialise, untrained
-from analysis.models.sequences import LSTM, Recurrent, Transformer
-from analysis.models.weights import load_weights
+from analysis.models.weights import load_weights, reinitialise, untrained
 from analysis.models.zoo import READERS, ZOO
 
 __all__ = [

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis import checks
-from analysis.models.blocks import AttentionBlock, FirstToken, Style, Tokens
+from analysis.models.modules import AttentionBlock, FirstToken, Style, Tokens
 
 KINDS = ("mlp", "cnn", "transformer")
 

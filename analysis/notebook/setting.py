@@ -17,7 +17,7 @@ from analysis.cache.steps import FILE, Reader, Shared
 from analysis.cache.store import Record, Store
 from analysis.data import Data, Split
 from analysis.data.loading import EMBEDDED
-from analysis.models import adapting, factories, published
+from analysis.models import building, factories, published
 from analysis.models.normalisation import RAW, Normalisation, Scales
 from analysis.notebook import estimates, model_files
 from analysis.notebook.estimates import Work
@@ -175,7 +175,7 @@ class Setting(Reader):
         shape, outputs = shape or given.shape, outputs or given.outputs
         size = len(given.vocabulary or []) or None
         if models.is_own(name):
-            recipe = adapting.recipe(
+            recipe = building.recipe(
                 name, shape, checks.shape("outputs", outputs), size, given.padding
             )
             is_trained = recipe.is_pretrained or (name == self.model and self.weights)
@@ -315,11 +315,11 @@ def _scales(p: Setting) -> Scales:
     return Scales(x, train.y if p.loaded.targets else None)
 
 
-def _recipe(p: Setting, name: str, shape: Any) -> adapting.Recipe:
-    return adapting.recipe(name, tuple(shape), (p.loaded.outputs,), None, p.loaded.padding)
+def _recipe(p: Setting, name: str, shape: Any) -> building.Recipe:
+    return building.recipe(name, tuple(shape), (p.loaded.outputs,), None, p.loaded.padding)
 
 
-def _require_same_words(name: str, recipe: adapting.Recipe, size: int) -> None:
+def _require_same_words(name: str, recipe: building.Recipe, size: int) -> None:
     with random_state_kept():
         network = recipe()
     layer = probing.first_embedding(network)

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from analysis import models
-from analysis.models.blocks import PreActivationBlock
+from analysis.models.modules import PreActivationBlock
 
 NETWORKS = {
     "mlp": lambda: models.build("mlp", (1, 5, 6), 3, width=12, depth=3, device="cpu"),
