@@ -22,7 +22,9 @@ def principal_components(activations: Iterable[Any], *, k: int = 50) -> xr.Datas
     the examples. This is the costly part of the interaction tensor, and has no threshold.
     """
     checks.whole("k", k)
-    parts = [_scores(h, k, index) for index, h in enumerate(progress(activations, "components"))]
+    parts = [
+        component_scores(h, k, index) for index, h in enumerate(progress(activations, "components"))
+    ]
     if len(parts) < 2 or len({len(z) for z in parts}) > 1:
         raise ValueError(
             "Give the activations of at least two models on the same examples, not of "
@@ -50,7 +52,7 @@ def soft_overlap(a: Any, b: Any, *, k: int = 10) -> float:
     It is the sum of the squared correlations over k: 1 for one subspace, k / examples by chance.
     """
     first, second = (
-        _scores(h, checks.whole("k", k), i, at_most=True) for i, h in enumerate([a, b])
+        component_scores(h, checks.whole("k", k), i, at_most=True) for i, h in enumerate([a, b])
     )
     if len(first) != len(second):
         raise ValueError(f"Give the same examples to both, not {len(first)} and {len(second)}.")
@@ -58,7 +60,8 @@ def soft_overlap(a: Any, b: Any, *, k: int = 10) -> float:
     return float(correlations.square().sum()) / max(1, *correlations.shape)
 
 
-def _scores(activations: Any, k: int, index: int, at_most: bool = False) -> Tensor:
+def component_scores(activations: Any, k: int, index: int = 0, at_most: bool = False) -> Tensor:
+    """(example, component) of the model numbered `index`. `at_most` gives fewer at a lower rank."""
     h = as_tensor(activations, "activations").detach()
     if h.ndim < 2:
         raise ValueError("activations must be a list with one (example, unit) array per model.")
