@@ -4,7 +4,7 @@ from itertools import combinations
 
 from matplotlib.patches import Rectangle
 
-from analysis.columns import crowded, shown_ticks
+from analysis.plotting import crowded, shown_ticks
 
 
 def faults(drawing):

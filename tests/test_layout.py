@@ -15,11 +15,11 @@ LEVELS = [
     {"inspection"},
     {"tracking", "forecast"},
     INSTRUMENTS,
-    {"data", "models", "training", "plotting", "legends", "columns"},
+    {"data", "models", "training", "plotting", "legends"},
     {"cache", "catalogue"},
     {"probing", "results", "runtime", "products", "progress", "checks", "files"},
 ]
-DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "columns.py", "export.py"}
+DRAWING = {"plots.py", "plotting.py", "widgets.py", "legends.py", "export.py"}
 DRAWING |= {"drawing.py", "sheets.py", "controls.py", "panel.py", "scorecard.py", "saved.py"}
 DRAWING |= {"playground.py", "faces.py", "chooser.py"}
 

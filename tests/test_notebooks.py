@@ -20,7 +20,7 @@ from PIL import Image
 from scipy.io import savemat
 
 import analysis
-from analysis import catalogue, columns
+from analysis import catalogue, plotting
 from analysis.cli import main
 from analysis.cli.plan import plan
 from analysis.report.saved import Saved
@@ -77,8 +77,10 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
     assert not {key: found for key, made in drawings.items() if (found := [*faults(made)])}
     shown = sum(len(made.figures) for made in drawings.values())
 
-    fitted, fit = [], columns.fit
-    monkeypatch.setattr(columns, "fit", lambda *given: fitted.append(given[0]) or fit(*given))
+    fitted, fit = [], plotting.fit_width
+    monkeypatch.setattr(
+        plotting, "fit_width", lambda *given: fitted.append(given[0]) or fit(*given)
+    )
     assert main(["export", f"out/{name}.nc", "--out", "paper"]) == 0
     assert not [fault for figure in fitted for fault in overprints(figure)]
     assert len([*Path("paper").glob("*.pdf")]) == len([*Path("paper").glob("*.svg")]) == shown

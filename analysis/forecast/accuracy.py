@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import torch
 import xarray as xr
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from analysis import probing
-from analysis.forecast import likeness, shares
 from analysis.partition.decisions import classifier
 from analysis.progress import progress
-from analysis.runtime import generator, to_float64
+from analysis.runtime import CPU, generator, to_float64
 
 # Set on noise, translation, contrast, blur, rotation, occlusion and brightness.
 _UNSEEN = 2 / 3  # The error beyond sampling is this share of the estimated loss, and a point.
@@ -23,7 +22,7 @@ _WIDEST = 0.06  # Half of the widest interval that is trusted.
 
 class _Seen(NamedTuple):
     logits: Tensor  # Centred, as (model, example, class).
-    views: likeness.Views
+    views: dict[str, Tensor]
 
     def rows(self, chosen: Tensor) -> "_Seen":
         return _Seen(self.logits[:, chosen], {n: view[chosen] for n, view in self.views.items()})
@@ -63,17 +62,17 @@ def estimate_accuracy(
     lacks_classes = len(y.unique()) < known.logits.shape[2]
     # Where some classes have just one labelled example, others have none by chance alone.
     is_sparse = lacks_classes and 1 in y.bincount()
-    if not is_sparse or likeness.differing(known.views, weights, new.views, source):
+    if not is_sparse or _differing(known.views, weights, new.views, source):
         # Nothing tells how often such a class is right, so its examples are set aside.
         stay, new_stay = (torch.isin(seen.logits.mean(0).argmax(1), y) for seen in (known, new))
         unknown = max((stay.double().mean() - new_stay.double().mean()).item(), 0)
         if min(int(stay.sum()), int(new_stay.sum())) > 1:
             known, new, y = known.rows(stay), new.rows(new_stay), y[stay]
             right = right[stay] * labelled_accuracy / right[stay].mean().clamp_min(1e-9)
-        weights, residuals = shares.reweighting(known.logits, y, right, new.logits)
-    differing = likeness.differing(known.views, weights, new.views, source)
+        weights, residuals = reweighting(known.logits, y, right, new.logits)
+    differing = _differing(known.views, weights, new.views, source)
 
-    usual = shares.of_votes(known.logits)
+    usual = of_votes(known.logits)
     before, after = (_balanced_agreement(seen.logits, usual) for seen in (known, new))
     kept, n = (after.mean() / before.mean().clamp_min(1e-9)).item(), len(after)
     if is_explained := not {"outputs", "confidence"} & {*differing}:
@@ -126,7 +125,7 @@ def estimate_accuracy(
 def _balanced_agreement(logits: Tensor, usual: Tensor) -> Tensor:
     """For each example, how often one model's vote is another's balanced vote."""
     votes = logits.argmax(2)
-    balanced = torch.stack([shares.balanced_votes(own, usual) for own in logits])
+    balanced = torch.stack([balanced_votes(own, usual) for own in logits])
     counts = one_hot(balanced, len(usual)).sum(0)
     others = counts.gather(1, votes.T).T - (votes == balanced).long()
     return others.double().mean(0) / (len(votes) - 1)
@@ -160,7 +159,7 @@ def _read(
                 raise ValueError(f"The models have {sizes} classes. Give models of one task.")
             logits = to_float64(torch.stack(scores))
             parts.append(logits - logits.mean(2, keepdim=True))
-            views.append(likeness.views(members[0], x, parts[-1]))
+            views.append(_views(members[0], x, parts[-1]))
             labels.append(y)
     logits = torch.cat(parts, dim=1)
     if not logits.isfinite().all():
@@ -189,3 +188,115 @@ def _classes(labels: list[Any], logits: Tensor) -> Tensor:
     if y.min() == y.max():
         raise ValueError(f"Every labelled example is of class {y[0]}. Label some of each class.")
     return y
+
+
+_WIDTH = 251  # Columns kept of each view. A prime, so that folding follows no image's rows.
+_MOST_EXAMPLES = 4000
+_DRAWS = 200
+
+
+def _views(model: nn.Module, inputs: Any, logits: Tensor) -> dict[str, Tensor]:
+    """The inputs, the model's last features, and all models' `logits`.
+
+    The outputs alone would not do: they can look as before on inputs of quite another kind.
+    """
+    real = probing.real_positions(model, inputs)
+    found = {"inputs": torch.cat([_columns(x, real) for x in probing.tensors_in(inputs)], dim=1)}
+    features = probing.traced(model, inputs)[1].received
+    if features is not None and features.shape[:-1] == logits.shape[1:2]:
+        found["features"] = _folded(features)
+    votes, confidence = logits.argmax(2), logits.softmax(2).amax(2).mean(0)
+    agreement = (votes == votes.mode(0).values).double().mean(0)
+    found["outputs"] = _folded(logits.mean(0))
+    found["confidence"] = torch.stack([agreement, confidence], dim=1)
+    return {name: view.float().cpu().nan_to_num(0, 0, 0) for name, view in found.items()}
+
+
+def _differing(
+    first: dict[str, Tensor], weights: Tensor, second: dict[str, Tensor], source: torch.Generator
+) -> list[str]:
+    """The views in which the weighted `first` and the `second` differ more than by chance.
+
+    It compares the mean and the spread of each column. Neither the largest difference nor their
+    sum of squares may be beyond those between samples of both sets together.
+    """
+    rows = weights.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=source, device=CPU)[:_MOST_EXAMPLES]]
+    others = torch.randperm(len(second["inputs"]), generator=source, device=CPU)[:_MOST_EXAMPLES]
+    weights = (weights[rows] / weights[rows].sum()).float()
+    m, n = round(1 / weights.square().sum().item()), len(others)
+    pooled = torch.cat([m * weights, weights.new_ones(n)]) / (m + n)
+
+    def resampled(size: int) -> Tensor:
+        drawn = pooled.multinomial(size, replacement=True, generator=source)
+        return drawn.bincount(minlength=len(pooled)) / size
+
+    observed = torch.cat([weights, weights.new_full((n,), -1 / n)])
+    contrasts = torch.stack([observed, *(resampled(m) - resampled(n) for _ in range(_DRAWS))])
+
+    def differs(name: str) -> bool:
+        z = _standardised(torch.cat([first[name][rows], second[name][others]]), pooled)
+        differences = contrasts @ torch.cat([z, _standardised(z.abs(), pooled)], dim=1)
+        sizes = torch.stack([differences.abs().amax(1), differences.norm(dim=1)])
+        return bool((sizes[:, 0] > sizes[:, 1:].amax(1)).any())
+
+    return [*filter(differs, first)]
+
+
+def _standardised(columns: Tensor, weights: Tensor) -> Tensor:
+    centred = columns - columns[0]  # A constant column becomes exactly 0.
+    centred = centred - weights @ centred
+    return centred / (weights @ centred.square()).sqrt().clamp_min(1e-20)
+
+
+def _columns(part: Tensor, real: Tensor | None) -> Tensor:
+    """Numbers as they are, and of tokens how often each occurs."""
+    is_real = torch.ones_like(part, dtype=torch.bool)
+    if real is not None and real.shape == part.shape[:2]:
+        is_real = real.to(part.device).reshape(*real.shape, *[1] * (part.ndim - 2)).expand_as(part)
+    if part.is_floating_point():
+        return _folded(part.where(is_real, 0))
+    tokens, counts = (x.reshape(len(part), -1) for x in (part.long() % _WIDTH, is_real.float()))
+    return counts.new_zeros(len(part), _WIDTH).scatter_add(1, tokens, counts)
+
+
+def _folded(values: Tensor) -> Tensor:
+    rows = values.reshape(len(values), -1)
+    return pad(rows, (0, -rows.shape[1] % _WIDTH)).unflatten(1, (-1, _WIDTH)).sum(1)
+
+
+def of_votes(logits: Tensor) -> Tensor:
+    votes = logits.argmax(-1).flatten()
+    return votes.bincount(minlength=logits.shape[-1]).double() / len(votes)
+
+
+def balanced_votes(logits: Tensor, shares: Tensor) -> Tensor:
+    """Each example's class, once a bias for each class gives the votes these shares.
+
+    That is the assignment with the highest sum of logits, by Sinkhorn's iteration as it cools.
+    """
+    scores = logits - logits.mean(0)
+    scores = scores / scores.std().clamp_min(1e-300)
+    for temperature in [0.3] * 15 + [0.1] * 15 + [0.03] * 15:
+        found = (scores / temperature).softmax(1).mean(0)
+        scores += temperature * ((shares + 1e-9) / (found + 1e-9)).log()
+    return scores.argmax(1)
+
+
+def reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights for the labelled examples that give their classes the shares of the new inputs.
+
+    The shares come from the confusion matrix (Lipton et al. 2018). The accuracy at those shares
+    is linear in the votes, and the second result is each example's residual under that line. Its
+    spread gives the sampling error, with that of the shares.
+    """
+    from scipy.optimize import nnls
+
+    members = one_hot(y.unique(return_inverse=True)[1]).double()
+    members /= members.sum(0)
+    votes = one_hot(known.argmax(2), known.shape[2]).sum(0).double() / len(known)
+    confusion = members.T @ votes
+    weights = members @ torch.from_numpy(nnls(confusion.T.numpy(), of_votes(new).numpy())[0])
+    weights = weights / weights.sum() if weights.any() else weights + 1 / len(y)
+    centred = right - weights @ right
+    return weights, centred - votes @ (confusion.pinverse() @ (members.T @ centred))

@@ -15,7 +15,7 @@ from analysis.files import SHIPPED
 from analysis.inspection import readers
 from analysis.models import factories, published, weights
 from analysis.runtime import random_state_kept
-from analysis.tracking.copying import frozen_copy
+from analysis.tracking.readings import frozen_copy
 
 
 def trained(

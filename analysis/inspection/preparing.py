@@ -20,7 +20,7 @@ from analysis.inspection.readers import AsGiven, Reader
 from analysis.inspection.subject import Subject
 from analysis.models.building import Feed, Logits
 from analysis.models.normalisation import RAW, Rescale
-from analysis.tracking.copying import frozen_copy
+from analysis.tracking.readings import frozen_copy
 
 
 def prepared(

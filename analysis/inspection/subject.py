@@ -17,7 +17,7 @@ from analysis.data import Data, Split
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.runtime import derive_seed, seeded
-from analysis.tracking.copying import frozen_copy
+from analysis.tracking.readings import frozen_copy
 
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
 _FOR_A_READING = 2e11

@@ -29,8 +29,8 @@ from analysis.inspection.readers import LAYOUTS
 from analysis.inspection.scores import estimate, performance, shift
 from analysis.inspection.subject import Subject
 from analysis.models import normalisation, published
-from analysis.tracking.checkpoints import loaded
-from analysis.tracking.copying import frozen_copy
+from analysis.tracking.readings import frozen_copy
+from analysis.tracking.tracker import loaded
 
 READINGS: dict[str, Callable[[Subject], xr.Dataset]] = {
     "performance": performance,

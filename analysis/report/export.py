@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from analysis import catalogue, checks, columns, files, plotting
+from analysis import catalogue, checks, files, plotting
 from analysis.notebook import claims
 from analysis.report import latex
 from analysis.report.saved import Saved
@@ -116,8 +116,8 @@ def _figures(
 ) -> Iterator[tuple[str, bytes]]:
     count = sum(bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?\.pdf", name)) for name in taken)
     for number, figure in enumerate(figures, 1 + count):
-        columns.reword(figure, rename)
-        columns.fit(figure, width)
+        plotting.reword(figure, rename)
+        plotting.fit_width(figure, width)
         name = f"{stem}_{number}" if number > 1 else stem
         for kind in ("pdf", "svg"):
             figure.savefig(file := io.BytesIO(), format=kind, dpi=300)

@@ -6,8 +6,7 @@ from typing import Any
 import xarray as xr
 from torch.utils.data import DataLoader
 
-from analysis.tracking.loggers import as_functions
-from analysis.tracking.tracker import Tracker
+from analysis.tracking.tracker import Tracker, as_functions
 
 try:
     import transformers

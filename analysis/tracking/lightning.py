@@ -4,8 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from analysis.tracking.loggers import as_functions
-from analysis.tracking.tracker import Tracker
+from analysis.tracking.tracker import Tracker, as_functions
 
 try:
     from lightning.pytorch import Callback

@@ -1,5 +1,6 @@
 """What each instrument reads from one model at one step. Keyword arguments are its options."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from torch import Tensor, nn
 from analysis import features, geometry, gradients, guidance, partition, probing, training
 from analysis.probing import Batch
 from analysis.runtime import to_numpy
-from analysis.tracking.copying import frozen_copy
 
 Reading = Callable[[nn.Module], xr.Dataset]
 
@@ -174,3 +174,9 @@ READINGS: dict[str, Callable[..., Reading]] = {
     "gradients": gradient_gap,
 }
 INSTRUMENTS = tuple(READINGS)
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    """A deep copy. Torch refuses one if a layer holds a normalised weight or a past activation."""
+    kept = probing.tensors_in([[*vars(module).values()] for module in model.modules()])
+    return copy.deepcopy(model, {id(t): t.detach().clone() for t in kept if not t.is_leaf})

@@ -1,7 +1,10 @@
 """Measure a model at chosen steps of someone else's training loop."""
 
 import inspect
+import json
+import math
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -14,9 +17,18 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import checks, files, probing, results
+from analysis.cache import keys
+from analysis.models import weights
+from analysis.progress import progress
 from analysis.runtime import random_state_kept
-from analysis.tracking import loggers
-from analysis.tracking.readings import INSTRUMENTS, READINGS, Reading, Setting
+from analysis.tracking.readings import (
+    COMPARISONS,
+    INSTRUMENTS,
+    READINGS,
+    Reading,
+    Setting,
+    frozen_copy,
+)
 from analysis.training import Loss
 
 
@@ -60,7 +72,7 @@ class Tracker:
         log: Any = None,
         live: bool = False,
     ) -> None:
-        self._loggers, self._view = loggers.as_functions(log), _live_view() if live else None
+        self._loggers, self._view = as_functions(log), _live_view() if live else None
         self.model, self.count = probing.unwrap(model), checks.whole("start", start, least=0)
         self.path = None if path is None else Path(path).expanduser()
         self._every, self._steps = _schedule(steps)
@@ -117,10 +129,10 @@ class Tracker:
                 found = self._groups[name].isel(step=slice(0)).reindex(step=[self.count])
             self._proven.add(name)
             self._groups[name] = _extended(self._groups.get(name), found)
-            scalars |= loggers.scalars_of(name, found.isel(step=0))
+            scalars |= scalars_of(name, found.isel(step=0))
         self._save()
         with random_state_kept(probing.placement(self.model)[0]):
-            loggers.send(self._loggers, scalars, self.count, is_first=self.result.sizes["step"] < 2)
+            send(self._loggers, scalars, self.count, is_first=self.result.sizes["step"] < 2)
             if self._view:
                 self._view.update(self.result)
 
@@ -232,3 +244,156 @@ def _earlier_run(path: Path) -> xr.DataTree:
 def _extended(group: xr.Dataset | None, found: xr.Dataset) -> xr.Dataset:
     parts = [] if group is None else [group.drop_sel(step=found.step, errors="ignore")]
     return xr.concat([*parts, found], "step", join="outer")
+
+
+Log = Callable[[dict[str, float], int], Any]
+
+
+def scalars_of(group: str, found: xr.Dataset) -> dict[str, float]:
+    """As `group/variable`. Of the layers' similarities, that of the last two stands for all."""
+    if "similarity" in found and found.similarity.ndim == 2:
+        found = found.assign(last_similarity=found.similarity[-1, -1])
+    single = {n: v.item() for n, v in found.items() if not v.ndim and v.dtype.kind in "biuf"}
+    told = {n: v for n, v in single.items() if not (n in COMPARISONS and math.isnan(v))}
+    return {f"{group}/{name}": float(value) for name, value in told.items()}
+
+
+def as_functions(log: Any) -> list[Log]:
+    given = [] if log is None else log if isinstance(log, list | tuple) else [log]
+    return [*map(_as_function, given)]
+
+
+def send(loggers: list[Log], scalars: dict[str, float], step: int, *, is_first: bool) -> None:
+    """A logger that has worked before and then fails does not end the training."""
+    for log in loggers:
+        try:
+            log(scalars.copy(), step)
+        except Exception as error:
+            if is_first:
+                raise
+            warnings.warn(f"Step {step} was not logged: {error!r}", stacklevel=4)
+
+
+def _as_function(logger: Any) -> Log:
+    def to_tensorboard(scalars: dict[str, float], step: int) -> None:
+        for name, value in scalars.items():
+            logger.add_scalar(name, value, step)
+        logger.flush()
+
+    if hasattr(logger, "log_metrics"):
+        return lambda scalars, step: logger.log_metrics(scalars, step=step)
+    if hasattr(logger, "add_scalar"):
+        return to_tensorboard
+    if callable(logger):
+        return logger
+    raise TypeError(
+        f"log is a {type(logger).__name__}. Give a function(scalars, step), a SummaryWriter or a "
+        "Lightning logger."
+    )
+
+
+_Numbers = frozenset[tuple[int, int]]  # Those in a name, each with its place among them.
+
+_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[\W\d_]*")
+_NO_STEP = re.compile(
+    r"((acc|accuracy|loss|err|error|score|auc|f1|iou|ppl|top[15]|seed|-v)[-_=]?\d+(\.\d+)?"
+    r"|\d+\.\d+|\d+(?=e-\d))(e[-+]?\d+)?"
+)
+
+
+def track_checkpoints(
+    model: nn.Module, folder: str | os.PathLike[str], data: Any, *instruments: Any, **options: Any
+) -> xr.DataTree:
+    """A Tracker's result over the checkpoints in a folder. The model itself is not touched.
+
+    A checkpoint's step is the one stored in it, or else the number after `step` in its name, or
+    else the one whole number there that is no score and differs between the files.
+    Other arguments are the Tracker's.
+    """
+    files = _by_step(Path(folder).expanduser())
+    twin = frozen_copy(probing.unwrap(model))
+    options["steps"] = ()
+    tracker = Tracker(twin, data, *instruments, **options)
+    for step in progress(sorted(files), "checkpoints"):
+        weights.load_weights(twin, files[step])
+        tracker.step(step)
+        tracker.measure()
+    return tracker.result
+
+
+def load_checkpoints(
+    model: nn.Module, folder: str | os.PathLike[str], last: int = 5
+) -> list[nn.Module]:
+    """Copies of the model with the weights of the `last` few checkpoints, as for an ensemble."""
+    return loaded(model, folder, slice(-checks.whole("last", last), None))
+
+
+def loaded(model: nn.Module, folder: str | os.PathLike[str], which: slice) -> list[nn.Module]:
+    files = _by_step(Path(folder).expanduser())
+    steps = sorted(files)[which]
+    copies = [frozen_copy(probing.unwrap(model)) for _ in steps]
+    for twin, step in zip(copies, steps, strict=True):
+        weights.load_weights(twin, files[step])
+    return copies
+
+
+def _by_step(folder: Path) -> dict[int, Path]:
+    entries = [
+        entry
+        for entry in sorted(folder.glob("[!.]*"), key=lambda p: (not re.search(r"\d", p.stem), p))
+        if weights.files_at(entry) and not _NO_WEIGHTS.fullmatch(entry.stem)
+        if entry.is_dir() or entry.suffix.lower() in weights.SUFFIXES
+    ]
+    numbered = {numbers for numbers in map(_numbers, entries) if numbers}
+    shared = frozenset.intersection(*numbered) if len(numbered) > 1 else None
+    found: dict[int, Path] = {}
+    for entry in entries:
+        step = _stored_step(entry)
+        step = _named_step(entry, shared) if step is None else step
+        if step is None:
+            warnings.warn(f"{entry} is left out: no step is in it or its name.", stacklevel=3)
+        elif step not in found:
+            found[step] = entry
+        # last.ckpt is a copy, and so is the best checkpoint of a step that was saved anyway.
+        elif re.search(r"\d", entry.stem) and _contents(entry) != _contents(found[step]):
+            raise ValueError(f"{found[step]} and {entry} are both of step {step}. Move one away.")
+    if not found:
+        raise ValueError(f"{folder} holds no checkpoints named like step_100.pt. Check the path.")
+    return found
+
+
+def _stored_step(entry: Path) -> int | None:
+    files, saved = weights.files_at(entry), {}
+    record = files[0].with_name("trainer_state.json")  # Hugging Face's, for the weights beside it.
+    if record.is_file() and files == weights.files_at(record.parent):
+        saved = json.loads(record.read_bytes())
+    elif files[0].suffix.lower() != ".safetensors":
+        saved = weights.read_checkpoint(files[0])
+    steps = map(saved.get, ("global_step", "step", "iteration")) if isinstance(saved, dict) else ()
+    return next((step for step in steps if isinstance(step, int)), None)
+
+
+def _named_step(entry: Path, shared: _Numbers | None) -> int | None:
+    """`shared` has the numbers in every name, such as resnet18's, or is None if none differ."""
+    if stated := re.findall(r"(?:step|iter|iteration)s?\D?(\d+)", _without_scores(entry)):
+        return int(stated[-1])
+    numbers = _numbers(entry)
+    if shared is None:
+        return max(numbers)[1] if numbers else None
+    differing = [number for _, number in numbers - shared]
+    if len(differing) > 1:
+        raise ValueError(f"Several numbers in {entry} could be its step. Name it like step_100.")
+    return differing[0] if differing else None
+
+
+def _numbers(entry: Path) -> _Numbers:
+    return frozenset(enumerate(map(int, re.findall(r"\d+", _without_scores(entry)))))
+
+
+def _without_scores(entry: Path) -> str:
+    name = _NO_STEP.sub(" ", (entry.name if entry.is_dir() else entry.stem).lower())
+    return re.sub(r"(?<=\d)k(?![a-z\d])", "000", name)  # step_2k comes after step_500.
+
+
+def _contents(entry: Path) -> str:
+    return keys.of_tensors(list(weights.state_at(entry).values()))

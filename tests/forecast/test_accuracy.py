@@ -5,7 +5,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from analysis.forecast import estimate_accuracy, shares
+from analysis.forecast import estimate_accuracy
+from analysis.forecast.accuracy import balanced_votes
 
 
 class Member(nn.Module):
@@ -38,7 +39,7 @@ def test_balanced_votes_are_the_best_assignment_with_those_shares():
     logits = torch.randn(200, 4, dtype=torch.float64) + torch.tensor([3, 0, 0, -1])
     seats = np.repeat(range(4), [20, 40, 60, 80])
     best = seats[linear_sum_assignment(logits[:, seats], maximize=True)[1]]
-    found = shares.balanced_votes(logits, torch.tensor([0.1, 0.2, 0.3, 0.4]))
+    found = balanced_votes(logits, torch.tensor([0.1, 0.2, 0.3, 0.4]))
     assert (found.numpy() == best).mean() > 0.95
 
 

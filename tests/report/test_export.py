@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import analysis
-from analysis import columns, plotting
+from analysis import plotting
 from analysis.cli import main
 from analysis.notebook import evidence
 from tests.figures import overprints
@@ -55,6 +55,6 @@ def test_labels_that_would_overprint_are_turned_wrapped_and_given_room():
             ax.set_yticks(range(18), [f"layer {i}" for i in range(18)])
             ax.set_title("A title that is much longer than its panel")
     assert len([*overprints(figures[0])]) > 4
-    columns.fit(figures[0], 3.25)
+    plotting.fit_width(figures[0], 3.25)
     assert not [*overprints(figures[0])]
     assert len(figures[0].axes[0].get_yticklabels()) == 18
