@@ -224,12 +224,6 @@ def by_origin(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
     return {origin: part.to_dict("records") for origin, part in parts.items() if len(part)}
 
 
-def to_html(claims: xr.Dataset, asides: Iterable[str]) -> str:
-    from analysis.notebook import tables
-
-    return tables.block(tables.of_claims(claims) + tables.paragraphs([NOTE, *asides]))
-
-
 def _paired(
     statement: str,
     measured: Any,

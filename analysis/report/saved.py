@@ -162,7 +162,8 @@ def reopen(path: Source | xr.DataTree, notebook: Source | None = None) -> list[A
             explorers += made.explorers
     notes = json.loads(saved.tree.attrs.get("notes", "[]"))
     if saved.claims.claim.size and not saved.is_sweep:
-        display(HTML(claims.to_html(saved.claims, notes)))
+        remarks = tables.paragraphs([claims.NOTE, *notes])
+        display(HTML(tables.block(tables.of_claims(saved.claims) + remarks)))
     elif notes:
         tables.show([], notes)
     return explorers
