@@ -1,25 +1,31 @@
 """Which input directions can an architecture learn from? After Movahedi et al. (ICLR 2025)."""
 
-from analysis.geometry.average import average_geometry
-from analysis.geometry.evolution import geometry_evolution
-from analysis.geometry.features import (
-    data_matrix,
-    gsg_features,
-    remove_directions,
-    sample_scores,
-    unseen_directions,
-    variance_shares,
+from analysis.geometry.average import average_geometry, class_visibility, top_directions
+from analysis.geometry.evolution import (
+    accumulated_delta,
+    geometry_at,
+    geometry_evolution,
+    gradient_correlation,
+    gradient_participation,
+    input_gradients,
+    velocity,
 )
 from analysis.geometry.matrices import (
     correlation,
+    data_matrix,
     flip,
+    gsg_features,
     participation_ratio,
+    remove_directions,
     require_dense_fits,
+    sample_scores,
     spectrum,
+    unseen_directions,
+    variance_shares,
 )
-from analysis.geometry.silence import NoSignalError
-from analysis.geometry.stacks import BATCH_NORM_MODES
-from analysis.geometry.tasks import (
+from analysis.geometry.population import BATCH_NORM_MODES
+from analysis.geometry.probes import NoSignalError
+from analysis.geometry.synthetic import (
     LABEL_RULES,
     cosine_basis,
     donut,
@@ -27,16 +33,6 @@ from analysis.geometry.tasks import (
     labelled_along,
     with_coordinates,
 )
-from analysis.geometry.top import top_directions
-from analysis.geometry.trained import (
-    accumulated_delta,
-    geometry_at,
-    gradient_correlation,
-    gradient_participation,
-    input_gradients,
-    velocity,
-)
-from analysis.geometry.visibility import class_visibility
 
 __all__ = [
     "BATCH_NORM_MODES",

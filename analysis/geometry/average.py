@@ -1,18 +1,32 @@
-"""The average geometry G = E[g gᵀ] of an architecture."""
+"""The average geometry G = E[g gᵀ] of an architecture, in full or in its top directions."""
 
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import torch
 import xarray as xr
-from torch import Tensor
+from torch import Tensor, nn
 
-from analysis import checks
+from analysis import checks, probing
 from analysis.geometry import matrices
+from analysis.geometry.matrices import signed
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import Probes
-from analysis.runtime import resolve_device, to_numpy
+from analysis.geometry.probes import BATCH_OF_PROBES, BLOCK_BYTES, SEVERAL_PROBES, Probes
+from analysis.runtime import (
+    CPU,
+    derive_seed,
+    float64_device,
+    gaussian,
+    generator,
+    require_memory,
+    resolve_device,
+    seeded,
+    to_float64,
+    to_numpy,
+)
 
 GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.
 
@@ -85,3 +99,180 @@ def summary(first: Tensor, second: Tensor, n_gradients: int) -> xr.Dataset:
             "tail_shrinkage": max(0, 1 - math.sqrt(len(g) / n_gradients)) ** 2,
         }
     )
+
+
+@torch.inference_mode(False)
+def top_directions(
+    make_model: Factory,
+    input_shape: Sequence[int],
+    k: int,
+    *,
+    n_models: int,
+    n_probes: int | None = None,
+    sigma: float = 1e-3,
+    output: int | Sequence[int] = 0,
+    batch_norm: str = "eval",
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    at: str | None = None,
+    replay: bool = False,
+) -> xr.Dataset:
+    """The top `k` eigenvector(direction, input) of G, from a one-pass Nyström sketch.
+
+    Eigenvalues fitted to few gradients are inflated, so a quarter of the models is held out, and
+    eigenvalue(direction) is vᵀGv on those, with its `standard_error` over the models. `captured` is
+    their sum over the held-out trace of G. A `fitted_eigenvalue` far above the held-out one marks a
+    direction that is mostly noise. Other arguments are those of `average_geometry`.
+    """
+    n_models = checks.whole("n_models", n_models, least=2)
+    device = resolve_device(device)
+    population = Population(make_model, input_shape, batch_norm, seed, device, at, replay)
+    probes = Probes(population, n_probes, sigma, output)
+    size, device = population.dimension, float64_device(population.device)
+    if checks.whole("k", k) > size:
+        raise ValueError(f"k={k} is more than the {size} input dimensions. Lower k.")
+    rank = min(size, 4 * k + 32)
+    n_bytes = 8 * rank * (4 * size + 5 * rank) + BLOCK_BYTES
+    require_memory(n_bytes, device, f"A sketch for {k} directions", "Lower k.")
+    n_held_out = max(1, n_models // 4)
+
+    test_matrix = gaussian(generator(seed, "sketch"), size, rank).to(device).double()
+    sketch = torch.zeros_like(test_matrix)
+    probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
+    probes.require_signal()
+    rows = probes.rows_per_model
+    if (n_fitted := (n_models - n_held_out) * rows) < k:
+        raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
+    fitted, vectors = _nystrom(sketch, test_matrix, k)
+
+    by_model, trace = [], sketch.new_zeros(())
+
+    def hold_out(g: Tensor) -> None:
+        by_model.append((g @ vectors).square().reshape(-1, rows, k).mean(1))
+        trace.add_(g.square().sum() / rows)
+
+    probes.stream(n_held_out, hold_out)
+    energy = torch.cat(by_model)
+    values, order = energy.mean(0).sort(descending=True)
+    variance = (energy[:, order] - values).square().sum(0) / (n_held_out - 1)
+    # Directions that only fit noise lose most of their eigenvalue on the held-out models.
+    fitted = fitted[order] / n_fitted
+    if n_unreliable := int((values < fitted / 3 - 1e-9 * fitted.max()).sum()):
+        warnings.warn(
+            f"{n_fitted} gradients are too few for the tail: {n_unreliable} of the {k} directions "
+            "keep under a third of their eigenvalue on held-out models. Raise n_models.",
+            stacklevel=3,
+        )
+    return xr.Dataset(
+        {
+            "eigenvalue": ("direction", to_numpy(values)),
+            "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T[order]))),
+            "standard_error": ("direction", to_numpy((variance / n_held_out).sqrt())),
+            "fitted_eigenvalue": ("direction", to_numpy(fitted)),
+            "captured": float(energy.sum() / trace),
+        },
+        {"direction": range(k)},
+        {"n_models": n_models, "n_held_out": n_held_out, **probes.settings},
+    )
+
+
+def _nystrom(sketch: Tensor, test_matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The top eigenvalues and eigenvectors, as columns, of G ≈ Y (ΩᵀY)⁺ Yᵀ, where Y = GΩ."""
+    values, basis = torch.linalg.eigh(test_matrix.T @ sketch)
+    inverse_root = torch.where(values > 1e-12 * values[-1], values.rsqrt(), 0)
+    root = sketch @ (basis * inverse_root)  # G ≈ root rootᵀ
+    values, rotation = torch.linalg.eigh(root.T @ root)
+    vectors = torch.linalg.qr(root @ rotation.flip(1)[:, :k]).Q  # Also where G's rank is below k.
+    return values.flip(0)[:k], vectors
+
+
+_SHUFFLES = 10
+
+
+@torch.inference_mode(False)
+def class_visibility(
+    make_model: Factory,
+    x: Any,
+    y: Any,
+    *,
+    k: int,
+    n_models: int,
+    sigma: float = 1e-3,
+    batch_norm: str = "eval",
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    at: str | None = None,
+) -> xr.Dataset:
+    """Compare G with B, the scatter of the class means, without forming either.
+
+    `top_share` is the share of B within G's top `k` directions, and `chance` is k / D. `response`
+    is D tr(GB) / (tr G tr B): 1 if the architecture has no preference, and 0 if it is blind to the
+    classes. B is taken between two halves of the examples, which removes the noise of the means, so
+    both can come out slightly negative. They are NaN unless the two halves' means correlate, in
+    `split_half`, well beyond those of shuffled labels.
+    Classes that differ only in spread have no B.
+    """
+    x, y = probing.as_tensor(x, "x").detach(), probing.as_tensor(y, "y")
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    probing.count_examples((x, y))
+    shape: Sequence[int] = x.shape[1:]
+    if at is not None:
+        with seeded(derive_seed(seed, "layer")):
+            shape, x = _at_layer(make_model(), x, at)
+    rows = to_float64(x).flatten(1)
+    y, source = y.to(rows.device), generator(seed, "shuffles")
+    first, second = class_means(rows, y)
+    total, size = (first * second).sum(), rows.shape[1]
+    orders = (torch.randperm(len(y), generator=source, device=CPU) for _ in range(_SHUFFLES))
+    by_chance = torch.stack([class_means(rows, y[order]).prod(0).sum() for order in orders])
+    scale = total if total > 3 * by_chance.square().mean().sqrt() else math.nan
+
+    n_probes = BATCH_OF_PROBES if batch_norm == "train" else SEVERAL_PROBES
+    options: dict[str, Any] = {"n_probes": n_probes, "sigma": sigma, "batch_norm": batch_norm}
+    k = min(checks.whole("k", k), size)
+    top = top_directions(
+        make_model, shape, k, n_models=n_models, seed=seed, device=device, at=at, **options
+    )
+    basis = probing.as_tensor(top.eigenvector).to(rows).T
+    sums = rows.new_zeros(2)
+
+    def add(g: Tensor) -> None:
+        g = g.to(rows)
+        sums.add_(torch.stack([(g @ first.T * (g @ second.T)).sum(), g.square().sum()]))
+
+    population = Population(make_model, shape, batch_norm, seed, resolve_device(device), at)
+    Probes(population, n_probes, sigma, 0).stream(max(1, n_models // 2), add)
+    values = {
+        "top_share": ((first @ basis) * (second @ basis)).sum() / scale,
+        "chance": k / size,
+        "response": size * sums[0] / sums[1] / scale,
+        "split_half": total / (first.norm() * second.norm()),
+    }
+    return top[["eigenvalue", "captured"]].assign({n: float(v) for n, v in values.items()})
+
+
+def _at_layer(model: nn.Module, x: Tensor, at: str) -> tuple[Sequence[int], Tensor]:
+    """The inputs' shape and the layer's outputs, in which padding separates no classes."""
+    if (real := probing.real_positions(model, x)) is None:
+        return x.shape[1:], probing.layer_output(model, x, at)
+    used = real.any(0)
+    with suppress(RuntimeError), probing.borrowed(model):  # A model may need its one length.
+        probing.run(model, x[:2, used])
+        x, real = x[:, used], real[:, used]
+    moved = probing.layer_output(model, x, at)
+    if moved.ndim == 3 and moved.shape[:2] == real.shape:
+        moved = probing.filled(moved.where(real[..., None].to(moved.device), torch.nan))
+    return x.shape[1:], moved
+
+
+def class_means(rows: Tensor, y: Tensor) -> Tensor:
+    """(half, class, input): centred means, weighted so that B = firstᵀ second."""
+    if y.ndim != 1 or y.is_floating_point():
+        raise ValueError("Give one class for each example, as a whole number.")
+    members = [part for label in y.unique() if len(part := rows[y == label]) > 1]
+    if len(members) < 2:
+        raise ValueError("Give at least two classes with two or more examples each.")
+    means = torch.stack([torch.stack([part[i::2].mean(0) for part in members]) for i in (0, 1)])
+    shares = rows.new_tensor([len(part) for part in members])[:, None]
+    shares /= shares.sum()
+    return (means - (shares * means).sum(1, keepdim=True)) * shares.sqrt()

@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from analysis import probing
-from analysis.geometry.visibility import class_means
+from analysis.geometry.average import class_means
 from analysis.inspection.subject import BATCH, Subject, small, spelt
 
 _SHOWN, _TOP = 4, 10

@@ -1,14 +1,9 @@
 """Where does a network put its nonlinearity, and when? After Humayun et al. (2023, 2024)."""
 
-from analysis.partition.complexity import complexity_map, local_complexity
-from analysis.partition.counting import count_regions
-from analysis.partition.curves import phases
-from analysis.partition.migration import band_ratio, boundary_points, boundary_ratio
+from analysis.partition.complexity import complexity_map, deformation, local_complexity, phases
+from analysis.partition.decisions import band_ratio, boundary_points, boundary_ratio, pgd_accuracy
 from analysis.partition.neighbourhoods import random_frame, usual_radius
-from analysis.partition.planes import plane_through
-from analysis.partition.robustness import pgd_accuracy
-from analysis.partition.shapes import deformation
-from analysis.partition.slices import slice_partition
+from analysis.partition.slices import count_regions, plane_through, slice_partition
 from analysis.partition.tracing import NotPiecewiseLinearError, TooManyRegionsError
 
 __all__ = [

@@ -1,16 +1,16 @@
 """Local complexity: how many units switch within a small neighbourhood of each point."""
 
-from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.partition.neighbourhoods import DEFAULT_DIRECTIONS, Neighbourhoods
-from analysis.partition.nonlinearities import Nonlinearity
-from analysis.partition.planes import as_basis, model_of_plane
+from analysis.partition.nonlinearities import Nonlinearity, straddling
+from analysis.partition.slices import as_basis, model_of_plane
 from analysis.runtime import CPU, to_numpy
 
 
@@ -107,6 +107,77 @@ def _extremes(z: Tensor) -> tuple[Tensor, Tensor]:
     return low, high
 
 
-def straddling(low: Tensor, high: Tensor, bends: tuple[float, ...]) -> Tensor:
-    """Whether a unit whose input runs from `low` to `high` passes one of its bends."""
-    return reduce(torch.logical_or, ((low <= bend) & (bend < high) for bend in bends))
+def deformation(
+    model: nn.Module,
+    x: Any,
+    *,
+    radius: float,
+    directions: Any = DEFAULT_DIRECTIONS,
+    seed: int = 0,
+    batch_size: int | None = None,
+    at: str | None = None,
+) -> xr.Dataset:
+    """The shape of the neighbourhood of `local_complexity` at the input of each nonlinearity.
+
+    All vertices but opposite ones are joined by straight edges. eccentricity(example, layer) is
+    the mean over vertices of the longest shortest path, and diameter the largest; both are 2√2 r
+    at the input (Humayun et al. 2024). They also grow when a layer only rescales, so we add
+    `bending`: the scatter of the midpoints of opposite vertices over half the distance between
+    those, both as root mean squares. It is 0 where the network is affine.
+    """
+    with probing.borrowed(model) as model:
+        around = Neighbourhoods(
+            *probing.at_layer(model, x, at), radius, directions, seed, centre=False
+        )
+        if len(around.steps) < 4:
+            raise ValueError("One direction gives no edges to measure. Ask for at least 2.")
+        shapes = around.summarise(lambda _, z: _shape(z.flatten(2)), "deformation", batch_size)
+    if not shapes.isfinite().all():
+        raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
+    measures = zip(["eccentricity", "diameter", "bending"], shapes.unbind(2), strict=True)
+    return xr.Dataset(
+        {name: (("example", "layer"), to_numpy(values)) for name, values in measures},
+        {"layer": probing.own_names(list(around.axes), at)},
+        around.settings,
+    )
+
+
+def _shape(z: Tensor) -> Tensor:
+    z = z - z.mean(1, keepdim=True)  # A small neighbourhood far from 0 would be lost in rounding.
+    n_vertices = z.shape[1]
+    itself = torch.eye(n_vertices, dtype=torch.bool, device=z.device)
+    opposite = itself.roll(n_vertices // 2, 1)
+    edges = torch.cdist(z, z).masked_fill(itself | opposite, torch.inf)
+    # No path beats a straight edge, so only opposite vertices need a detour, of one stop.
+    across = (edges + edges.roll(n_vertices // 2, 1)).amin(2)
+    eccentricity = edges.masked_fill(itself | opposite, 0).amax(2).maximum(across)
+    plus, minus = z.flatten(1).chunk(2, dim=1)
+    span = (plus - minus).norm(dim=1).clamp_min(torch.finfo(z.dtype).tiny)
+    bending = (plus + minus).norm(dim=1) / span
+    return torch.stack([eccentricity.mean(1), eccentricity.amax(1), bending], dim=1)
+
+
+def phases(curve: xr.DataArray, dim: str = "step") -> xr.Dataset:
+    """The values at the `start`, `trough`, `peak` and `end`, with `trough_step` and `peak_step`.
+
+    The trough and peak are the ends of the largest rise from an earlier step to a later one. Also
+    gives the sizes `first_descent`, `ascent` and `second_descent`. Noise alone makes all three
+    positive, so compare them between runs; to test that a phase exists, fix its steps beforehand.
+    A curve that never rises has its trough and peak at the start, and one with NaN gives NaN.
+    """
+    if not isinstance(curve, xr.DataArray) or dim not in curve.dims:
+        raise ValueError(f"phases takes a DataArray along {dim!r}. Select a variable, or set dim.")
+    curve = curve.assign_coords({dim: curve[dim]}).sortby(dim).astype(float)
+    known = curve.notnull().all(dim)
+    filled = curve.where(known, 0)
+    lowest_so_far = filled.copy(data=np.minimum.accumulate(filled.values, filled.get_axis_num(dim)))
+    peak_step = (filled - lowest_so_far).idxmax(dim)
+    trough_step = filled.where(filled[dim] <= peak_step).idxmin(dim)
+    start, trough, peak, end = (
+        filled.sel({dim: step}).drop_vars(dim)
+        for step in (curve[dim][0], trough_step, peak_step, curve[dim][-1])
+    )
+    values = {"start": start, "trough": trough, "peak": peak, "end": end}
+    steps = {"trough_step": trough_step, "peak_step": peak_step}
+    sizes = {"first_descent": start - trough, "ascent": peak - trough, "second_descent": peak - end}
+    return xr.Dataset(values | steps | sizes).where(known)

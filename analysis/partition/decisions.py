@@ -1,25 +1,23 @@
-"""The exact decision boundary on a slice."""
+"""How near the regions and the examples lie to a classifier's decision boundary."""
 
-from dataclasses import replace
-from functools import partial
+import math
 from typing import Any
 
+import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
 
-from analysis import probing
-from analysis.partition.cutting import subdivide
-from analysis.partition.polygons import BORDER, Polygons
-from analysis.partition.tracing import TIE, Tracer
-
-_ACROSS = 1e-8  # A step over an edge: far above rounding, and far below what a picture shows.
-
-
-def class_scores(output: Tensor) -> Tensor:
-    """(example, class). A lone output is the score of class 1 against class 0."""
-    scores = output.reshape(len(output), -1)
-    return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+from analysis import checks, probing
+from analysis.partition.complexity import local_complexity
+from analysis.partition.neighbourhoods import (
+    DEFAULT_DIRECTIONS,
+    moving_part,
+    plain_points,
+    real_entries,
+)
+from analysis.progress import progress
+from analysis.runtime import CPU, generator, to_numpy
 
 
 def classifier(model: nn.Module, inputs: Any, labels: Any, task: Any) -> probing.Task:
@@ -32,45 +30,207 @@ def classifier(model: nn.Module, inputs: Any, labels: Any, task: Any) -> probing
     return found
 
 
-def cut(tracer: Tracer, cells: Polygons) -> Polygons:
-    """The cells in pieces of one predicted class each, with its cell as each piece's source."""
-
-    def rivals(points: Tensor, sources: Tensor) -> Tensor:
-        scores = class_scores(tracer.output(points))[:, None]
-        return scores[..., 1:] - scores[..., :1]
-
-    numbered = replace(cells, sources=torch.arange(len(cells), device=cells.counts.device))
-    pieces, total = [], len(cells)
-    for part in numbered.chunks(tracer.chunk):
-        total -= len(part)
-        tolerance, check = TIE * tracer.output_scale, partial(tracer.check_size, total)
-        pieces.append(subdivide(part, rivals, tolerance, len(tracer.layers), check))
-        total += len(pieces[-1])
-    return Polygons.join(pieces)
+_GRID = 400  # Points along a side, for the area of a band.
 
 
-def classes(tracer: Tracer, points: Tensor) -> Tensor:
-    parts = points.split(4 * tracer.chunk)
-    return torch.cat([class_scores(tracer.output(part)).argmax(1) for part in parts])
+def boundary_points(
+    model: nn.Module,
+    x: Any,
+    *,
+    bisections: int = 20,
+    seed: int = 0,
+    batch_size: int = 256,
+    task: str | probing.Task | None = None,
+) -> Tensor:
+    """For each example, a point of the decision boundary on the way to another example.
 
-
-def boundary(tracer: Tracer, regions: Polygons, predicted: Tensor) -> Tensor:
-    """(segment, end, axis): once each, the edges that have another class on their far side.
-
-    The edges that `cut` made would not do, since the boundary can run along a unit's own edge.
+    The other is drawn from those that the model puts in another class. If there are none, as
+    often before training, the result is empty.
     """
-    segments = [regions.vertices.new_empty(0, 2, 2)]
-    for part, own in zip(regions.chunks(tracer.chunk), predicted.split(tracer.chunk), strict=True):
-        inner = part.real & (part.makers != BORDER)
-        edges = torch.stack([part.vertices, part.vertices.roll(-1, 1)], dim=2)[inner]
-        own = own[:, None].expand_as(inner)[inner]
-        if not len(edges):
-            continue
-        best, second = class_scores(tracer.output(edges.mean(1))).topk(2).values.unbind(1)
-        tied = best - second <= 100 * TIE * tracer.output_scale
-        edges, own = edges[tied], own[tied]
-        if len(edges):
-            s, t = (edges[:, 1] - edges[:, 0]).unbind(1)
-            beyond = edges.mean(1) + _ACROSS * normalize(torch.stack([t, -s], dim=1), eps=1e-300)
-            segments.append(edges[own < classes(tracer, beyond)])
-    return torch.cat(segments)
+    checks.whole("bisections", bisections)
+    checks.whole("batch_size", batch_size)
+    with probing.borrowed(model) as model:
+        (points, deciding), found = _points_and_task(model, x, task), []
+
+        def predict(points: Tensor) -> Tensor:
+            return deciding.predictions(probing.run(model, points))
+
+        predicted = torch.cat([predict(part) for part in points.split(batch_size)]).to(CPU)
+        if (predicted == predicted[0]).all():
+            return probing.placed(points[:0], model)
+        partners = _partners(predicted, seed)
+        for rows in torch.arange(len(points), device=CPU).split(batch_size):
+            near, far = probing.placed((points[rows], points[partners[rows]]), model)
+            own = predicted[rows].to(near.device)
+            for _ in range(bisections):
+                middle = (near + far) / 2
+                same = (predict(middle) == own).reshape(-1, *[1] * (middle.ndim - 1))
+                near, far = middle.where(same, near), far.where(same, middle)
+            found.append((near + far) / 2)
+    return torch.cat(found)
+
+
+def boundary_ratio(
+    model: nn.Module,
+    x: Any,
+    *,
+    radius: float,
+    directions: Any = DEFAULT_DIRECTIONS,
+    seed: int = 0,
+    task: str | probing.Task | None = None,
+) -> xr.Dataset:
+    """The mean local complexity `at_boundary` points and `at_data`, and their `boundary_ratio`.
+
+    Where the model predicts one class throughout there is no boundary, and the ratio is NaN.
+    """
+
+    def mean_complexity(points: Tensor) -> xr.DataArray:
+        if not len(points):
+            return xr.DataArray(math.nan)
+        counted = local_complexity(model, points, radius=radius, directions=directions, seed=seed)
+        return counted.crossings.sum("layer").mean()
+
+    with probing.borrowed(model) as inner:  # Reading a DataLoader draws from the global generator.
+        points, task = _points_and_task(inner, x, task)
+    at_data = mean_complexity(points)
+    at_boundary = mean_complexity(boundary_points(model, points, seed=seed, task=task))
+    return xr.Dataset(
+        {"at_boundary": at_boundary, "at_data": at_data, "boundary_ratio": at_boundary / at_data},
+        attrs={"radius": radius, "seed": seed},
+    )
+
+
+def band_ratio(partition: xr.Dataset, *, width: float = 0.05) -> xr.Dataset:
+    """Regions per area `in_band`, within `width` of a slice's decision boundary, and `elsewhere`.
+
+    `band_ratio` is their ratio, and NaN with no boundary in view. A region lies where the mean of
+    its vertices does, and counts once even if the boundary cuts it. The square's side is 2.
+    """
+    from scipy.spatial import KDTree
+
+    width = checks.real("width", width, 0, 1)
+    if "boundary" not in partition or partition.vertices.ndim != 3:
+        raise ValueError("band_ratio takes one slice from slice_partition(..., predictions=True).")
+    segments = partition.boundary.dropna("segment").values
+    cells = partition.dropna("region", subset=["area"])
+    _, cell = np.unique(cells.cell.values, return_inverse=True)
+    sums, counts = cells.vertices.sum("vertex").values, cells.vertices.count("vertex").values[:, 0]
+    centres = np.stack([np.bincount(cell, part) / np.bincount(cell, counts) for part in sums.T], 1)
+    densities = xr.DataArray([math.nan, math.nan])
+    if len(segments):
+        along = [np.linspace(a, b, 2 + int(50 * math.dist(a, b) / width)) for a, b in segments]
+        tree = KDTree(np.concatenate(along))
+        ticks = (2 * np.arange(_GRID) + 1) / _GRID - 1
+        grid = np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
+        near, covered = (
+            tree.query(points, distance_upper_bound=width)[0] < width for points in (centres, grid)
+        )
+        areas = 4 * xr.DataArray([covered.mean(), 1 - covered.mean()])
+        densities = xr.DataArray([near.sum(), (~near).sum()]) / areas
+    in_band, elsewhere = densities
+    return xr.Dataset(
+        {"in_band": in_band, "elsewhere": elsewhere, "band_ratio": in_band / elsewhere},
+        attrs={"width": width},
+    )
+
+
+def _points_and_task(model: nn.Module, x: Any, task: Any) -> tuple[Tensor, probing.Task]:
+    parts = [*probing.batches(x, 256, model)]
+    points, labels = plain_points(parts), probing.placed(parts[0].labels, model)
+    if probing.run(model, parts[0].inputs).isnan().any():
+        raise ValueError("The model's output is NaN, so it has no boundary. Did it diverge?")
+    return points, classifier(model, parts[0].inputs, labels, task)
+
+
+def _partners(predicted: Tensor, seed: int) -> Tensor:
+    source, partners = generator(seed, "partners"), torch.empty_like(predicted)
+    for label in predicted.unique():
+        own = predicted == label
+        others = (~own).nonzero().squeeze(1)
+        drawn = torch.randint(len(others), (int(own.sum()),), generator=source, device=CPU)
+        partners[own] = others[drawn]
+    return partners
+
+
+def pgd_accuracy(
+    model: nn.Module,
+    data: Any,
+    *,
+    epsilon: float,
+    steps: int = 20,
+    step_size: float | None = None,
+    bounds: tuple[float, float] | None = (0, 1),
+    seed: int = 0,
+    batch_size: int = 256,
+    task: str | probing.Task | None = None,
+) -> xr.Dataset:
+    """`robust_accuracy` when no input entry moves by more than `epsilon` or leaves `bounds`.
+
+    From a random start the attack takes signed steps, by default of 2.5 ε / steps, up the
+    cross-entropy. robust(example) is true if the example and every step from it were classified
+    rightly. An attack can miss, so this is an upper bound. Also gives the clean `accuracy`.
+    """
+    epsilon = checks.real("epsilon", epsilon, closed=True)
+    checks.whole("steps", steps)
+    stride = 2.5 * epsilon / steps if step_size is None else checks.real("step_size", step_size)
+    least, most = (-math.inf, math.inf) if bounds is None else map(float, bounds)
+    source, verdicts = generator(seed, "attack"), list[Tensor]()
+    with probing.borrowed(model, grad=True) as model:
+        for batch in progress(probing.batches(data, batch_size, model), "attack"):
+            inputs, labels = probing.placed(batch, model)
+            x = moving_part(inputs).detach()
+            real = real_entries(x, probing.real_positions(model, inputs))
+            real = torch.ones_like(x, dtype=torch.bool) if real is None else real
+            if not ((least <= x) & (x <= most) | ~real).all():
+                raise ValueError(
+                    f"The inputs run from {x.min():g} to {x.max():g}, outside bounds={bounds}. "
+                    "Pass their real range as bounds, or None."
+                )
+            low, high = (x - epsilon).clamp_min(least), (x + epsilon).clamp_max(most)
+            draws = torch.rand(int(real.sum()), generator=source, device=CPU, dtype=torch.float32)
+            noise = torch.full_like(x, 0.5).masked_scatter(real, draws.to(x))
+            task = task if verdicts else classifier(model, inputs, labels, task)
+            assert isinstance(task, probing.Task)
+            scores, labels = _scores_and_classes(task, probing.run(model, inputs), labels)
+            correct = robust = scores.argmax(1) == labels
+            moved = x + epsilon * (2 * noise - 1)
+            for _ in range(steps + 1):
+                moved = moved.clamp(low, high)
+                right, slope = _probe(model, task, inputs, moved, labels)
+                robust, moved = robust & right, moved + stride * slope.sign() * real
+            verdicts.append(torch.stack([correct, robust]))
+    correct_at, robust_at = to_numpy(torch.cat(verdicts, dim=1))
+    return xr.Dataset(
+        {
+            "robust_accuracy": robust_at.mean(),
+            "accuracy": correct_at.mean(),
+            "robust": ("example", robust_at),
+        },
+        attrs={"epsilon": epsilon, "steps": steps, "step_size": stride, "seed": seed},
+    )
+
+
+def _scores_and_classes(task: probing.Task, output: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
+    if (scores := task.logits(output)).isnan().any():
+        raise ValueError("The model's output is NaN, so it predicts nothing. Did it diverge?")
+    y = None if labels is None else task.targets(output, labels, None)
+    y = y.argmax(1) if y is not None and y.is_floating_point() else y
+    if y is None or not ((y >= 0) & (y < scores.shape[1])).all():
+        raise ValueError(
+            f"An attack needs one class number from 0 to {scores.shape[1] - 1} for each example. "
+            "Pass (x, y) with such labels."
+        )
+    return scores, y
+
+
+def _probe(
+    model: nn.Module, task: probing.Task, inputs: Any, x: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Whether each example is classified rightly at x, and which way its loss rises."""
+    x = x.detach().requires_grad_()
+    moved = probing.mapped(lambda t: x if t.is_floating_point() else t, inputs)
+    scores = task.logits(probing.run(model, moved))
+    true = labels.reshape(-1, 1) == torch.arange(scores.shape[1], device=x.device)
+    # The log odds of a mistake rise in the same direction as cross-entropy, and never saturate.
+    odds = scores.masked_fill(true, -torch.inf).logsumexp(1) - (scores * true).sum(1)
+    return (scores.argmax(1) == labels) & odds.isfinite(), torch.autograd.grad(odds.sum(), x)[0]

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.partition import nonlinearities
-from analysis.partition.affine import Shortcut, ends_affine
-from analysis.partition.nonlinearities import Nonlinearity
+from analysis.partition.nonlinearities import Nonlinearity, Shortcut, ends_affine
 from analysis.probing import Reached
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, gaussian, generator, keep_heap

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from torch import nn
 
 from analysis import partition
-from analysis.partition import counting, tracing
+from analysis.partition import slices, tracing
 from tests.partition.networks import NETWORKS, inputs_at, patterns, random_network
 
 
@@ -38,7 +38,7 @@ def test_local_complexity_is_exact_in_the_first_layer_and_a_lower_bound_later():
 def test_chunking_changes_nothing(monkeypatch):
     model, x = random_network("mlp", 0)
     whole = partition.count_regions(model, x, radius=5)
-    monkeypatch.setattr(counting, "_AT_ONCE", 2)
+    monkeypatch.setattr(slices, "_AT_ONCE", 2)
     monkeypatch.setattr(tracing, "chunk_elements", lambda device: 100)
     assert partition.count_regions(model, x, radius=5).identical(whole)
 
