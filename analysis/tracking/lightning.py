@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import xarray as xr
-
-from analysis.tracking.tracker import Tracker, as_functions
+from analysis.tracking.tracker import TrainerHook
 
 try:
-    from lightning.pytorch import Callback
+    from lightning.pytorch import Callback, LightningModule, Trainer
 except ImportError:
     raise ImportError("The callback needs one more package: pip install lightning") from None
 
 
-class TrackerCallback(Callback):
+class TrackerCallback(TrainerHook, Callback):
     """Takes a Tracker's arguments without the model, and counts `trainer.global_step`.
 
     `part` names the submodule to measure, for a LightningModule without a `forward` of its own.
@@ -22,21 +20,12 @@ class TrackerCallback(Callback):
 
     def __init__(self, *arguments: Any, part: str = "", **options: Any) -> None:
         self.arguments, self.part, self.options = arguments, part, options
-        self.tracker: Tracker | None = None
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
             model = pl_module.get_submodule(self.part)
-            log = [*trainer.loggers, *as_functions(self.options.get("log"))]
-            options: Any = self.options | {"log": log, "start": trainer.global_step}
-            self.tracker = Tracker(model, *self.arguments, **options)
+            self.begin(model, *self.arguments, loggers=trainer.loggers, start=trainer.global_step)
 
-    def on_train_batch_end(self, trainer: Any, *others: Any, **named: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *others: object, **named: object) -> None:
         if self.tracker:
             self.tracker.step(trainer.global_step)
-
-    @property
-    def result(self) -> xr.DataTree:
-        if self.tracker is None:
-            raise ValueError("Nothing was measured in this process. Call fit, or load the `path`.")
-        return self.tracker.result

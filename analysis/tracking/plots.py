@@ -67,23 +67,18 @@ def plot_tracked(result: xr.DataTree) -> list[Axes]:
     return _drawn([c for name, node in groups for c in _curves(name, node.to_dataset())])
 
 
-class LiveView:
-    """One picture in a notebook, which is replaced in place and stays in the saved file."""
+def show_live(result: xr.DataTree, handle: Any) -> Any:
+    """Show the curves in a notebook. With the handle that this returns, they replace the last."""
+    from IPython.display import Image, display
 
-    def __init__(self) -> None:
-        self._shown: Any = None
-
-    def update(self, result: xr.DataTree) -> None:
-        from IPython.display import Image, display
-
-        with plotting.collected() as figures:
-            plot_tracked(result)
-        for figure in figures:
-            figure.savefig(file := io.BytesIO(), format="png", dpi=90)
-            if self._shown is None:
-                self._shown = display(Image(file.getvalue()), display_id=True)
-            else:
-                self._shown.update(Image(file.getvalue()))
+    with plotting.collected() as figures:
+        plot_tracked(result)
+    for figure in figures:
+        figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+        if handle is None:
+            return display(Image(file.getvalue()), display_id=True)
+        handle.update(Image(file.getvalue()))
+    return handle
 
 
 def _curves(name: str, group: xr.Dataset) -> list[tuple[str, xr.Dataset]]:

@@ -1,16 +1,18 @@
 """What each instrument reads from one model at one step. Keyword arguments are its options."""
 
 import copy
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from analysis import features, geometry, gradients, guidance, partition, probing, training
+from analysis import checks, features, geometry, gradients, guidance, partition, probing, training
 from analysis.probing import Batch
 from analysis.runtime import to_numpy
 
@@ -29,7 +31,7 @@ class Setting:
     loss: training.Loss | None
     at: str | None
     seed: int
-    task: str | probing.Task | None = None
+    task: str | probing.Task | None
 
 
 def performance(setting: Setting, *, batch_size: int = 32) -> Reading:
@@ -58,48 +60,35 @@ def input_geometry(
 
     At a layer, the probes and the gradients are by default in units of its present output.
     """
-    first = probing.tensors_in(setting.train.inputs)[0]
+    inputs, at, seed = setting.train.inputs, setting.at, setting.seed
+    options = {"n_probes": n_probes, "sigma": 1.0 if sigma is None else sigma, "output": output}
     before: list[Tensor] = []
 
     def read(model: nn.Module) -> xr.Dataset:
-        shape, unit = first.shape[1:], 1.0
-        if (real := probing.real_positions(model, setting.train.inputs)) is not None:
+        shape, unit = probing.tensors_in(inputs)[0].shape[1:], 1.0
+        if (real := probing.real_positions(model, inputs)) is not None:
             shape = torch.Size([int(real.sum(1).max()), *shape[1:]])  # The probes have no padding.
-        if sigma is None and setting.at is not None:
-            entries = probing.layer_output(model, [setting.train], setting.at)
+        if sigma is None and at is not None:
+            entries = probing.layer_output(model, [setting.train], at)
             if real is not None and real.shape == entries.shape[:2]:
                 entries = entries[real.to(entries.device)]
             unit = entries.square().mean().sqrt().item()
+        spread = unit if sigma is None else sigma
         g = unit * geometry.input_gradients(
-            model,
-            shape,
-            n_probes=n_probes,
-            sigma=unit if sigma is None else sigma,
-            output=output,
-            seed=setting.seed,
-            at=setting.at,
+            model, shape, n_probes=n_probes, sigma=spread, output=output, seed=seed, at=at
         )
         values = torch.linalg.eigvalsh(g @ g.T / len(g)).flip(0).clamp_min(0)
         turned = 1 - geometry.gradient_correlation(before.pop(), g) if before else math.nan
         before.append(g)
-        return xr.Dataset(
-            {
-                "eigenvalue": ("direction", to_numpy(values[:k])),
-                "participation_ratio": geometry.gradient_participation(g),
-                "velocity": turned,
-            },
-            attrs={
-                "n_probes": n_probes,
-                "sigma": 1.0 if sigma is None else sigma,
-                "output": output,
-            },
-        )
+        top, ratio = ("direction", to_numpy(values[:k])), geometry.gradient_participation(g)
+        found = {"eigenvalue": top, "participation_ratio": ratio, "velocity": turned}
+        return xr.Dataset(found, attrs=options)
 
     return read
 
 
 def partition_density(
-    setting: Setting, *, radius: float | None = None, directions: Any = 25
+    setting: Setting, *, radius: float | None = None, directions: int | str | Tensor = 25
 ) -> Reading:
     """The mean local complexity around the fixed examples.
 
@@ -176,7 +165,63 @@ READINGS: dict[str, Callable[..., Reading]] = {
 INSTRUMENTS = tuple(READINGS)
 
 
+def chosen_readings(
+    instruments: str | Iterable[str] | Mapping[str, Any], setting: Setting
+) -> dict[str, Reading]:
+    """By the name of its group, a reading for each of a Tracker's `instruments`."""
+    if not isinstance(instruments, Mapping):
+        instruments = dict.fromkeys([instruments] if isinstance(instruments, str) else instruments)
+    if not instruments:
+        raise ValueError(f"Name at least one instrument from {', '.join(INSTRUMENTS)}.")
+    readings = {}
+    for name, options in instruments.items():
+        if callable(options):
+            readings[_storable(name)] = _of_your_own(name, options)
+            continue
+        make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
+        _, *known = inspect.signature(make).parameters
+        if options and "options" not in known:  # An instrument checks those that it is handed.
+            for option in options:
+                checks.one_of(f"option of {name}", option, known)
+        readings[name] = make(setting, **options or {})
+    return readings
+
+
+def _of_your_own(title: str, function: Callable[[nn.Module], object]) -> Reading:
+    def read(model: nn.Module) -> xr.Dataset:
+        with probing.borrowed(model) as model:
+            found = function(model)
+        found = found if isinstance(found, Mapping) else {title: found}
+        names = {name: _storable(name) for name in found}
+        if len({*names.values()}) < len(names):
+            raise ValueError(f"A slash is stored as _, so two of {[*names]} are alike. Rename one.")
+        if not isinstance(found, xr.Dataset):
+            found = xr.Dataset({name: _as_variable(name, value) for name, value in found.items()})
+        return found.rename_vars(names).copy(deep=True)  # It may share memory with a weight.
+
+    return read
+
+
+def _as_variable(name: str, value: Any) -> object:
+    if isinstance(value, Tensor):
+        value = value.tolist()
+    is_labelled = isinstance(value, tuple) and isinstance(value[0], str | tuple | list)
+    if is_labelled or isinstance(value, xr.DataArray):
+        return value
+    if value is None or np.size(value) != 1:
+        raise TypeError(
+            f"{name!r} is not one number. Return a number, a dict of them, or an xarray Dataset."
+        )
+    return np.asarray(value).item()
+
+
+def _storable(name: object) -> str:
+    """Loggers write `val/loss`, and in a result a slash separates groups."""
+    return str(name).replace("/", "_")
+
+
 def frozen_copy(model: nn.Module) -> nn.Module:
     """A deep copy. Torch refuses one if a layer holds a normalised weight or a past activation."""
+    model = probing.unwrap(model)
     kept = probing.tensors_in([[*vars(module).values()] for module in model.modules()])
     return copy.deepcopy(model, {id(t): t.detach().clone() for t in kept if not t.is_leaf})

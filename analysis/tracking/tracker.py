@@ -1,35 +1,34 @@
-"""Measure a model at chosen steps of someone else's training loop."""
+"""Measure a model at chosen steps of a training run, as it goes or from its checkpoints."""
 
-import inspect
 import json
 import math
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from numbers import Integral
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from torch import Tensor, nn
+from torch import nn
 
 from analysis import checks, files, probing, results
 from analysis.cache import keys
 from analysis.models import weights
 from analysis.progress import progress
 from analysis.runtime import random_state_kept
-from analysis.tracking.readings import (
-    COMPARISONS,
-    INSTRUMENTS,
-    READINGS,
-    Reading,
-    Setting,
-    frozen_copy,
-)
+from analysis.tracking.readings import COMPARISONS, Setting, chosen_readings, frozen_copy
 from analysis.training import Loss
+
+Log = Callable[[dict[str, float], int], object]
+_Numbers = frozenset[tuple[int, int]]  # Those in a name, each with its place among them.
+
+_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[\W\d_]*")
+_NO_STEP = re.compile(
+    r"((acc|accuracy|loss|err|error|score|auc|f1|iou|ppl|top[15]|seed|-v)[-_=]?\d+(\.\d+)?"
+    r"|\d+\.\d+|\d+(?=e-\d))(e[-+]?\d+)?"
+)
 
 
 class Tracker:
@@ -69,72 +68,58 @@ class Tracker:
         path: str | os.PathLike[str] | None = None,
         start: int = 0,
         seed: int = 0,
-        log: Any = None,
+        log: object = None,
         live: bool = False,
     ) -> None:
-        self._loggers, self._view = as_functions(log), _live_view() if live else None
         self.model, self.count = probing.unwrap(model), checks.whole("start", start, least=0)
         self.path = None if path is None else Path(path).expanduser()
-        self._every, self._steps = _schedule(steps)
+        self._loggers, self._is_live, self._picture = _loggers(log), live, None
+        self._steps: int | set[int]
+        if isinstance(steps, Iterable):
+            self._steps = {checks.whole("Each of steps", step, least=0) for step in steps}
+        else:
+            self._steps = checks.whole("steps", steps)
+        if data is None:
+            raise TypeError("Give examples as `data`: a tensor, (x, y), a Dataset or a DataLoader.")
         n = checks.whole("n_examples", n_examples, least=4)
         with probing.borrowed(model):
-            samples = [
-                None if d is None else probing.sample(d, n, seed, model) for d in (data, test)
-            ]
-        if samples[0] is None:
-            raise TypeError("Give examples as `data`: a tensor, (x, y), a Dataset or a DataLoader.")
-        if at is None and not any(
-            t.is_floating_point() for t in probing.tensors_in(samples[0].inputs)
-        ):
+            train = probing.sample(data, n, seed, model)
+            test = None if test is None else probing.sample(test, n, seed, model)
+        if at is None and not any(x.is_floating_point() for x in probing.tensors_in(train.inputs)):
             at = probing.first_embedding(model)
-        self._readings = _readings(
-            instruments, Setting(samples[0], samples[1], loss, at, seed, task)
-        )
+        self._readings = chosen_readings(instruments, Setting(train, test, loss, at, seed, task))
+        self._proven: set[str] = set()  # The readings that have worked once.
         self._groups: dict[str, xr.Dataset] = {}
         self._replaceable: bytes | None = None  # The file, if it holds nothing that we do not.
         if self.path and self.path.exists():
-            earlier = _earlier_run(self.path)
-            if start:
-                kept = earlier.sel(step=slice(start))
-                self._groups = {name: node.to_dataset() for name, node in kept.children.items()}
-                if kept.step.size == earlier.step.size:
-                    self._replaceable = self.path.read_bytes()
-        guided = instruments.get("guidance") if isinstance(instruments, Mapping) else None
-        if "guidance" in self._groups.keys() & self._readings.keys() and not _has_guide(guided):
-            # The model that the earlier values compare with is gone, so these are another curve.
-            self._readings[f"guidance_after_{start}"] = self._readings.pop("guidance")
-        self._proven: set[str] = set()
-        if not start and self._is_due(-1):
+            self._continue(self.path, instruments)
+        if not start and self._is_due(after=-1):
             self.measure()
 
     def step(self, number: int | None = None) -> None:
         """Count one step, or go to step `number`, and measure if that passes a chosen one."""
         before = self.count
         self.count = before + 1 if number is None else checks.whole("number", number, least=0)
-        if self.count != before and self._is_due(min(before, self.count - 1)):
+        if self.count != before and self._is_due(after=min(before, self.count - 1)):
             self.measure()
 
     def measure(self) -> None:
         """Measure now, at the present step, and save, log and draw."""
         scalars: dict[str, float] = {}
-        for name, read in self._readings.items():
-            try:
-                with random_state_kept(probing.placement(self.model)[0]):
-                    found = results.stack("step", {self.count: read(self.model)})
-            except Exception as error:
-                if name not in self._proven:
-                    error.add_note(f"While tracking {name!r}. To do without it, leave it out.")
-                    raise
-                warnings.warn(f"Step {self.count} has no {name!r}: {error}", stacklevel=3)
-                found = self._groups[name].isel(step=slice(0)).reindex(step=[self.count])
-            self._proven.add(name)
-            self._groups[name] = _extended(self._groups.get(name), found)
-            scalars |= scalars_of(name, found.isel(step=0))
-        self._save()
-        with random_state_kept(probing.placement(self.model)[0]):
-            send(self._loggers, scalars, self.count, is_first=self.result.sizes["step"] < 2)
-            if self._view:
-                self._view.update(self.result)
+        for name in self._readings:
+            scalars |= _scalars(name, self._read(name))
+        result = self.result
+        if self.path:
+            with self._undisturbed("saved", result):
+                self._save(result, self.path)
+        for log in self._loggers:
+            with self._undisturbed("logged", result):
+                log(scalars.copy(), self.count)
+        if self._is_live:
+            from analysis.tracking.plots import show_live  # Only now is matplotlib needed.
+
+            with self._undisturbed("drawn", result):
+                self._picture = show_live(result, self._picture)
 
     @property
     def result(self) -> xr.DataTree:
@@ -143,93 +128,78 @@ class Tracker:
         groups = {name: group.reindex(step=steps) for name, group in self._groups.items()}
         return xr.DataTree.from_dict({"/": xr.Dataset(coords={"step": steps}), **groups})
 
-    def _is_due(self, before: int) -> bool:
-        if self._every:
-            return before // self._every < self.count // self._every
-        return any(before < step <= self.count for step in self._steps)
+    def _is_due(self, after: int) -> bool:
+        if isinstance(self._steps, int):
+            return after // self._steps < self.count // self._steps
+        return any(after < step <= self.count for step in self._steps)
 
-    def _save(self) -> None:
-        if self.path is None:
-            return
+    def _read(self, name: str) -> xr.Dataset:
+        """Add one instrument's values at the present step to its group, and return them."""
         try:
-            if self.path.exists() and self.path.read_bytes() != self._replaceable:
-                copy = files.keep(self.path)
-                warnings.warn(f"{self.path} held another run, now kept as {copy}.", stacklevel=4)
-            results.save(self.result, self.path)
-            self._replaceable = self.path.read_bytes()
-        except OSError as error:
-            if self.result.sizes["step"] == 1:
+            with random_state_kept(probing.placement(self.model)[0]):
+                found = results.stack("step", {self.count: self._readings[name](self.model)})
+        except Exception as error:
+            if name not in self._proven:
+                error.add_note(f"While tracking {name!r}. To do without it, leave it out.")
                 raise
-            warnings.warn(
-                f"{self.path} was not updated, and will be next time: {error}", stacklevel=4
-            )
+            warnings.warn(f"Step {self.count} has no {name!r}: {error}", stacklevel=4)
+            found = self._groups[name].isel(step=slice(0)).reindex(step=[self.count])
+        self._proven.add(name)
+        if name in self._groups:
+            earlier = self._groups[name].drop_sel(step=self.count, errors="ignore")
+            found = xr.concat([earlier, found], "step", join="outer")
+        self._groups[name] = found
+        return found.isel(step=-1)
+
+    @contextmanager
+    def _undisturbed(self, done: str, result: xr.DataTree) -> Iterator[None]:
+        """After the first measurement, a full disk or a lost logger does not end the training."""
+        try:
+            with random_state_kept(probing.placement(self.model)[0]):
+                yield
+        except Exception as error:
+            if result.sizes["step"] == 1:
+                raise
+            warnings.warn(f"Step {self.count} was not {done} this time: {error!r}", stacklevel=5)
+
+    def _save(self, result: xr.DataTree, path: Path) -> None:
+        if path.exists() and path.read_bytes() != self._replaceable:
+            warnings.warn(f"{path} held another run, now kept as {files.keep(path)}.", stacklevel=4)
+        results.save(result, path)
+        self._replaceable = path.read_bytes()
+
+    def _continue(self, path: Path, instruments: object) -> None:
+        """Take over what the file holds up to the present step."""
+        earlier = _earlier_run(path)
+        if not self.count:
+            return
+        kept = earlier.sel(step=slice(self.count))
+        self._groups = {name: node.to_dataset() for name, node in kept.children.items()}
+        if kept.step.size == earlier.step.size:
+            self._replaceable = path.read_bytes()
+        options = instruments.get("guidance") if isinstance(instruments, Mapping) else None
+        has_guide = callable(options) or (options or {}).get("guide") is not None
+        if "guidance" in self._groups and "guidance" in self._readings and not has_guide:
+            # The model that the earlier values compare with is gone, so these are another curve.
+            self._readings[f"guidance_after_{self.count}"] = self._readings.pop("guidance")
 
 
-def _live_view() -> Any:
-    from analysis.tracking.plots import LiveView  # Only now is matplotlib needed.
+class TrainerHook:
+    """What the callbacks for Lightning and for Hugging Face's Trainer have in common."""
 
-    return LiveView()
+    options: dict[str, Any]
+    tracker: Tracker | None = None
 
+    def begin(self, *arguments: Any, loggers: list[Any], **options: Any) -> None:
+        """Make the tracker, with the trainer's `loggers` beside the user's."""
+        log = [*loggers, *_loggers(self.options.get("log"))]
+        self.tracker = Tracker(*arguments, **self.options | options | {"log": log})
 
-def _schedule(steps: Any) -> tuple[int, set[int]]:
-    if isinstance(steps, Integral) or not isinstance(steps, Iterable):
-        return checks.whole("steps", steps), set()
-    return 0, {checks.whole("Each of steps", step, least=0) for step in steps}
-
-
-def _readings(instruments: Any, setting: Setting) -> dict[str, Reading]:
-    names = [instruments] if isinstance(instruments, str) else instruments
-    readings = {}
-    for name in names:
-        options = names[name] if isinstance(names, Mapping) else None
-        if callable(options):
-            readings[_storable(name)] = _of_your_own(name, options)
-            continue
-        make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
-        _, *known = inspect.signature(make).parameters
-        for option in options if options and "options" not in known else ():
-            checks.one_of(f"option of {name}", option, known)
-        readings[name] = make(setting, **options or {})
-    if not readings:
-        raise ValueError(f"Name at least one instrument from {', '.join(INSTRUMENTS)}.")
-    return readings
-
-
-def _of_your_own(title: str, function: Callable[[nn.Module], Any]) -> Reading:
-    def read(model: nn.Module) -> xr.Dataset:
-        with probing.borrowed(model) as model:
-            found = function(model)
-        found = found if isinstance(found, Mapping) else {title: found}
-        if len(names := {name: _storable(name) for name in found}) > len({*names.values()}):
-            raise ValueError(f"A slash is stored as _, so two of {[*names]} are alike. Rename one.")
-        if isinstance(found, xr.Dataset):
-            return found.rename_vars(names).copy(deep=True)  # It may share memory with a weight.
-        values = {names[name]: _as_variable(name, value) for name, value in found.items()}
-        return xr.Dataset(values).copy(deep=True)
-
-    return read
-
-
-def _as_variable(name: str, value: Any) -> Any:
-    if isinstance(value, Tensor):
-        value = value.tolist()
-    is_labelled = isinstance(value, tuple) and isinstance(value[0], str | tuple | list)
-    if is_labelled or isinstance(value, xr.DataArray):
-        return value
-    if value is None or np.size(value) != 1:
-        raise TypeError(
-            f"{name!r} is not one number. Return a number, a dict of them, or an xarray Dataset."
-        )
-    return np.asarray(value).item()
-
-
-def _storable(name: object) -> str:
-    """Loggers write `val/loss`, and in a result a slash separates groups."""
-    return str(name).replace("/", "_")
-
-
-def _has_guide(options: Any) -> bool:
-    return callable(options) or (options or {}).get("guide") is not None
+    @property
+    def result(self) -> xr.DataTree:
+        if self.tracker is None:
+            raise ValueError("Nothing was measured in this process. Train, or load the `path`.")
+        return self.tracker.result
 
 
 def _earlier_run(path: Path) -> xr.DataTree:
@@ -241,15 +211,7 @@ def _earlier_run(path: Path) -> xr.DataTree:
     raise ValueError(f"{path} exists, and is not a tracker's result. Give another `path`.")
 
 
-def _extended(group: xr.Dataset | None, found: xr.Dataset) -> xr.Dataset:
-    parts = [] if group is None else [group.drop_sel(step=found.step, errors="ignore")]
-    return xr.concat([*parts, found], "step", join="outer")
-
-
-Log = Callable[[dict[str, float], int], Any]
-
-
-def scalars_of(group: str, found: xr.Dataset) -> dict[str, float]:
+def _scalars(group: str, found: xr.Dataset) -> dict[str, float]:
     """As `group/variable`. Of the layers' similarities, that of the last two stands for all."""
     if "similarity" in found and found.similarity.ndim == 2:
         found = found.assign(last_similarity=found.similarity[-1, -1])
@@ -258,47 +220,26 @@ def scalars_of(group: str, found: xr.Dataset) -> dict[str, float]:
     return {f"{group}/{name}": float(value) for name, value in told.items()}
 
 
-def as_functions(log: Any) -> list[Log]:
-    given = [] if log is None else log if isinstance(log, list | tuple) else [log]
-    return [*map(_as_function, given)]
+def _loggers(log: Any) -> list[Log]:
+    """Each as a function(scalars, step)."""
 
-
-def send(loggers: list[Log], scalars: dict[str, float], step: int, *, is_first: bool) -> None:
-    """A logger that has worked before and then fails does not end the training."""
-    for log in loggers:
-        try:
-            log(scalars.copy(), step)
-        except Exception as error:
-            if is_first:
-                raise
-            warnings.warn(f"Step {step} was not logged: {error!r}", stacklevel=4)
-
-
-def _as_function(logger: Any) -> Log:
     def to_tensorboard(scalars: dict[str, float], step: int) -> None:
         for name, value in scalars.items():
-            logger.add_scalar(name, value, step)
-        logger.flush()
+            log.add_scalar(name, value, step)
+        log.flush()
 
-    if hasattr(logger, "log_metrics"):
-        return lambda scalars, step: logger.log_metrics(scalars, step=step)
-    if hasattr(logger, "add_scalar"):
-        return to_tensorboard
-    if callable(logger):
-        return logger
+    if log is None or isinstance(log, list | tuple):
+        return [function for each in log or () for function in _loggers(each)]
+    if hasattr(log, "log_metrics"):
+        return [lambda scalars, step: log.log_metrics(scalars, step=step)]
+    if hasattr(log, "add_scalar"):
+        return [to_tensorboard]
+    if callable(log):
+        return [log]
     raise TypeError(
-        f"log is a {type(logger).__name__}. Give a function(scalars, step), a SummaryWriter or a "
+        f"log is a {type(log).__name__}. Give a function(scalars, step), a SummaryWriter or a "
         "Lightning logger."
     )
-
-
-_Numbers = frozenset[tuple[int, int]]  # Those in a name, each with its place among them.
-
-_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[\W\d_]*")
-_NO_STEP = re.compile(
-    r"((acc|accuracy|loss|err|error|score|auc|f1|iou|ppl|top[15]|seed|-v)[-_=]?\d+(\.\d+)?"
-    r"|\d+\.\d+|\d+(?=e-\d))(e[-+]?\d+)?"
-)
 
 
 def track_checkpoints(
@@ -310,12 +251,10 @@ def track_checkpoints(
     else the one whole number there that is no score and differs between the files.
     Other arguments are the Tracker's.
     """
-    files = _by_step(Path(folder).expanduser())
-    twin = frozen_copy(probing.unwrap(model))
-    options["steps"] = ()
-    tracker = Tracker(twin, data, *instruments, **options)
-    for step in progress(sorted(files), "checkpoints"):
-        weights.load_weights(twin, files[step])
+    checkpoints, twin = _by_step(folder), frozen_copy(model)
+    tracker = Tracker(twin, data, *instruments, **options | {"steps": ()})
+    for step, checkpoint in progress(checkpoints.items(), "checkpoints"):
+        weights.load_weights(twin, checkpoint)
         tracker.step(step)
         tracker.measure()
     return tracker.result
@@ -329,25 +268,25 @@ def load_checkpoints(
 
 
 def loaded(model: nn.Module, folder: str | os.PathLike[str], which: slice) -> list[nn.Module]:
-    files = _by_step(Path(folder).expanduser())
-    steps = sorted(files)[which]
-    copies = [frozen_copy(probing.unwrap(model)) for _ in steps]
-    for twin, step in zip(copies, steps, strict=True):
-        weights.load_weights(twin, files[step])
+    copies = []
+    for checkpoint in list(_by_step(folder).values())[which]:
+        copies.append(frozen_copy(model))
+        weights.load_weights(copies[-1], checkpoint)
     return copies
 
 
-def _by_step(folder: Path) -> dict[int, Path]:
+def _by_step(folder: str | os.PathLike[str]) -> dict[int, Path]:
+    """The checkpoints in a folder, in the order of their steps."""
     entries = [
         entry
-        for entry in sorted(folder.glob("[!.]*"), key=lambda p: (not re.search(r"\d", p.stem), p))
+        for entry in sorted(Path(folder).expanduser().glob("[!.]*"))
         if weights.files_at(entry) and not _NO_WEIGHTS.fullmatch(entry.stem)
         if entry.is_dir() or entry.suffix.lower() in weights.SUFFIXES
     ]
     numbered = {numbers for numbers in map(_numbers, entries) if numbers}
     shared = frozenset.intersection(*numbered) if len(numbered) > 1 else None
     found: dict[int, Path] = {}
-    for entry in entries:
+    for entry in sorted(entries, key=lambda entry: not re.search(r"\d", entry.stem)):
         step = _stored_step(entry)
         step = _named_step(entry, shared) if step is None else step
         if step is None:
@@ -359,16 +298,16 @@ def _by_step(folder: Path) -> dict[int, Path]:
             raise ValueError(f"{found[step]} and {entry} are both of step {step}. Move one away.")
     if not found:
         raise ValueError(f"{folder} holds no checkpoints named like step_100.pt. Check the path.")
-    return found
+    return dict(sorted(found.items()))
 
 
 def _stored_step(entry: Path) -> int | None:
-    files, saved = weights.files_at(entry), {}
-    record = files[0].with_name("trainer_state.json")  # Hugging Face's, for the weights beside it.
-    if record.is_file() and files == weights.files_at(record.parent):
+    shards, saved = weights.files_at(entry), {}
+    record = shards[0].with_name("trainer_state.json")  # Hugging Face's, for the weights beside it.
+    if record.is_file() and shards == weights.files_at(record.parent):
         saved = json.loads(record.read_bytes())
-    elif files[0].suffix.lower() != ".safetensors":
-        saved = weights.read_checkpoint(files[0])
+    elif shards[0].suffix.lower() != ".safetensors":
+        saved = weights.read_checkpoint(shards[0])
     steps = map(saved.get, ("global_step", "step", "iteration")) if isinstance(saved, dict) else ()
     return next((step for step in steps if isinstance(step, int)), None)
 
@@ -377,13 +316,10 @@ def _named_step(entry: Path, shared: _Numbers | None) -> int | None:
     """`shared` has the numbers in every name, such as resnet18's, or is None if none differ."""
     if stated := re.findall(r"(?:step|iter|iteration)s?\D?(\d+)", _without_scores(entry)):
         return int(stated[-1])
-    numbers = _numbers(entry)
-    if shared is None:
-        return max(numbers)[1] if numbers else None
-    differing = [number for _, number in numbers - shared]
-    if len(differing) > 1:
+    numbers = sorted(_numbers(entry) - (shared or frozenset()))
+    if shared is not None and len(numbers) > 1:
         raise ValueError(f"Several numbers in {entry} could be its step. Name it like step_100.")
-    return differing[0] if differing else None
+    return numbers[-1][1] if numbers else None
 
 
 def _numbers(entry: Path) -> _Numbers:
