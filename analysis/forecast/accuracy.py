@@ -19,10 +19,15 @@ from analysis.runtime import CPU, generator, to_float64
 _UNSEEN = 2 / 3  # The error beyond sampling is this share of the estimated loss, and a point.
 _WIDEST = 0.06  # Half of the widest interval that is trusted.
 
+# Of the two-sample test.
+_WIDTH = 251  # Columns kept of each view. A prime, so that folding follows no image's rows.
+_MOST_EXAMPLES = 4000
+_DRAWS = 200
+
 
 class _Seen(NamedTuple):
-    logits: Tensor  # Centred, as (model, example, class).
-    views: dict[str, Tensor]
+    logits: Tensor  # Centred, as (model, example, class), in float64 on the CPU.
+    views: dict[str, Tensor]  # What the two-sample test compares, each as (example, column).
 
     def rows(self, chosen: Tensor) -> "_Seen":
         return _Seen(self.logits[:, chosen], {n: view[chosen] for n, view in self.views.items()})
@@ -50,10 +55,18 @@ def estimate_accuracy(
     others' votes after those are balanced to the usual class shares. The estimate is then the
     `labelled_accuracy` times the share of that agreement which is `kept`.
     """
-    members, source = _members(models), generator(seed, "shares")
+    if isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList):
+        models = [models]
+    members = list(models.values() if isinstance(models, Mapping) else models)
+    if len(members) < 2:
+        raise ValueError(
+            f"It takes two or more models, not {len(members)}. Give an ensemble, or checkpoints "
+            "of one run."
+        )
+    source = generator(seed, "shares")
     known, labels, tasks = _read(members, labelled, batch_size, task, "labelled")
     new = _read(members, unlabelled, batch_size, tasks, "unlabelled")[0]
-    y, n_examples = _classes(labels, known.logits), new.logits.shape[1]
+    y, n_new = _classes(labels, known.logits.shape[2]), new.logits.shape[1]
     right = (known.logits.argmax(2) == y).double().mean(0)
     labelled_accuracy, guessing = right.mean().item(), y.bincount().max().item() / len(y)
     is_guessing = labelled_accuracy < guessing + 2 * math.sqrt(guessing * (1 - guessing) / len(y))
@@ -62,17 +75,17 @@ def estimate_accuracy(
     lacks_classes = len(y.unique()) < known.logits.shape[2]
     # Where some classes have just one labelled example, others have none by chance alone.
     is_sparse = lacks_classes and 1 in y.bincount()
-    if not is_sparse or _differing(known.views, weights, new.views, source):
+    if not is_sparse or _differing(known, weights, new, source):
         # Nothing tells how often such a class is right, so its examples are set aside.
         stay, new_stay = (torch.isin(seen.logits.mean(0).argmax(1), y) for seen in (known, new))
         unknown = max((stay.double().mean() - new_stay.double().mean()).item(), 0)
         if min(int(stay.sum()), int(new_stay.sum())) > 1:
             known, new, y = known.rows(stay), new.rows(new_stay), y[stay]
             right = right[stay] * labelled_accuracy / right[stay].mean().clamp_min(1e-9)
-        weights, residuals = reweighting(known.logits, y, right, new.logits)
-    differing = _differing(known.views, weights, new.views, source)
+        weights, residuals = _reweighting(known.logits, y, right, new.logits)
+    differing = _differing(known, weights, new, source)
 
-    usual = of_votes(known.logits)
+    usual = _vote_shares(known.logits)
     before, after = (_balanced_agreement(seen.logits, usual) for seen in (known, new))
     kept, n = (after.mean() / before.mean().clamp_min(1e-9)).item(), len(after)
     if is_explained := not {"outputs", "confidence"} & {*differing}:
@@ -104,7 +117,7 @@ def estimate_accuracy(
         f"{sampling:.0%}. Give more of both, and of each class.": sampling > _WIDEST,
     }
     found = [doubt for doubt, applies in doubts.items() if applies]
-    reason = "A test finds the new inputs like the labelled ones, but for the classes' shares."
+    alike = "A test finds the new inputs like the labelled ones, but for the classes' shares."
     return xr.Dataset(
         {
             "accuracy": accuracy,
@@ -114,11 +127,7 @@ def estimate_accuracy(
             "labelled_accuracy": labelled_accuracy,
             "kept": kept,
         },
-        attrs={
-            "reason": " ".join(found) or reason,
-            "n_models": len(members),
-            "n_examples": n_examples,
-        },
+        attrs={"reason": " ".join(found) or alike, "n_models": len(members), "n_examples": n_new},
     )
 
 
@@ -129,19 +138,6 @@ def _balanced_agreement(logits: Tensor, usual: Tensor) -> Tensor:
     counts = one_hot(balanced, len(usual)).sum(0)
     others = counts.gather(1, votes.T).T - (votes == balanced).long()
     return others.double().mean(0) / (len(votes) - 1)
-
-
-def _members(models: Any) -> list[nn.Module]:
-    is_one = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
-    members = [
-        *(models.values() if isinstance(models, Mapping) else [models] if is_one else models)
-    ]
-    if len(members) < 2:
-        raise ValueError(
-            f"It takes two or more models, not {len(members)}. Give an ensemble, or checkpoints "
-            "of one run."
-        )
-    return members
 
 
 def _read(
@@ -172,13 +168,10 @@ def _read(
     return _Seen(logits, joined), labels, task
 
 
-def _classes(labels: list[Any], logits: Tensor) -> Tensor:
+def _classes(labels: list[Any], n_classes: int) -> Tensor:
     if not all(isinstance(part, Tensor) for part in labels):
         raise ValueError("`labelled` has no labels. Give held-out (x, y), and then the new inputs.")
-    y, n_classes = (
-        torch.cat([part.cpu().reshape(len(part), -1) for part in labels]),
-        logits.shape[2],
-    )
+    y = torch.cat([part.cpu().reshape(len(part), -1) for part in labels])
     y = y[:, 0].long() if y.shape[1] == 1 else y.argmax(1)
     if y.min() < 0 or y.max() >= n_classes:
         raise ValueError(
@@ -188,11 +181,6 @@ def _classes(labels: list[Any], logits: Tensor) -> Tensor:
     if y.min() == y.max():
         raise ValueError(f"Every labelled example is of class {y[0]}. Label some of each class.")
     return y
-
-
-_WIDTH = 251  # Columns kept of each view. A prime, so that folding follows no image's rows.
-_MOST_EXAMPLES = 4000
-_DRAWS = 200
 
 
 def _views(model: nn.Module, inputs: Any, logits: Tensor) -> dict[str, Tensor]:
@@ -212,9 +200,7 @@ def _views(model: nn.Module, inputs: Any, logits: Tensor) -> dict[str, Tensor]:
     return {name: view.float().cpu().nan_to_num(0, 0, 0) for name, view in found.items()}
 
 
-def _differing(
-    first: dict[str, Tensor], weights: Tensor, second: dict[str, Tensor], source: torch.Generator
-) -> list[str]:
+def _differing(first: _Seen, weights: Tensor, second: _Seen, source: torch.Generator) -> list[str]:
     """The views in which the weighted `first` and the `second` differ more than by chance.
 
     It compares the mean and the spread of each column. Neither the largest difference nor their
@@ -222,7 +208,7 @@ def _differing(
     """
     rows = weights.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=source, device=CPU)[:_MOST_EXAMPLES]]
-    others = torch.randperm(len(second["inputs"]), generator=source, device=CPU)[:_MOST_EXAMPLES]
+    others = torch.randperm(second.logits.shape[1], generator=source, device=CPU)[:_MOST_EXAMPLES]
     weights = (weights[rows] / weights[rows].sum()).float()
     m, n = round(1 / weights.square().sum().item()), len(others)
     pooled = torch.cat([m * weights, weights.new_ones(n)]) / (m + n)
@@ -235,12 +221,12 @@ def _differing(
     contrasts = torch.stack([observed, *(resampled(m) - resampled(n) for _ in range(_DRAWS))])
 
     def differs(name: str) -> bool:
-        z = _standardised(torch.cat([first[name][rows], second[name][others]]), pooled)
+        z = _standardised(torch.cat([first.views[name][rows], second.views[name][others]]), pooled)
         differences = contrasts @ torch.cat([z, _standardised(z.abs(), pooled)], dim=1)
         sizes = torch.stack([differences.abs().amax(1), differences.norm(dim=1)])
         return bool((sizes[:, 0] > sizes[:, 1:].amax(1)).any())
 
-    return [*filter(differs, first)]
+    return [*filter(differs, first.views)]
 
 
 def _standardised(columns: Tensor, weights: Tensor) -> Tensor:
@@ -265,7 +251,7 @@ def _folded(values: Tensor) -> Tensor:
     return pad(rows, (0, -rows.shape[1] % _WIDTH)).unflatten(1, (-1, _WIDTH)).sum(1)
 
 
-def of_votes(logits: Tensor) -> Tensor:
+def _vote_shares(logits: Tensor) -> Tensor:
     votes = logits.argmax(-1).flatten()
     return votes.bincount(minlength=logits.shape[-1]).double() / len(votes)
 
@@ -283,7 +269,7 @@ def balanced_votes(logits: Tensor, shares: Tensor) -> Tensor:
     return scores.argmax(1)
 
 
-def reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+def _reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
     """Weights for the labelled examples that give their classes the shares of the new inputs.
 
     The shares come from the confusion matrix (Lipton et al. 2018). The accuracy at those shares
@@ -296,7 +282,7 @@ def reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[T
     members /= members.sum(0)
     votes = one_hot(known.argmax(2), known.shape[2]).sum(0).double() / len(known)
     confusion = members.T @ votes
-    weights = members @ torch.from_numpy(nnls(confusion.T.numpy(), of_votes(new).numpy())[0])
+    weights = members @ torch.from_numpy(nnls(confusion.T.numpy(), _vote_shares(new).numpy())[0])
     weights = weights / weights.sum() if weights.any() else weights + 1 / len(y)
     centred = right - weights @ right
     return weights, centred - votes @ (confusion.pinverse() @ (members.T @ centred))

@@ -10,22 +10,17 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from analysis import checks, probing
+from analysis import checks, probing, runtime
 from analysis.models.weights import refuse_repeat
 from analysis.partition.nonlinearities import PIECEWISE_LINEAR, SMOOTH
 from analysis.progress import progress
-from analysis.runtime import (
-    CPU,
-    derive_seed,
-    generator,
-    keep_heap,
-    resolve_device,
-    seeded,
-    to_float64,
-)
 
 # Chosen among powers of two, on other architectures than those that the docs report.
 POWERS = {"features": 1.0, "directions": 0.5, "weights": 0.25}
+# The layers that count are those of the first kind that the model has.
+_KINDS = [PIECEWISE_LINEAR | SMOOTH | {"relu6", "hardtanh"}, {"tanh", "sigmoid"}, {"linear"}]
+_ROWS = 2048  # Places in the batch, behind a layer's rank.
+_ROUNDING = 16 * torch.finfo(torch.float32).eps  # Also for float64, so that both score alike.
 
 
 def rank_architectures(
@@ -51,33 +46,39 @@ def rank_architectures(
     `standard_error`. All architectures get the same batches. Compare only scores of the same data
     and `batch_size`. Also gives the number of `parameters`.
     """
-    _check(factories)
-    n_models, size = (
-        checks.whole("n_models", n_models, 2),
-        checks.whole("batch_size", batch_size, 4),
-    )
-    target, batches, logs, parameters = resolve_device(device), list[probing.Batch](), [], {}
-    keep_heap()
+    if not isinstance(factories, Mapping) or not factories:
+        raise ValueError("Give factories by name, as in {'small': make_small, 'big': make_big}.")
+    for name, make_model in factories.items():
+        if isinstance(make_model, nn.Module) or not callable(make_model):
+            raise TypeError(
+                f"{name!r} is a {type(make_model).__name__}. Give a function that builds a new "
+                "model at each call, since the score averages over initialisations."
+            )
+    n_models = checks.whole("n_models", n_models, least=2)
+    size = checks.whole("batch_size", batch_size, least=4)
+    target = runtime.resolve_device(device)
+    batches, logs, parameters = list[probing.Batch](), [], []
+    runtime.keep_heap()
     for name, make_model in progress(factories.items(), "architectures"):
         seen: set[str] = set()
         for i in range(n_models):
+            own_seed = runtime.derive_seed(seed, "ranking", i)
             try:
-                with seeded(derive_seed(seed, "ranking", i)), torch.inference_mode(False):
+                with runtime.seeded(own_seed), torch.inference_mode(False):
                     model = make_model()
                     batches = batches or _batches(data, model, n_models, size, seed)
-                    counts = count_in_play(model, batches[i], task, target)
+                    logs.append(np.log(_in_play(model, batches[i], task, target)))
                     refuse_repeat(seen, model)
             except Exception as error:
                 error.add_note(f"While scoring the architecture {name!r}.")
                 raise
-            logs.append(np.log([counts[key] for key in POWERS]))
-        parameters[name] = sum(weight.numel() for weight in model.parameters())
+        parameters.append(sum(weight.numel() for weight in model.parameters()))
     by_draw = np.reshape(logs, (len(factories), n_models, len(POWERS)))
     scores = by_draw @ [*POWERS.values()]
     found = dict(zip(POWERS, np.exp(by_draw.mean(1)).T, strict=True)) | {
         "score": scores.mean(1),
         "standard_error": scores.std(1, ddof=1) / np.sqrt(n_models),
-        "parameters": [*parameters.values()],
+        "parameters": parameters,
     }
     return xr.Dataset(
         {key: ("architecture", values) for key, values in found.items()},
@@ -86,43 +87,22 @@ def rank_architectures(
     )
 
 
-def _check(factories: Any) -> None:
-    if not isinstance(factories, Mapping) or not factories:
-        raise ValueError(
-            "Give the factories by name, as in {'small': make_small, 'big': make_big}."
-        )
-    for name, make_model in factories.items():
-        if isinstance(make_model, nn.Module) or not callable(make_model):
-            raise TypeError(
-                f"{name!r} is a {type(make_model).__name__}. Give a function that builds a new "
-                "model at each call, since the score averages over initialisations."
-            )
-
-
 def _batches(data: Any, model: nn.Module, count: int, size: int, seed: int) -> list[probing.Batch]:
     """Disjoint, if there are enough examples."""
     drawn = probing.sample(data, count * size, seed, model)
     if (total := probing.count_examples(drawn)) < 4:
-        raise ValueError(
-            f"The data has {total} examples. Give at least 4, and better {count * size}."
-        )
+        raise ValueError(f"The data has {total} examples. Give 4 or more, at best {count * size}.")
     if total == count * size:
         return [*probing.batches(drawn, size)]
-    source = generator(seed, "ranking")
-    orders = (torch.randperm(total, generator=source, device=CPU) for _ in range(count))
+    source = runtime.generator(seed, "ranking")
+    orders = (torch.randperm(total, generator=source, device=runtime.CPU) for _ in range(count))
     return [probing.rows_of(drawn, order[:size]) for order in orders]
 
 
-# The layers that count are those of the first kind that the model has.
-_KINDS = [PIECEWISE_LINEAR | SMOOTH | {"relu6", "hardtanh"}, {"tanh", "sigmoid"}, {"linear"}]
-_ROWS = 2048  # Places in the batch, behind a layer's rank.
-_ROUNDING = 16 * torch.finfo(torch.float32).eps  # Also for float64, so that both score alike.
-
-
-def count_in_play(
-    model: nn.Module, batch: probing.Batch, task: Any, device: torch.device
-) -> dict[str, float]:
-    """Each is at least 1, and NaN if the model's output or gradient is not finite."""
+def _in_play(
+    model: nn.Module, batch: probing.Batch, task: str | probing.Task | None, device: torch.device
+) -> tuple[float, float, float]:
+    """The features, directions and weights: at least 1, or NaN if the pass is not finite."""
     with probing.borrowed(model, grad=True, device=device, batch_statistics=True) as model:
         x, y = probing.placed(batch, model)
         trained = [weight for weight in model.parameters() if weight.requires_grad]
@@ -136,15 +116,14 @@ def count_in_play(
         loss = probing.Scoring(model, None, task).loss(x, output, y)
         slopes = torch.autograd.grad(loss, [*moving, *weights], materialize_grads=True)
     n = probing.count_examples(batch)
-    rows = torch.cat([to_float64(g).reshape(n, -1) for g in slopes[: len(moving)]], dim=1)
-    gradient = torch.cat([to_float64(g.to_dense()).flatten() for g in slopes[len(moving) :]])
+    rows = torch.cat([runtime.to_float64(g).reshape(n, -1) for g in slopes[: len(moving)]], dim=1)
+    gradient = torch.cat(
+        [runtime.to_float64(g.to_dense()).flatten() for g in slopes[len(moving) :]]
+    )
     if not (loss.isfinite() and rows.isfinite().all() and gradient.isfinite().all()):
-        return dict.fromkeys(["features", "directions", "weights"], math.nan)
-    return {
-        "features": ranks.geometric_mean(),
-        "directions": _participation(torch.linalg.eigvalsh(rows @ rows.T)),
-        "weights": _participation(gradient.abs()),
-    }
+        return math.nan, math.nan, math.nan
+    directions = _participation(torch.linalg.eigvalsh(rows @ rows.T))
+    return ranks.geometric_mean(), directions, _participation(gradient.abs())
 
 
 def _participation(sizes: Tensor) -> float:
@@ -161,7 +140,7 @@ def _moving(model: nn.Module, x: Any, stack: ExitStack) -> list[Tensor]:
     if (layer := probing.first_embedding(model)) is None:
         raise ValueError("The inputs are whole numbers, and no embedding reads them. Give floats.")
 
-    def keep(module: nn.Module, args: Any, output: Tensor) -> Tensor:
+    def keep(module: nn.Module, args: object, output: Tensor) -> Tensor:
         found.append(output.requires_grad_())
         return output.clone()
 
@@ -198,7 +177,7 @@ class _Ranks:
             z = z[self._real]
         rows = z.flatten(0, -2)
         rows = rows[:: len(rows) // _ROWS | 1]  # An odd stride visits every column of an image.
-        rows = to_float64(rows).nan_to_num(0, 0, 0)  # Such a model gets no score anyway.
+        rows = runtime.to_float64(rows).nan_to_num(0, 0, 0)  # Such a model gets no score anyway.
         floor, rows = _ROUNDING * rows.norm(), rows - rows.mean(0)
         gram = rows.T @ rows if rows.shape[1] <= len(rows) else rows @ rows.T
         values = torch.linalg.eigvalsh(gram).clamp_min(0).sqrt()
