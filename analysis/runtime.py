@@ -1,7 +1,6 @@
 """Devices, seeds and the memory limit."""
 
 import hashlib
-import os
 import random
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -78,20 +78,6 @@ def gaussian(source: torch.Generator, *shape: int) -> Tensor:
     return torch.randn(shape, generator=source, device=CPU, dtype=torch.float32)
 
 
-@contextmanager
-def random_state_kept(device: torch.device = CPU) -> Iterator[None]:
-    """Put the global generators of torch, NumPy and Python back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    accelerated = device.type in ("cuda", "mps")
-    devices, kind = ([device], device.type) if accelerated else ([], "cuda")
-    try:
-        with torch.random.fork_rng(devices, device_type=kind):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
-
-
 def random_state(device: torch.device) -> dict[str, Any]:
     """The state of the global generators, in types that torch.load reads without unpickling."""
     kind, keys, *position = np.random.get_state()  # noqa: NPY002
@@ -107,6 +93,16 @@ def restore_random_state(state: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(state["torch"])
     if state["device"] is not None and device.type != "cpu":
         torch.get_device_module(device).set_rng_state(state["device"], device)
+
+
+@contextmanager
+def random_state_kept(device: torch.device = CPU) -> Iterator[None]:
+    """Put the global generators of torch, NumPy and Python back afterwards."""
+    state = random_state(device)
+    try:
+        yield
+    finally:
+        restore_random_state(state, device)
 
 
 @contextmanager
@@ -142,17 +138,13 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    try:
-        import psutil
-
-        free = psutil.virtual_memory().available
-        if psutil.LINUX:  # As `ulimit` and some schedulers set them.
-            used = (process := psutil.Process()).memory_info()
-            for kind, size in [(psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)]:
-                if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                    free = min(free, max(0, allowed - size))
-    except ImportError:  # The GPU tests run on machines that have little more than torch.
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    free = psutil.virtual_memory().available
+    if psutil.LINUX:  # As `ulimit` and some schedulers set them.
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, size in [(psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)]:
+            if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free = min(free, allowed - size)
     for group in control_groups("memory"):
         for limit, usage, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError, KeyError):  # The other version's, or "max".
@@ -160,8 +152,8 @@ def free_memory(device: torch.device) -> int:
                     held = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                     # Cached files count as used, but give way.
                     room += sum(int(held[f"{prefix}{n}_file"]) for n in ("active", "inactive"))
-                    free = min(free, max(0, room - int((group / usage).read_text())))
-    return free
+                    free = min(free, room - int((group / usage).read_text()))
+    return max(free, 0)
 
 
 def control_groups(controller: str) -> Iterator[Path]:

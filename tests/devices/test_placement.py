@@ -69,7 +69,7 @@ def test_no_line_makes_a_tensor_without_a_device():
 
 @pytest.mark.slow
 def test_the_gpu_command_needs_little_more_than_torch():
-    absent = "scipy psutil tqdm yaml bs4 h5netcdf h5py safetensors papermill ipywidgets dask"
+    absent = "scipy tqdm yaml bs4 h5netcdf h5py safetensors papermill ipywidgets dask"
     code = f"""
 import sys, runpy
 sys.modules.update(dict.fromkeys({absent.split()}))
