@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.text import Text
 
@@ -26,6 +27,8 @@ MARGIN: dict[str, Any] = {"color": "#F6E8C3", "zorder": 0, "linewidth": 0, "gid"
 # Before an underscore, this invisible letter stops matplotlib from leaving a label out of a legend.
 KEEP = "\N{ZERO WIDTH SPACE}"
 _FORMULA_OR_DOLLAR = re.compile(r"(?<!\\)\$(?:(?!\s)[^$\n]+(?<![\s\\])\$)?")
+_TALLEST = 8.5  # Inches, of a figure that is fitted to a column.
+_ROUNDS = 6  # Of making room in it.
 
 _names: set[str] = set()  # Those of the user's names that matplotlib would not show as they are.
 _COLUMN: ContextVar[float | None] = ContextVar("column", default=None)
@@ -90,10 +93,9 @@ def note_names(thing: Any) -> None:
     elif isinstance(thing, xr.DataTree):
         note_names([node.to_dataset() for node in thing.subtree])
     elif isinstance(thing, xr.Dataset):
-        texts = [
-            v.values.ravel().tolist() for v in thing.variables.values() if v.dtype.kind in "UO"
-        ]
-        note_names([*texts, *thing.variables, *thing.dims, thing.attrs])
+        texts = [v for v in thing.variables.values() if v.dtype.kind in "UO"]
+        note_names([text for variable in texts for text in variable.values.flat])
+        note_names([*thing.variables, *thing.dims, thing.attrs])
     elif isinstance(thing, Mapping | list):
         for part in thing.values() if isinstance(thing, Mapping) else thing:
             note_names(part)
@@ -166,13 +168,8 @@ def curves(
         (line,) = ax.plot(part[x], centre, **{"color": colour, "label": label, **style})
         low, high = part.min("repeat"), part.max("repeat")
         if part.sizes["repeat"] > 1:
-            band: Any = {
-                "color": line.get_color(),
-                "alpha": 0.18,
-                "linewidth": 0,
-                "gid": legends.RANGE,
-            }
-            ax.fill_between(part[x], low, high, **band)
+            band = ax.fill_between(part[x], low, high, color=line.get_color(), linewidth=0)
+            band.set(alpha=0.18, gid=legends.RANGE)
     return _labelled(ax, values, x, hue)
 
 
@@ -252,10 +249,6 @@ def _escaped(text: str) -> str:
     return re.sub(r"(?<!\\)\$", r"\\$", text)
 
 
-_TALLEST = 8.5  # Inches.
-_ROUNDS = 6
-
-
 def fit_width(figure: Figure, width: float) -> None:
     """Give it that width in inches, and text of a size that suits a paper."""
     across, down = figure.get_size_inches()
@@ -281,18 +274,17 @@ def fit_width(figure: Figure, width: float) -> None:
 
 def reword(figure: Figure, change: Callable[[str], str]) -> None:
     """Pass all its text through a function."""
-    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+    axes = [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)]
+    for axis in axes:
         before = [label.get_text() for label in axis.get_ticklabels()]
         if (after := [*map(change, before)]) != before:
             axis.set_ticks(axis.get_ticklocs(), after)
-    ticks = {
-        label for ax in figure.axes for label in [*ax.get_xticklabels(), *ax.get_yticklabels()]
-    }
+    ticks = {label for axis in axes for label in axis.get_ticklabels()}
     for text in {*figure.findobj(Text)} - ticks:
         text.set_text(change(text.get_text()))
 
 
-def shown_ticks(axis: Any) -> list[Text]:
+def shown_ticks(axis: Axis) -> list[Text]:
     """Its labels that are in view, in order."""
     low, high = sorted(axis.get_view_interval())
     ticks = zip(axis.get_ticklocs(), axis.get_major_ticks(), strict=False)
@@ -314,14 +306,14 @@ def _are_names(labels: list[Text]) -> bool:
     return any(label.get_text()[:1].isalpha() for label in labels)
 
 
-def _heightening(ax: Any) -> float:
+def _heightening(ax: Axes) -> float:
     """By how much the figure must grow, for rows of names or for a panel that legends squash."""
     labels = shown_ticks(ax.yaxis)
     is_squashed = labels and ax.get_aspect() == "auto" and ax.bbox.height < 0.6 * ax.figure.dpi
     return 1.3 if is_squashed or (_are_names(labels) and crowded(labels)) else 1
 
 
-def _spaced(ax: Any) -> bool:
+def _spaced(ax: Axes) -> bool:
     """Turn crowded names, and thin out whatever is still crowded."""
     changed = False
     for axis in (ax.xaxis, ax.yaxis):
@@ -329,25 +321,18 @@ def _spaced(ax: Any) -> bool:
             continue
         changed, angle = True, labels[0].get_rotation()
         if axis is ax.xaxis and angle < 90 and (angle or _are_names(labels)):
-            plt.setp(
-                axis.get_ticklabels(),
-                rotation=90 if angle else 40,
-                ha="right",
-                va="center" if angle else "top",
-                rotation_mode="anchor",
-            )
+            slant = {"rotation": 90, "va": "center"} if angle else {"rotation": 40, "va": "top"}
+            plt.setp(axis.get_ticklabels(), ha="right", rotation_mode="anchor", **slant)
         else:
-            kept = labels[::2]
-            axis.set_ticks(
-                [t.get_position()[axis is ax.yaxis] for t in kept], [t.get_text() for t in kept]
-            )
+            places = [label.get_position()[0 if axis is ax.xaxis else 1] for label in labels[::2]]
+            axis.set_ticks(places, [label.get_text() for label in labels[::2]])
     return changed
 
 
 def _wrapped(figure: Figure) -> bool:
     """Break titles and axis names that are longer than their panel."""
     dpi, changed = figure.dpi, False
-    texts: list[Any] = [(text, figure.bbox.width, "width") for text in figure.texts]
+    texts = [(text, figure.bbox.width, "width") for text in figure.texts]
     for ax in figure.axes:
         centre = (ax.bbox.x0 + ax.bbox.x1) / 2
         room = min(ax.bbox.width + 0.15 * dpi, 2 * centre, 2 * (figure.bbox.width - centre))
