@@ -54,7 +54,9 @@ def real(
         number = float(value)
         if low < number < high or (closed and number in (low, high)):
             return number
-    limits = f"at least {low:g}" if closed else f"above {low:g}"
-    if math.isfinite(high):
-        limits += f" and at most {high:g}" if closed else f" and below {high:g}"
-    raise ValueError(f"{name} must be a number {limits}, not {value!r}.")
+    raise ValueError(f"{name} must be a number {span(low, high, closed)}, not {value!r}.")
+
+
+def span(low: float, high: float, closed: bool) -> str:
+    above, below = ("at least", "at most") if closed else ("above", "below")
+    return f"{above} {low:g}" + (f" and {below} {high:g}" if math.isfinite(high) else "")

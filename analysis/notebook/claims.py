@@ -1,9 +1,9 @@
 """Claims: an effect against a control, its interval, and a verdict from a region set beforehand."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,9 @@ NOTE = (
     "it is inconclusive. It is not tested if its premise was not met, whichever way it goes."
 )
 
-_COUNTS = np.arange(FEWEST_REPEATS, MOST_REPEATS + 1)
 _NOT_FINITE = "A value is undefined or infinite, as when a network diverges or dies. Lower lr."
-_TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason")
 _TEXTS_OF_ORIGIN = ("origin", "source", "published")
+_TEXTS = ("verdict", "experiment", "control", "region", "scale", "reason", *_TEXTS_OF_ORIGIN)
 _NUMBERS = ("effect", "low", "high", "published_effect", "repeats_needed")
 
 
@@ -92,9 +91,9 @@ class Claim:
 
 
 def bounds(region: str) -> tuple[float, float]:
+    """The ends of a region such as `> 0`, `≤ 0.01` or `±0.5`."""
     sign, number = region[0], float(region[1:])
-    low = {">": number, "±": -number}.get(sign, -math.inf)
-    return low, math.inf if sign == ">" else number
+    return {">": (number, math.inf), "±": (-number, number)}.get(sign, (-math.inf, number))
 
 
 def inside(region: str, effect: float) -> float:
@@ -117,14 +116,14 @@ def greater(
     With `log`, for heavy tails, the effect is the mean of log₁₀ of their ratio. Where a choice
     rests on several `pairs`, give their number: the intervals then cover all at once (Bonferroni).
     """
-    return _paired(statement, measured, baseline, control, log, (0, math.inf), "> 0", pairs)
+    return _paired(statement, measured, baseline, control, log, "> 0", pairs)
 
 
 def less(
     statement: str, measured: Any, baseline: Any, control: str, *, log: bool = False, pairs: int = 1
 ) -> Claim:
     """As `greater`, the other way round."""
-    return _paired(statement, measured, baseline, control, log, (-math.inf, 0), "< 0", pairs)
+    return _paired(statement, measured, baseline, control, log, "< 0", pairs)
 
 
 def within(
@@ -132,7 +131,7 @@ def within(
 ) -> Claim:
     """Claim that the two differ by less than `margin`."""
     checks.real("margin", margin)
-    return _paired(statement, measured, baseline, control, log, (-margin, margin), f"±{margin:g}")
+    return _paired(statement, measured, baseline, control, log, f"±{margin:g}", pairs=1)
 
 
 def exact(statement: str, measured: Any, expected: Any, control: str, *, tolerance: float) -> Claim:
@@ -157,19 +156,11 @@ def to_dataset(claims: Iterable[tuple[str, Claim]]) -> xr.Dataset:
     differences = np.full((len(rows), max([0, *(len(row["differences"]) for row in rows)])), np.nan)
     for slots, row in zip(differences, rows, strict=True):
         slots[: len(row["differences"])] = row["differences"]
-
-    def column(name: str, kind: type) -> tuple[str, np.ndarray]:
-        return "claim", np.array([row[name] for row in rows], kind)
-
-    return xr.Dataset(
-        {
-            **{name: column(name, float) for name in _NUMBERS},
-            **{name: column(name, str) for name in _TEXTS + _TEXTS_OF_ORIGIN},
-            "difference": (("claim", "repeat"), differences),
-        },
-        {"claim": column("statement", str)},
-        {"note": NOTE},
-    )
+    numbers = {n: ("claim", np.array([row[n] for row in rows], float)) for n in _NUMBERS}
+    texts = {n: ("claim", np.array([row[n] for row in rows], str)) for n in _TEXTS}
+    found = xr.Dataset({**numbers, **texts, "difference": (("claim", "repeat"), differences)})
+    statements = np.array([row["statement"] for row in rows], str)
+    return found.assign_coords(claim=statements).assign_attrs(note=NOTE)
 
 
 def from_dataset(claims: xr.Dataset) -> list[tuple[str, Claim]]:
@@ -203,18 +194,15 @@ def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:
     """The claims as text for a reader; `in_full` with their experiments, reasons and origins."""
     found = rows(claims)
     unit = {"log10 ratio": " (log₁₀)", "largest error": " (at worst)"}
-    found["effect"] = [
-        f"{row.effect:.3g}{unit.get(row.scale, '')}" if row.scale else ""
-        for row in found.itertuples()
-    ]
-    found["95% interval"] = [
-        ""
-        if row.scale in ("largest error", "value") or math.isnan(row.low)
-        else f"{row.low:.3g} to {row.high:.3g}"
-        for row in found.itertuples()
-    ]
+    effects, intervals = [], []
+    for row in found.itertuples():
+        effects.append(f"{row.effect:.3g}{unit.get(row.scale, '')}" if row.scale else "")
+        has_interval = row.scale not in ("largest error", "value") and not math.isnan(row.low)
+        intervals.append(f"{row.low:.3g} to {row.high:.3g}" if has_interval else "")
+    found["effect"], found["95% interval"] = effects, intervals
     columns = ["control", "effect", "95% interval", "region", "verdict"]
-    columns += ["experiment", "reason", *_TEXTS_OF_ORIGIN] * in_full
+    if in_full:
+        columns += ["experiment", "reason", *_TEXTS_OF_ORIGIN]
     return found.reindex(columns=[*claims.verdict.dims, *columns], fill_value="")
 
 
@@ -225,14 +213,7 @@ def by_origin(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
 
 
 def _paired(
-    statement: str,
-    measured: Any,
-    baseline: Any,
-    control: str,
-    log: bool,
-    region: tuple[float, float],
-    region_text: str,
-    pairs: int = 1,
+    statement: str, measured: Any, baseline: Any, control: str, log: bool, region: str, pairs: int
 ) -> Claim:
     if checks.whole("pairs", pairs) > 1:
         control += f", corrected for {pairs} pairs"
@@ -247,43 +228,37 @@ def _paired(
             )
         n, effect = len(differences), float(differences.mean())
         spread = float(differences.std(ddof=1)) if n > 1 else math.nan
-    half = spread * float(_half_width(n, pairs))
-    low, high = effect - half, effect + half
-    verdict = "inconclusive"
-    if n >= FEWEST_REPEATS and region[0] < low and high < region[1]:
+    half = spread * _half_width(n, pairs)
+    low, high, (least, most) = effect - half, effect + half, bounds(region)
+    verdict, reason, needed = "inconclusive", "", math.nan
+    if n < FEWEST_REPEATS:
+        reason = f"Set repeats to {FEWEST_REPEATS} or more to decide it."
+    elif least < low and high < most:
         verdict = "holds"
-    elif n >= FEWEST_REPEATS and (high <= region[0] or low >= region[1]):
+    elif high <= least or low >= most:
         verdict = "fails"
-    scale = "log10 ratio" if log else "difference"
-    claim = Claim(
-        statement, control, region_text, effect, low, high, verdict, scale, differences.tolist()
-    )
-    if verdict == "inconclusive" and n >= FEWEST_REPEATS:
-        needed = _repeats_to_show(abs(inside(region_text, effect)), spread, pairs)
+    else:
+        needed = _repeats_to_show(abs(inside(region, effect)), spread, pairs)
         reason = f"At this effect and spread, raising repeats to about {needed:.0f} decides it."
         if needed > MOST_REPEATS:
             reason = f"At this effect and spread, even {MOST_REPEATS:,} repeats do not decide it."
-        claim = replace(claim, reason=reason, repeats_needed=needed)
-    elif verdict == "inconclusive":
-        claim = replace(claim, reason=f"Set repeats to {FEWEST_REPEATS} or more to decide it.")
+    scale = "log10 ratio" if log else "difference"
+    claim = Claim(statement, control, region, effect, low, high, verdict, scale)
+    claim = replace(claim, differences=differences.tolist(), reason=reason, repeats_needed=needed)
     # Two arms that both reach a ceiling do lie within any margin of each other.
     is_same = np.ndim(baseline) and not differences.any()
-    is_same = is_same and (0 in region or np.ptp(np.asarray(measured)) > 0)
+    is_same = is_same and (0 in (least, most) or np.ptp(np.asarray(measured)) > 0)
     claim = claim.given(not is_same, "The arm and its control are the same in every repeat.")
     return claim.given(np.isfinite(differences), _NOT_FINITE)
 
 
-def _half_width(repeats: int | np.ndarray, pairs: int) -> np.ndarray:
+def _half_width(repeats: int, pairs: int) -> float:
     """Of an interval, at a spread of 1."""
-    return stdtrit(repeats - 1, 1 - 0.025 / pairs) / np.sqrt(repeats)
-
-
-@cache
-def _half_widths(pairs: int) -> np.ndarray:
-    return _half_width(_COUNTS, pairs)
+    return float(stdtrit(repeats - 1, 1 - 0.025 / pairs)) / math.sqrt(repeats)
 
 
 def _repeats_to_show(distance: float, spread: float, pairs: int) -> float:
     """The fewest whose interval, at this spread, is narrower than `distance` on each side."""
-    enough = _COUNTS[spread * _half_widths(pairs) < distance]
-    return float(enough[0]) if enough.size else math.inf
+    counts = range(FEWEST_REPEATS, MOST_REPEATS + 1)
+    first = bisect_left(counts, True, key=lambda n: spread * _half_width(n, pairs) < distance)
+    return float(counts[first]) if first < len(counts) else math.inf

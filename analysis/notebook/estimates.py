@@ -89,15 +89,14 @@ def seconds_per_step(model: nn.Module, batch: Any) -> float:
 
 
 def in_words(seconds: float) -> str:
-    size, unit = next(
-        u
-        for u in [(86400, "days"), (3600, "hours"), (60, "minutes"), (0, "")]
-        if seconds >= 2 * u[0]
-    )
-    return f"{seconds / size:,.0f} {unit}" if size else f"{max(seconds, 2):.0f} seconds"
+    for unit, size in [("days", 86400), ("hours", 3600), ("minutes", 60)]:
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
 
 
 def _one_step(work: Work) -> tuple[int, int, int, int]:
+    """Its operations, the bytes of its weights and of its activations, and its layers."""
     with random_state_kept(), torch.device("meta"):
         model = work.make_model().to("meta")
     if (key := (repr(model), work.shape, work.size)) not in _STEPS:

@@ -13,14 +13,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    WrapValidator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from analysis import checks, models
 from analysis.models import factories, normalisation
@@ -39,7 +33,8 @@ _LIMITS = {
 _OTHER_LIMIT = 100_000_000
 _MOST_NUMBERS = 1000  # In one list. Each is a point to compute.
 _LARGEST_FLOAT32 = 3.4e38
-_ENTRY = r""""[^"]*"|'[^']*'|(?:\([^)]*\)|[^,{0}])+"""
+_IN_BRACKETS = re.compile(r"\[((?:[^][]|\[[^][]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)")
+_ENTRY = r""""[^"]*"|'[^']*'|(?:\([^)]*\)|[^{separators}])+"""
 
 
 def _kind(base: Any, phrase: str, read: Callable[[Any], Any] = lambda v: v, **limits: Any) -> Any:
@@ -48,13 +43,12 @@ def _kind(base: Any, phrase: str, read: Callable[[Any], Any] = lambda v: v, **li
             return check(read(value))
         except ValidationError:
             shown = reprlib.repr(value)
-            close = get_close_matches(
-                shown.strip("'"), re.findall(r"\w+", phrase.partition(":")[2]), 1
-            )
+            options = re.findall(r"\w+", phrase.partition(":")[2])
+            close = get_close_matches(shown.strip("'"), options, n=1)
             guess = f" Did you mean {close[0]!r}?" if close else ""
             raise ValueError(f"must be {phrase}, not {shown}.{guess}") from None
 
-    return Annotated[base, Field(**limits), WrapValidator(explained)]
+    return Annotated[base, Field(**limits), pydantic.WrapValidator(explained)]
 
 
 def _number(value: Any) -> Any:
@@ -68,7 +62,7 @@ def _number(value: Any) -> Any:
 def whole(least: int = 1, most: int | None = None) -> Any:
     """Without `most`, its limit goes by the parameter's name."""
 
-    def limited(value: int, about: ValidationInfo) -> int:
+    def limited(value: int, about: pydantic.ValidationInfo) -> int:
         name = about.field_name or (about.context or {}).get("name", "")
         named = (limit for ends, limit in _LIMITS.items() if re.search(f"(^|_)({ends})$", name))
         return _up_to(most or next(named, _OTHER_LIMIT), value)
@@ -85,10 +79,10 @@ def _up_to(most: float, value: Any) -> Any:
 
 def real(low: float = 0, high: float = math.inf, *, closed: bool = False) -> Any:
     """A finite number between `low` and `high`, which count as inside if `closed`."""
-    words = ("at least", "at most", "ge", "le") if closed else ("above", "below", "gt", "lt")
-    phrase, limits = f"a number {words[0]} {low:g}", {words[2]: low}
+    phrase = f"a number {checks.span(low, high, closed)}"
+    limits = {"ge" if closed else "gt": low}
     if math.isfinite(high):
-        phrase, limits = f"{phrase} and {words[1]} {high:g}", limits | {words[3]: high}
+        limits["le" if closed else "lt"] = high
     kind = _kind(float, phrase, _number, strict=True, allow_inf_nan=False, **limits)
     return Annotated[kind, AfterValidator(lambda value: _up_to(_LARGEST_FLOAT32, value))]
 
@@ -108,15 +102,14 @@ def optional(kind: Any) -> Any:
 
 def many(kind: Any, *, spaces: bool = True) -> Any:
     """A list, given as one, as `[1, 2]`, `1,2`, a single value, or with `spaces` as `1 2`."""
+    entry = _ENTRY.format(separators=", " if spaces else ",")
 
     def read(value: Any) -> list[Any]:
         if not isinstance(value, str):
             return list(value) if isinstance(value, Iterable) else [value]
-        enclosed = re.fullmatch(
-            r"\[((?:[^][]|\[[^][]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)", value.strip()
-        )
+        enclosed = _IN_BRACKETS.fullmatch(value.strip())
         inside = enclosed[enclosed.lastindex or 0] if enclosed else value
-        entries = re.findall(rf"\s*({_ENTRY.format(' ' * spaces)})", inside)
+        entries = re.findall(rf"\s*({entry})", inside)
         return [re.sub(r"""^(['"])(.*)\1$""", r"\2", e.strip()) for e in entries if e.strip()]
 
     def different(values: list[Any]) -> list[Any]:
