@@ -192,8 +192,8 @@ class TrainerHook:
 
     def begin(self, *arguments: Any, loggers: list[Any], **options: Any) -> None:
         """Make the tracker, with the trainer's `loggers` beside the user's."""
-        log = [*loggers, *_loggers(self.options.get("log"))]
-        self.tracker = Tracker(*arguments, **self.options | options | {"log": log})
+        options["log"] = [*loggers, self.options.get("log")]
+        self.tracker = Tracker(*arguments, **self.options | options)
 
     @property
     def result(self) -> xr.DataTree:
@@ -252,7 +252,8 @@ def track_checkpoints(
     Other arguments are the Tracker's.
     """
     checkpoints, twin = _by_step(folder), frozen_copy(model)
-    tracker = Tracker(twin, data, *instruments, **options | {"steps": ()})
+    options["steps"] = ()
+    tracker = Tracker(twin, data, *instruments, **options)
     for step, checkpoint in progress(checkpoints.items(), "checkpoints"):
         weights.load_weights(twin, checkpoint)
         tracker.step(step)
