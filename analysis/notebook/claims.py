@@ -131,7 +131,7 @@ def within(
 ) -> Claim:
     """Claim that the two differ by less than `margin`."""
     checks.real("margin", margin)
-    return _paired(statement, measured, baseline, control, log, f"±{margin:g}", pairs=1)
+    return _paired(statement, measured, baseline, control, log, f"±{margin:g}", 1)
 
 
 def exact(statement: str, measured: Any, expected: Any, control: str, *, tolerance: float) -> Claim:
