@@ -5,8 +5,8 @@ the layout that cross-entropy takes. Given the `padding` token, it answers once 
 sequence, as (example, output).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from analysis import checks
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "gelu": nn.GELU, "silu": nn.SiLU}
-POOLS: dict[str, tuple[Any, Any]] = {
+POOLS: dict[str, tuple[Callable[..., nn.Module], Callable[..., nn.Module]]] = {
     "average": (nn.AvgPool2d, nn.AdaptiveAvgPool2d),
     "max": (nn.MaxPool2d, nn.AdaptiveMaxPool2d),
 }
@@ -64,7 +64,9 @@ class ResidualBlock(nn.Module):
 class Bottleneck(nn.Module):
     """ResNet-50's block, which works in a quarter of its channels."""
 
-    def __init__(self, before: int, after: int, stride: int, style: Style, shortcut: bool) -> None:
+    def __init__(
+        self, before: int, after: int, stride: int, style: Style, shortcut: bool = True
+    ) -> None:
         super().__init__()
         inner = after // 4
         self.conv1 = nn.Conv2d(before, inner, 1, bias=False)
@@ -199,7 +201,7 @@ class LSTM(nn.Module):
         self.embedding = nn.Embedding(vocabulary, checks.whole("width", width))
         layers = checks.whole("depth", depth)
         self.lstm = nn.LSTM(width, width, layers, batch_first=True, bidirectional=bidirectional)
-        self.head = nn.Linear(width * (1 + bidirectional), outputs)
+        self.head = nn.Linear(2 * width if bidirectional else width, outputs)
 
     def forward(self, tokens: Tensor) -> Tensor:
         states = self.embedding(tokens)

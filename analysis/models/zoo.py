@@ -1,7 +1,4 @@
-"""The architectures by name. Each is a trunk followed by dense layers.
-
-A trunk takes an example's shape, and gives its layers and how many numbers they put out.
-"""
+"""The architectures by name. Each is a trunk, made for an example's shape, and dense layers."""
 
 import math
 from collections import OrderedDict
@@ -29,16 +26,15 @@ from analysis.models.modules import (
 )
 
 Layers = dict[str, nn.Module]
+Trunk = tuple[Layers, int]  # With how many numbers they put out.
 Shape = Sequence[int]
 
 
-def none(shape: Shape, style: Style) -> tuple[Layers, int]:
+def _no_trunk(shape: Shape, style: Style) -> Trunk:
     return {}, math.prod(shape)
 
 
-def two_convolutions(
-    shape: Shape, style: Style, *, kernel: int, padded: bool
-) -> tuple[Layers, int]:
+def _two_convolutions(shape: Shape, style: Style, *, kernel: int, padded: bool) -> Trunk:
     """LeNet's trunk. Images too small for unpadded convolutions are padded all the same."""
     channels, *sides = shape
     padding = kernel // 2 if padded or min(sides) < 3 * kernel + 1 else 0
@@ -49,76 +45,70 @@ def two_convolutions(
     return layers, 16 * math.prod(sides)
 
 
-def five_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
+def _five_convolutions(shape: Shape, style: Style) -> Trunk:
     """32 channels throughout, with stride 2 in the first, third and fifth."""
     layers: Layers = {}
     for i, before in enumerate([shape[0], 32, 32, 32, 32], 1):
-        layers |= _stage(i, nn.Conv2d(before, 32, 3, 1 + i % 2, padding=1), style, pooled=False)
+        layers |= _stage(i, nn.Conv2d(before, 32, 3, 1 + i % 2, padding=1), style)
     return layers, 32 * math.prod(math.ceil(side / 8) for side in shape[1:])
 
 
-def eight_convolutions(shape: Shape, style: Style) -> tuple[Layers, int]:
+def _eight_convolutions(shape: Shape, style: Style) -> Trunk:
     """ResNet-9's trunk without its skip connections."""
     layers: Layers = {}
-    before = shape[0]
-    for i, after in enumerate([64, 128, 128, 128, 256, 512, 512, 512], 1):
+    channels = [shape[0], 64, 128, 128, 128, 256, 512, 512, 512]
+    for i, (before, after) in enumerate(pairwise(channels), 1):
         layers |= _stage(i, nn.Conv2d(before, after, 3, padding=1), style, pooled=i in (2, 5, 6))
-        before = after
-    return layers | {"pool": style.pool_all()}, before
+    return layers | {"pool": style.pool_all()}, channels[-1]
 
 
-def over_time(shape: Shape, style: Style) -> tuple[Layers, int]:
+def _over_time(shape: Shape, style: Style) -> Trunk:
     """For series (C, T): three convolutions of stride 2, then pooling to four stretches."""
     layers: Layers = {}
     for i, (before, after) in enumerate(pairwise([shape[0], 16, 32, 32]), 1):
-        layers |= _stage(i, nn.Conv1d(before, after, 5, 2, padding=2), style, pooled=False)
+        layers |= _stage(i, nn.Conv1d(before, after, 5, 2, padding=2), style)
     stretches = min(4, math.ceil(shape[1] / 8))
     pool = nn.AdaptiveMaxPool1d if style.pooling == "max" else nn.AdaptiveAvgPool1d
     return layers | {"pool": pool(stretches)}, 32 * stretches
 
 
-def plain(shape: Shape, style: Style, *, channels: Sequence[int]) -> tuple[Layers, int]:
-    """3×3 convolutions without shortcuts, with stride 2 in the first and where channels grow."""
+def _plain(shape: Shape, style: Style) -> Trunk:
+    """25 3×3 convolutions without shortcuts, with stride 2 in the first and where channels grow."""
     layers: Layers = {}
-    for i, (before, after) in enumerate(pairwise([shape[0], *channels]), 1):
+    for i, (before, after) in enumerate(pairwise([shape[0], *[8] * 13, *[16] * 12]), 1):
         stride = 2 if i == 1 or before != after else 1
         convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=not style.normalised)
-        layers |= _stage(i, convolution, style, pooled=False)
-    return layers | {"pool": style.pool_all()}, channels[-1]
+        layers |= _stage(i, convolution, style)
+    return layers | {"pool": style.pool_all()}, 16
 
 
-def imagenet_residual(
-    shape: Shape, style: Style, *, channels: Sequence[int], block: Callable[..., nn.Module]
-) -> tuple[Layers, int]:
-    """A 7×7 stem and a max pool, which shrink each side fourfold, then a block for each entry."""
-    layers: Layers = {
-        "stem": nn.Conv2d(shape[0], 64, 7, 2, padding=3, bias=False),
-        "stem_norm": style.norm(nn.BatchNorm2d, 64),
-        f"stem_{style.activation}": style.activate(),
-        "stem_pool": nn.MaxPool2d(3, 2, padding=1),
-    }
-    for i, (before, after) in enumerate(pairwise([64, *channels]), 1):
+def _residual(
+    shape: Shape,
+    style: Style,
+    *,
+    channels: Sequence[int],
+    block: Callable[..., nn.Module] = ResidualBlock,
+    large_stem: bool = False,
+) -> Trunk:
+    """A 3×3 stem, then a block for each entry of `channels`, with stride 2 where they grow.
+
+    A large stem is 7×7 and ends in a max pool, so that it shrinks each side fourfold.
+    """
+    width, kernel, stride = (64, 7, 2) if large_stem else (channels[0], 3, 1)
+    layers: Layers = {"stem": nn.Conv2d(shape[0], width, kernel, stride, kernel // 2, bias=False)}
+    if block is not PreActivationBlock:
+        layers["stem_norm"] = style.norm(nn.BatchNorm2d, width)
+        layers[f"stem_{style.activation}"] = style.activate()
+    if large_stem:
+        layers["stem_pool"] = nn.MaxPool2d(3, 2, padding=1)
+    for i, (before, after) in enumerate(pairwise([width, *channels]), 1):
         layers[f"block{i}"] = block(before, after, 1 if i == 1 or before == after else 2, style)
     return layers | {"pool": style.pool_all()}, channels[-1]
 
 
-def residual(
-    shape: Shape, style: Style, *, channels: Sequence[int], pre_activation: bool = False
-) -> tuple[Layers, int]:
-    """A 3×3 stem, then a block for each entry of `channels`, with stride 2 where they grow."""
-    layers: Layers = {"stem": nn.Conv2d(shape[0], channels[0], 3, padding=1, bias=False)}
-    if not pre_activation:
-        layers["stem_norm"] = style.norm(nn.BatchNorm2d, channels[0])
-        layers[f"stem_{style.activation}"] = style.activate()
-    block = PreActivationBlock if pre_activation else ResidualBlock
-    for i, (before, after) in enumerate(zip([channels[0], *channels], channels, strict=False), 1):
-        layers[f"block{i}"] = block(before, after, 1 if before == after else 2, style)
-    return layers | {"pool": style.pool_all()}, channels[-1]
-
-
-def transformer(
+def _transformer(
     shape: Shape, style: Style, *, width: int, depth: int, heads: int, grid: int = 4
-) -> tuple[Layers, int]:
+) -> Trunk:
     """A vision transformer on `grid` × `grid` patches."""
     rows, columns = (math.ceil(side / grid) for side in shape[1:])
     return {
@@ -131,7 +121,9 @@ def transformer(
     }, width
 
 
-def _stage(i: int, convolution: nn.Conv1d | nn.Conv2d, style: Style, *, pooled: bool) -> Layers:
+def _stage(
+    i: int, convolution: nn.Conv1d | nn.Conv2d, style: Style, pooled: bool = False
+) -> Layers:
     layers: Layers = {f"conv{i}": convolution}
     if style.normalised:
         norm = nn.BatchNorm1d if isinstance(convolution, nn.Conv1d) else nn.BatchNorm2d
@@ -142,52 +134,46 @@ def _stage(i: int, convolution: nn.Conv1d | nn.Conv2d, style: Style, *, pooled: 
 
 @dataclass(frozen=True)
 class Architecture:
-    trunk: Callable[[Shape, Style], tuple[Layers, int]]
+    trunk: Callable[[Shape, Style], Trunk]
     dense: tuple[int, ...] = ()
     normalised: bool = True
     activation: str = "relu"
     dropout: float = 0.0
 
 
-def _resnet50(*, shortcut: bool) -> Architecture:
-    channels = [256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3
-    block = partial(Bottleneck, shortcut=shortcut)
-    return Architecture(partial(imagenet_residual, channels=channels, block=block))
+_resnet18 = partial(_residual, channels=sorted([64, 128, 256, 512] * 2))
+_preact18 = partial(_residual, channels=sorted([16, 32, 64, 128] * 2), block=PreActivationBlock)
+_resnet50 = partial(
+    _residual, channels=[256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3, large_stem=True
+)
 
 
-_RESNET18 = sorted([64, 128, 256, 512] * 2)
+def _vit(**sizes: int) -> Architecture:
+    return Architecture(partial(_transformer, **sizes), activation="gelu")
+
 
 ZOO = {
-    "mlp": Architecture(none, (100, 100), normalised=False),
-    "deep_fcn": Architecture(none, (64,) * 48),
-    "wide_fcn": Architecture(none, (512,) * 3),
-    "plain_cnn": Architecture(partial(plain, channels=[8] * 13 + [16] * 12)),
-    "cnn": Architecture(partial(two_convolutions, kernel=3, padded=True), (64,), False),
-    "lenet": Architecture(partial(two_convolutions, kernel=5, padded=False), (120, 84), False),
-    "cnn5": Architecture(five_convolutions, (128,), normalised=False),
-    "cnn1d": Architecture(over_time, (64,), normalised=False),
-    "resnet": Architecture(partial(residual, channels=[8, 16, 32])),
-    "resnet9": Architecture(eight_convolutions),
-    "resnet18": Architecture(partial(residual, channels=_RESNET18)),
-    "preact_resnet18": Architecture(
-        partial(residual, channels=sorted([16, 32, 64, 128] * 2), pre_activation=True),
-        normalised=False,
-    ),
-    "small_vit": Architecture(partial(transformer, width=32, depth=2, heads=2), activation="gelu"),
-    "vit": Architecture(partial(transformer, width=192, depth=9, heads=12), activation="gelu"),
-    "imagenet_deep_fcn": Architecture(none, (2048,) + (1024,) * 47, dropout=0.1),
-    "imagenet_wide_fcn": Architecture(none, (8192,) * 3),
-    "imagenet_resnet18": Architecture(
-        partial(imagenet_residual, channels=_RESNET18, block=ResidualBlock)
-    ),
-    "imagenet_resnet50": _resnet50(shortcut=True),
-    "imagenet_plain50": _resnet50(shortcut=False),
-    "imagenet_vit": Architecture(
-        partial(transformer, width=768, depth=12, heads=12, grid=14), activation="gelu"
-    ),
+    "mlp": Architecture(_no_trunk, (100, 100), normalised=False),
+    "deep_fcn": Architecture(_no_trunk, (64,) * 48),
+    "wide_fcn": Architecture(_no_trunk, (512,) * 3),
+    "plain_cnn": Architecture(_plain),
+    "cnn": Architecture(partial(_two_convolutions, kernel=3, padded=True), (64,), False),
+    "lenet": Architecture(partial(_two_convolutions, kernel=5, padded=False), (120, 84), False),
+    "cnn5": Architecture(_five_convolutions, (128,), normalised=False),
+    "cnn1d": Architecture(_over_time, (64,), normalised=False),
+    "resnet": Architecture(partial(_residual, channels=[8, 16, 32])),
+    "resnet9": Architecture(_eight_convolutions),
+    "resnet18": Architecture(_resnet18),
+    "preact_resnet18": Architecture(_preact18, normalised=False),
+    "small_vit": _vit(width=32, depth=2, heads=2),
+    "vit": _vit(width=192, depth=9, heads=12),
+    "imagenet_deep_fcn": Architecture(_no_trunk, (2048,) + (1024,) * 47, dropout=0.1),
+    "imagenet_wide_fcn": Architecture(_no_trunk, (8192,) * 3),
+    "imagenet_resnet18": Architecture(partial(_resnet18, large_stem=True)),
+    "imagenet_resnet50": Architecture(partial(_resnet50, block=Bottleneck)),
+    "imagenet_plain50": Architecture(partial(_resnet50, block=partial(Bottleneck, shortcut=False))),
+    "imagenet_vit": _vit(width=768, depth=12, heads=12, grid=14),
 }
-
-
 READERS: dict[str, Callable[..., nn.Module]] = {
     "lstm": LSTM,
     "transformer": partial(Transformer, heads=2),
@@ -199,9 +185,9 @@ def check(name: str, input_shape: Shape, vocabulary: int | None = None) -> Archi
     architecture = ZOO.get(checks.one_of("model", name, [*ZOO, *READERS]))
     if architecture is None and not vocabulary:
         raise ValueError(f"The model {name!r} reads texts. Choose another, such as 'mlp'.")
-    if architecture is None or architecture.trunk is none:
+    if architecture is None or architecture.trunk is _no_trunk:
         return architecture
-    kind, axes = ("series", "CT") if architecture.trunk is over_time else ("images", "CHW")
+    kind, axes = ("series", "CT") if architecture.trunk is _over_time else ("images", "CHW")
     if len(input_shape) != len(axes):
         others = {2: "'cnn1d' or 'wide_fcn'", 3: "'cnn' or 'resnet'"}.get(len(input_shape))
         others = others or ("'lstm' or 'transformer'" if vocabulary else "'deep_fcn' or 'wide_fcn'")
@@ -223,9 +209,9 @@ def for_tokens(
     shape = checks.shape("outputs", outputs)
     own = {key: design[key] for key in ("width", "depth", "bidirectional") if design.get(key)}
     reader = READERS[name](vocabulary, math.prod(shape), padding=padding, **own)
-    return (
-        nn.Sequential(reader, nn.Unflatten(1, shape)) if isinstance(outputs, Sequence) else reader
-    )
+    if isinstance(outputs, Sequence):
+        return nn.Sequential(reader, nn.Unflatten(1, shape))
+    return reader
 
 
 def assemble(
@@ -240,6 +226,7 @@ def assemble(
     pooling: str = "average",
     init: str = "default",
 ) -> nn.Sequential:
+    check(name, input_shape)
     architecture = ZOO[name]
     style = Style(
         architecture.normalised if normalised is None else normalised,
