@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from analysis import data, features, forecast, geometry, models
-from analysis.inspection import loading
+from analysis import data, features, forecast, geometry, inspection, models
 
 X, Y = torch.randn(64, 6, generator=torch.Generator().manual_seed(0)), torch.arange(64) % 2
 SOURCE = """
@@ -133,7 +132,7 @@ def test_with_weights_a_seed_is_harmless_and_does_not_reach_the_caller(factory):
         draws.append([torch.rand(1).item(), np.random.random(), random.random()])  # noqa: NPY002
         controls.append(build(factory, weights="saved.pt", untrained=True)(X))
     assert not {*draws[0]} & {*draws[1]} and not torch.equal(*controls)
-    inspected = loading.trained(f"nets.py:{factory}", data.load((X, Y)), "saved.pt", "cpu")[0]
+    inspected = inspection.trained(f"nets.py:{factory}", data.load((X, Y)), "saved.pt", "cpu")[0]
     assert torch.equal(inspected(X), saved(X))
 
 

@@ -1,12 +1,10 @@
 """What one trained model has learned, and where it will break. Nothing here trains."""
 
+from analysis.inspection.feeding import LAYOUTS
 from analysis.inspection.findings import findings
-from analysis.inspection.layers import layers
-from analysis.inspection.loading import trained
-from analysis.inspection.preparing import prepared
-from analysis.inspection.readers import LAYOUTS
-from analysis.inspection.scores import estimate, shift
-from analysis.inspection.whole import READINGS, earliest, inspect, members
+from analysis.inspection.inspecting import earliest, inspect, members
+from analysis.inspection.preparing import prepared, trained
+from analysis.inspection.readings import READINGS, estimate, layers, shift
 
 __all__ = [
     "LAYOUTS",

@@ -12,19 +12,15 @@ _REPEATED = 0.97  # CKA.
 
 def findings(readings: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """text(finding), with the `reading` that it comes from, and any `defect` that it names."""
-    rows = (
-        [("health", *found) for found in _defects(readings["health"])]
-        if "health" in readings
-        else []
-    )
+    rows = []
+    for defect, check in _DEFECTS.items():
+        if "health" in readings and (text := check(readings["health"])):
+            rows.append(("health", defect, text))
     for name, describe in _DESCRIBERS.items():
-        rows += [
-            (name, "", text) for text in (describe(readings[name]) if name in readings else ())
-        ]
-    columns = np.array(rows, str).reshape(-1, 3).T
-    return xr.Dataset(
-        {k: ("finding", v) for k, v in zip(["reading", "defect", "text"], columns, strict=True)}
-    )
+        if name in readings:
+            rows += [(name, "", text) for text in describe(readings[name])]
+    reading, defects, texts = (("finding", v) for v in np.array(rows, str).reshape(-1, 3).T)
+    return xr.Dataset({"reading": reading, "defect": defects, "text": texts})
 
 
 def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
@@ -34,49 +30,49 @@ def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
     return found[f"{prefix}_accuracy"], "accuracy", ".1%"
 
 
-def _defects(found: xr.Dataset) -> Iterator[tuple[str, str]]:
+def _dead_layer(found: xr.Dataset) -> str | None:
     own, fresh = found.dead_share
-    if dead := [name for name in own.layer.values.tolist() if own.sel(layer=name) >= _DEAD]:
-        later = f" {len(dead) - 1} later layers are dead too." * (len(dead) > 1)
-        yield (
-            "dead layer",
-            (
-                f"Layer {dead[0]} is dead: {own.sel(layer=dead[0]):.0%} of its units respond to no "
-                f"example, against {fresh.sel(layer=dead[0]):.0%} when re-initialised.{later}"
-            ),
-        )
-    noise = 1 / math.sqrt(found.n_examples)
-    if "follows_corner" in found:
-        *others, worst = found.follows_corner.sortby(found.follows_corner)
-        if worst > (usual := max(float(np.median(others)), 0)) * 3 and worst > max(
-            0.1, 1.5 * noise
-        ):
-            yield (
-                "shortcut",
-                (
-                    f"It has learned a shortcut in the {worst.corner.item()} corner: given that "
-                    "corner of another training image, it names that image's class "
-                    f"{100 * worst:.0f} points more often, against {100 * usual:.0f} for the "
-                    "other corners."
-                ),
-            )
-    if "scale" in found.coords and not dead:  # Large inputs can wake a dead layer.
-        (scores, word, form), losses = _score(found, "train"), found.train_loss.fillna(np.inf)
-        fed, best = scores.fillna(-np.inf)[0], scores.fillna(-np.inf).idxmax().item()
-        is_better = scores.sel(scale=best) > max(float(fed), 0) + max(0.1, 1.5 * noise)
-        is_wild = found.n_classes and losses[0] > max(math.log(found.n_classes), 3 * losses.min())
-        if is_wild and not is_better:
-            best = losses.idxmin().item()
-            is_wild = scores.sel(scale=best) > max(fed - noise, 1 / found.n_classes + 3 * noise)
-        if is_better or is_wild:
-            yield (
-                "input scale",
-                (
-                    f"The inputs are on the wrong scale: taken {best}, its training {word} is "
-                    f"{scores.sel(scale=best):{form}} and its loss {losses.sel(scale=best):.3g}, "
-                    f"against {scores[0]:{form}} and {losses[0]:.3g} as fed. Set input_scale."
-                ),
-            )
+    if not (dead := own.layer.values[own >= _DEAD].tolist()):
+        return None
+    later = f" {len(dead) - 1} later layers are dead too." if dead[1:] else ""
+    return (
+        f"Layer {dead[0]} is dead: {own.sel(layer=dead[0]):.0%} of its units respond to no "
+        f"example, against {fresh.sel(layer=dead[0]):.0%} when re-initialised.{later}"
+    )
+
+
+def _shortcut(found: xr.Dataset) -> str | None:
+    if "follows_corner" not in found:
+        return None
+    *others, worst = found.follows_corner.sortby(found.follows_corner)
+    usual = max(float(np.median(others)), 0)
+    if not worst > max(0.1, 3 * usual, 1.5 / math.sqrt(found.n_examples)):
+        return None
+    return (
+        f"It has learned a shortcut in the {worst.corner.item()} corner: given that corner of "
+        f"another training image, it names that image's class {100 * worst:.0f} points more often, "
+        f"against {100 * usual:.0f} for the other corners."
+    )
+
+
+def _wrong_scale(found: xr.Dataset) -> str | None:
+    if "scale" not in found.coords or _dead_layer(found):  # Large inputs can wake a dead layer.
+        return None
+    scores, word, form = _score(found, "train")
+    losses, noise = found.train_loss.fillna(np.inf), 1 / math.sqrt(found.n_examples)
+    fed, best = float(scores.fillna(-np.inf)[0]), scores.fillna(-np.inf).idxmax().item()
+    is_wrong = scores.sel(scale=best) > max(fed, 0) + max(0.1, 1.5 * noise)
+    is_wild = found.n_classes and losses[0] > max(math.log(found.n_classes), 3 * losses.min())
+    if is_wild and not is_wrong:
+        best = losses.idxmin().item()
+        is_wrong = scores.sel(scale=best) > max(fed - noise, 1 / found.n_classes + 3 * noise)
+    if not is_wrong:
+        return None
+    return (
+        f"The inputs are on the wrong scale: taken {best}, its training {word} is "
+        f"{scores.sel(scale=best):{form}} and its loss {losses.sel(scale=best):.3g}, against "
+        f"{scores[0]:{form}} and {losses[0]:.3g} as fed. Set input_scale."
+    )
 
 
 def _with_interval(found: xr.Dataset, prefix: str) -> str:
@@ -146,18 +142,15 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
 def _movement(moved: xr.DataArray) -> str:
     usual = f"{100 * moved[moved > 0].median():.3g}%"
     if still := moved.weights.values[moved == 0].tolist():
+        some = ", ".join(still if len(still) <= 4 else [*still[:4], "…"])
         return (
             f"{len(still)} of {moved.size} weight matrices did not change since the first "
-            f"checkpoint: layer {_some(still)}. The others moved by a median of {usual}."
+            f"checkpoint: layer {some}. The others moved by a median of {usual}."
         )
     return (
         f"Every weight matrix changed since the first checkpoint, least of all layer "
         f"{moved.idxmin().item()}: by {100 * moved.min():.3g}%, against a median of {usual}."
     )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + ", …" * (len(names) > 4)
 
 
 def _features(found: xr.Dataset) -> Iterator[str]:
@@ -186,6 +179,8 @@ def _estimate(found: xr.Dataset) -> Iterator[str]:
     )
 
 
+# Each check reads what `health` measured, and gives a sentence if it finds its defect.
+_DEFECTS = {"dead layer": _dead_layer, "shortcut": _shortcut, "input scale": _wrong_scale}
 _DESCRIBERS = {
     "performance": _performance,
     "shift": _shift,

@@ -1,20 +1,88 @@
-"""Pair classes with outputs that have no names, from what the model says on labelled examples."""
+"""Which of a model's outputs stand for each class: by their names, or else by its predictions."""
 
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
 
 import torch
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from analysis.inspection import labels
 from analysis.inspection.subject import Subject
 
-IMPLIED = "in the order that its predictions imply"
+Labels = Sequence[Sequence[str]]  # The names of each output, or nothing if they are unknown.
+Outputs = tuple[int, ...]  # Those that stand for one class.
 
 _CLEAR = 2.5  # Standard errors.
 _MAJORITY = 0.6
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Also a forward hook, which gives a logit for each class: the highest among its outputs.
+
+    Outputs that stand for no class share one more logit, since the model can still choose them.
+    """
+
+    outputs: Sequence[Outputs]
+
+    def __call__(self, model: nn.Module, args: object, output: Tensor) -> Tensor:
+        return self.logits(output)
+
+    def logits(self, output: Tensor) -> Tensor:
+        rest = tuple({*range(output.shape[1])}.difference(*self.outputs))
+        groups = [*self.outputs, rest] if rest else self.outputs
+        if all(len(own) == 1 for own in groups):
+            return output[:, [own[0] for own in groups]]
+        return torch.stack([output[:, own].amax(1) for own in groups], dim=1)
+
+
+def kept(classes: Sequence[str], label_map: Mapping[str, str]) -> list[str]:
+    if strangers := label_map.keys() - {*classes}:
+        raise ValueError(
+            f"label_map names {min(strangers)!r}, and the classes are {[*classes][:20]}."
+        )
+    return [name for name in classes if label_map.get(name, name)]
+
+
+def stated(
+    classes: Sequence[str], labels: Labels, n_outputs: int, label_map: Mapping[str, str]
+) -> dict[str, Outputs] | None:
+    """The outputs of each class, by `label_map` or by name. None if neither tells of any."""
+    known = [{*map(_plain, names)} for names in labels]
+    wanted = {name: label_map.get(name, name).split("|") for name in classes}
+    found = {name: _by_name(words, known) for name, words in wanted.items()}
+    if not any(found.values()) and not label_map.keys() & classes and len(classes) <= n_outputs:
+        return None
+    for name, words in wanted.items():
+        is_numbered = all(word.isdecimal() and int(word) < n_outputs for word in words)
+        if is_numbered and not found[name] and (name in label_map or (label_map and not labels)):
+            found[name] = tuple(map(int, words))
+        if not found[name]:
+            raise ValueError(_unmatched(name, "|".join(words), len(classes), labels, n_outputs))
+    if len({*found.values()}) < 2:
+        raise ValueError("All classes stand for the same output. Change label_map.")
+    return found
+
+
+def merged(
+    classes: Sequence[str], outputs: Mapping[str, Outputs] | None
+) -> tuple[list[str], dict[str, int]]:
+    """Classes with the same outputs become one. Their names, and each old class's new number."""
+    groups: dict[Outputs | str, list[str]] = {}
+    for name in classes:
+        groups.setdefault(outputs[name] if outputs else name, []).append(name)
+    numbers = {name: i for i, group in enumerate(groups.values()) for name in group}
+    return ["+".join(group) for group in groups.values()], numbers
+
+
+def described(names: Sequence[str], outputs: Sequence[Outputs], labels: Labels) -> str:
+    """What the classes are to the model, where that is not plain from their names."""
+    called = ["|".join(labels[i][0] if labels else str(i) for i in own) for own in outputs]
+    pairs = [f"{n}={c}" for n, c in zip(names, called, strict=True) if _plain(n) != _plain(c)]
+    return ", ".join(pairs if len(pairs) <= 12 else [*pairs[:12], "…"])
 
 
 def implied(logits: Tensor, y: Tensor, n_classes: int) -> list[int]:
@@ -23,33 +91,40 @@ def implied(logits: Tensor, y: Tensor, n_classes: int) -> list[int]:
     return linear_sum_assignment(_by_class(likelihoods, y, n_classes), True)[1].tolist()
 
 
-def checked(subject: Subject, names: labels.Labels, insist: bool) -> tuple[list[int], str]:
-    """The output of each class, and how that was settled.
+def checked(subject: Subject, labels: Labels, insist: bool) -> tuple[list[int], str]:
+    """The output of each class, and in which order that is.
 
     A usual order stands unless the predictions clearly contradict it. If they also imply no other,
     that is refused, or without `insist` the usual order stays.
     """
-    classes, examples = subject.data.classes, _of_each_class(subject.data.train, subject.seed)
-    logits, y = subject.predict(subject.model, examples), examples.y
+    classes, train = subject.data.classes, subject.data.train
+    shuffled, present = train.sample(len(train), subject.seed), train.y.unique()
+    rows = [(shuffled.y == c).nonzero()[: max(8, 400 // len(present)), 0] for c in present]
+    examples = shuffled[torch.cat(rows).tolist()]
+    logits, y = subject.predict(examples), examples.y
     n, n_outputs = len(classes), logits.shape[1]
-    shares = _by_class(one_hot(logits.argmax(1), n_outputs), y, n)
+    shares = _by_class(one_hot(logits.argmax(1), n_outputs), y, n)  # (class, predicted output)
+
     found = implied(logits, y, n)
     halves = [implied(logits[half::2], y[half::2], n) for half in (0, 1)]
-    is_stable = halves == [found, found]
+    is_stable, hits = halves == [found, found], shares[range(n), found]
+    pairs = described(classes, [(i,) for i in found], labels)
+    as_implied = found, f"in the order that its predictions imply (label_map '{pairs}')"
     if not (usual := _usual_orders(classes, n_outputs)):
-        if is_stable and shares[range(n), found].min() >= _MAJORITY:
-            return found, IMPLIED
-        unclear = classes[int(shares[range(n), found].argmin())]
-        raise ValueError(labels.unmatched(unclear, unclear, n, names, n_outputs))
+        if is_stable and hits.min() >= _MAJORITY:
+            return as_implied
+        unclear = classes[int(hits.argmin())]
+        raise ValueError(_unmatched(unclear, unclear, n, labels, n_outputs))
+
     how = max(usual, key=lambda how: shares[range(n), usual[how]].sum().item())
     if n < n_outputs:  # A class that is often taken for an absent one is no sign of another order.
         top, own = shares.amax(1), shares[range(n), usual[how]]
         is_contradicted = bool(((top >= _MAJORITY) & (own < top / 10)).any())
     else:
         is_contradicted = _is_beaten(usual[how], halves, logits.argmax(1), y)
-    is_convincing = is_stable and shares[range(n), found].mean() >= max(0.5, 0.2 + 1 / n)
-    if is_contradicted and is_convincing and not _are_numbers(classes):
-        return found, IMPLIED
+    is_convincing = is_stable and hits.mean() >= max(0.5, 0.2 + 1 / n)
+    if is_contradicted and is_convincing and not all(map(str.isdecimal, classes)):
+        return as_implied
     if is_contradicted and insist:
         pairs = ", ".join(f"{name}={i}" for name, i in zip(classes, found, strict=True))
         raise ValueError(
@@ -59,33 +134,42 @@ def checked(subject: Subject, names: labels.Labels, insist: bool) -> tuple[list[
     return usual[how], how
 
 
-def _of_each_class(split: Any, seed: int) -> Any:
-    """A few hundred examples in all, sorted by class."""
-    split = split.sample(len(split), seed)
-    classes = split.y.unique()
-    each = max(8, 400 // len(classes))
-    return split[torch.cat([(split.y == c).nonzero()[:each, 0] for c in classes]).tolist()]
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", name.casefold()).strip()
+
+
+def _by_name(words: list[str], known: list[set[str]]) -> Outputs:
+    """Empty unless all the words are found."""
+    found = [{i for i, names in enumerate(known) if word in names} for word in map(_plain, words)]
+    return tuple(sorted(set.union(*found))) if all(found) else ()
+
+
+def _unmatched(name: str, words: str, n: int, labels: Labels, n_outputs: int) -> str:
+    if not labels:
+        return (
+            f"The model has {n_outputs} outputs, and the data {n} classes. Say which is which, as "
+            f"in label_map '{name}=0'. If the labels are quantities, set task to regression."
+        )
+    every = [label for names in labels for label in names]
+    close = get_close_matches(words, every, 3, 0.5) if len(labels) > 6 else [n[0] for n in labels]
+    return (
+        f"The class {name!r} is none of the model's {n_outputs:,} labels, such as "
+        f"{', '.join(close or every[:3])}. Say which it is, as in label_map "
+        f"'{name}={(close or every)[0]}', or leave it out by '{name}='."
+    )
 
 
 def _usual_orders(classes: Sequence[str], n_outputs: int) -> dict[str, list[int]]:
-    def ranks(keys: Sequence[str] | Sequence[int]) -> list[int]:
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        return sorted(range(len(keys)), key=order.__getitem__)
-
     found = {}
-    numbers = [*map(int, classes)] if _are_numbers(classes) else []
+    numbers = [*map(int, classes)] if all(map(str.isdecimal, classes)) else []
     if numbers and max(numbers) < n_outputs and len({*numbers}) == len(numbers):
         found["by their numbers"] = numbers
     if len(classes) == n_outputs:
         found["in the data's order"] = [*range(n_outputs)]
-        found["in alphabetical order"] = ranks(classes)
-        if numbers:
-            found["in the order of their numbers"] = ranks(numbers)
+        found["in alphabetical order"] = [*map(sorted(classes).index, classes)]
+        if len({*numbers}) == n_outputs:
+            found["in the order of their numbers"] = [*map(sorted(numbers).index, numbers)]
     return found
-
-
-def _are_numbers(classes: Sequence[str]) -> bool:
-    return all(name.isdecimal() for name in classes)
 
 
 def _is_beaten(order: list[int], halves: list[list[int]], predicted: Tensor, y: Tensor) -> bool:

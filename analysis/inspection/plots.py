@@ -1,8 +1,8 @@
 """A figure for each reading of a trained model. Some yield a table too."""
 
+import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,8 @@ def plot_performance(found: xr.Dataset) -> None:
         ax.legend()
         return
     worst = np.sort(found.class_accuracy[0].fillna(2).argsort().values[:_MOST_ROWS])
-    found = found.isel(
-        label=worst, predicted=[*worst, *range(found.label.size, found.predicted.size)]
-    )
+    other = range(found.label.size, found.predicted.size)
+    found = found.isel(label=worst, predicted=[*worst, *other])
     left, right = plotting.panels(2, size=(9, 3.8))
     _rows(left, found.class_accuracy, "test accuracy").set(xlim=(-0.03, 1.03), ylabel="class")
     _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
@@ -48,17 +47,16 @@ def plot_health(found: xr.Dataset) -> None:
 def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     if "picture" in found:
         pictures = found.picture / abs(found.picture).quantile(0.995, ["row", "column", "channel"])
+        pictures = (pictures.clip(-1, 1).fillna(0) + 1) / 2
         axes = _mosaic(2, found.direction.size)
         for (i, j), ax in np.ndenumerate(axes):
-            ax.imshow(
-                (pictures[i, j].clip(-1, 1).fillna(0) + 1).squeeze() / 2, "RdBu_r", vmin=0, vmax=1
-            )
+            ax.imshow(pictures[i, j].squeeze(), "RdBu_r", vmin=0, vmax=1)
         for j, ax in enumerate(axes[0]):
             ax.set_title(f"direction {j + 1}")
         for ax, network in zip(axes[:, 0], _NETWORKS.values(), strict=True):
             ax.set_ylabel(network)
         return
-    share, *others = plotting.panels(1 + ("weight" in found))
+    share, *others = plotting.panels(2 if "weight" in found else 1)
     inside = found.class_share.clip(0, 1).expand_dims(directions=[f"top {found.k}"], axis=1)
     _rows(share, inside, "share of the classes' scatter").set_xlim(-0.03, 1.03)
     share.axvline(found.chance, label="chance", **plotting.REFERENCE)
@@ -74,36 +72,22 @@ def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
 
 def plot_nonlinearity(found: xr.Dataset) -> None:
     left, *others = plotting.panels(3)
-    step = -(-found.layer.size // _MOST_ROWS)
+    step = math.ceil(found.layer.size / _MOST_ROWS)
     _rows(left, found.share_switching[:, ::step], "share of units switching")
+    colour, box = plotting.COLOURS[0], {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for ax, (name, title) in zip(others, _NETWORKS.items(), strict=True):
         own = found.sel(network=name)
-        image = ax.pcolormesh(
-            own.s,
-            own.t,
-            own.cuts,
-            cmap="gist_heat_r",
-            vmin=0,
-            vmax=found.cuts.max(),
-            rasterized=True,
-        )
+        image = ax.pcolormesh(own.s, own.t, own.cuts, cmap="gist_heat_r", rasterized=True)
+        image.set_clim(0, found.cuts.max().item())
         if own.prediction.dtype.kind == "f":
-            ax.contour(own.s, own.t, own.prediction, 6, colors=plotting.COLOURS[0], linewidths=0.8)
-        for label in np.unique(own.prediction)[1:] if own.prediction.dtype.kind != "f" else ():
-            ax.contour(own.s, own.t, own.prediction == label, [0.5], colors=plotting.COLOURS[0])
+            ax.contour(own.s, own.t, own.prediction, 6, colors=colour, linewidths=0.8)
+        else:
+            for label in np.unique(own.prediction)[1:]:
+                ax.contour(own.s, own.t, own.prediction == label, [0.5], colors=colour)
         for place, label in zip([(0, 0), (1, 0), (0, 1)], found.corner_label.values, strict=True):
-            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             ax.plot(*place, "o", color="black", markeredgecolor="white")
-            side = "right" if place[0] else "left"
-            ax.annotate(
-                _short(label),
-                place,
-                (0, 6),
-                textcoords="offset points",
-                ha=side,
-                bbox=box,
-                parse_math=False,
-            )
+            text = ax.annotate(_short(label), place, (0, 6), textcoords="offset points", bbox=box)
+            text.set(horizontalalignment="right" if place[0] else "left", parse_math=False)
         ax.set(title=title, xticks=[], yticks=[])
     ax.figure.colorbar(image, ax=ax, label="share switching per cell")
 
@@ -130,16 +114,12 @@ def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
         axes[0, 0].set_title("highest", loc="left")
         axes[0, n].set_title("lowest", loc="left")
         return
-    _rows(
-        plotting.panels(1)[0], found.explained.clip(0, 1), "share that the labels explain"
-    ).set_ylabel("feature")
-    cells = (
-        found.label.str.cat(found.text.str.slice(0, 90), sep=": ")
-        if "text" in found
-        else found.label
-    )
-    joined = cells[..., : 2 if "text" in found else None].str.join("example", " | ")
-    yield joined.to_pandas()
+    ax = _rows(plotting.panels(1)[0], found.explained.clip(0, 1), "share that the labels explain")
+    ax.set_ylabel("feature")
+    cells = found.label
+    if "text" in found:
+        cells = cells.str.cat(found.text.str.slice(0, 90), sep=": ")[..., :2]
+    yield cells.str.join("example", " | ").to_pandas()
 
 
 def plot_shift(found: xr.Dataset) -> None:
@@ -155,7 +135,7 @@ def plot_estimate(found: xr.Dataset) -> None:
     ax.set(xlabel="the checkpoints' mean accuracy", ylabel="inputs", ylim=(1.5, -0.5))
 
 
-def _short(name: Any) -> str:
+def _short(name: object) -> str:
     """A layer keeps its block's number, which alone may tell it from the others."""
     if len(text := str(name)) <= 22:
         return text
@@ -183,12 +163,12 @@ def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, name, rotation in zip((ax.yaxis, ax.xaxis), values.dims, (0, 90), strict=True):
         names = values[name].values
-        places = range(0, len(names), -(-len(names) // (_MOST_ROWS + 1)))
+        places = range(0, len(names), math.ceil(len(names) / (_MOST_ROWS + 1)))
         axis.set_ticks(places, [_short(names[i]) for i in places], size=8, rotation=rotation)
     return ax
 
 
-def _mosaic(rows: int, columns: int) -> Any:
+def _mosaic(rows: int, columns: int) -> np.ndarray:
     side = min(1.9, 9 / columns)
     figure = plotting.new_figure((side * columns + 0.3, side * rows + 0.3))
     axes = figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})

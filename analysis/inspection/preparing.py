@@ -1,26 +1,53 @@
-"""Settle how a trained model is fed, and what its outputs mean for this data."""
+"""Load a trained model, and settle how it is fed and what its outputs mean for this data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from analysis import probing
-from analysis.data import Data, Split
+from analysis import models, probing
+from analysis.data import Data, Split, images
 from analysis.data.images import ImageStream
-from analysis.inspection import labels as naming
-from analysis.inspection import pairing, readers, texts
-from analysis.inspection.feeding import Scale, Trial, Way
-from analysis.inspection.labels import Labels, Matching
-from analysis.inspection.readers import AsGiven, Reader
-from analysis.inspection.subject import Subject
-from analysis.models.building import Feed, Logits
-from analysis.models.normalisation import RAW, Rescale
+from analysis.files import SHIPPED
+from analysis.inspection import feeding, pairing
+from analysis.inspection.feeding import Reader, Trial, Way
+from analysis.inspection.pairing import Labels, Matching
+from analysis.inspection.subject import Examples, Subject
+from analysis.models import factories, published, weights
+from analysis.models.building import Logits, n_tokens, resize_head
+from analysis.models.normalisation import RAW, Rescale, Scale
+from analysis.runtime import random_state_kept
 from analysis.tracking.readings import frozen_copy
+
+
+def trained(
+    name: str, data: Data, path: str | None, device: str, image_size: int | str = "auto"
+) -> tuple[nn.Module, dict[str, Any]]:
+    """The model, with the weights at `path` if given, and what `prepared` needs to know of it."""
+    if own := published.find(name, path):
+        model = frozen_copy(own.model)
+        if path:
+            models.load_weights(model, path)
+        return model.to(device), own.facts
+    if name == published.EXAMPLE:
+        name, path = "cnn", path or str(SHIPPED / "data" / "example.safetensors")
+    errors = []
+    for shape in _shapes(data, image_size):  # The first that its weights fit is taken.
+        try:
+            with random_state_kept():
+                return _from_factory(name, data, shape, path).to(device), {}
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def prepared(
@@ -29,67 +56,91 @@ def prepared(
     *,
     labels: Labels = (),
     label_map: Mapping[str, str] = {},
-    prepare: Callable[[Any], Tensor] | None = None,
-    tokenizer: Any = None,
+    prepare: Callable[[Image], Tensor] | None = None,
+    tokenizer: Callable[[str], Mapping[str, list[int]]] | None = None,
     input_scale: Scale = "auto",
     image_size: int | str | None = "auto",
     layout: str = "auto",
-    **sizes: Any,
-) -> tuple[Subject, Callable[[Data], Any]]:
+    **settings: Any,
+) -> tuple[Subject, Callable[[Data], Examples]]:
     """The subject, and a function that gives other data's test split with the same class numbers.
 
     `labels`, `prepare` and `tokenizer` are what the model's library states. Whatever is "auto" is
     found on training examples. An `image_size` of None takes the examples in their own shape.
+    The `settings` are the subject's `seed`, `n_points` and `n_test`.
     """
     if data.train.y.ndim > 1 and not data.targets:
         raise ValueError(f"{data.name} has several labels. Name one.")
-    is_said = input_scale != "auto" or layout != "auto" or isinstance(image_size, int)
-    if prepare and is_said:
+    if tokenizer and not data.vocabulary:
+        raise ValueError(f"The model takes texts, and {data.name} has none, or more. Check `drop`.")
+    if prepare and len(data.shape) != 3:
+        raise ValueError(f"The model takes images, and {data.name} has none. Give some.")
+    if prepare and (input_scale != "auto" or layout != "auto" or isinstance(image_size, int)):
         raise ValueError("This model preprocesses images itself. Leave out how it is to be fed.")
     model, is_given = frozen_copy(probing.unwrap(model)).requires_grad_().eval(), image_size is None
-    is_masked = bool(data.vocabulary) and texts.hook(model, data, tokenizer, is_given)
-    likely, others = _readers(model, data, prepare, image_size, layout)
-    n_outputs = _hook_outputs(model, likely[0](data.train[[0, -1]]), data)
+    likely, others = [Reader()], list[Reader]()
+    if prepare:
+        likely = [Reader(partial(feeding.preprocessed, prepare))]
+    elif data.vocabulary:
+        settings["is_masked"] = _hook_texts(model, data, tokenizer, is_given)
+    else:
+        likely, others = feeding.readers(model, data, image_size, layout)
+    first = likely[0].read(data.train[[0, -1]])
+    n_outputs = _hook_outputs(model, first, data)
 
-    classes = naming.kept(data.classes, label_map)
-    stated = naming.stated(classes, labels, n_outputs, label_map) if classes else None
-    names, numbers = naming.merged(classes, stated)
+    classes = pairing.kept(data.classes, label_map)
+    stated = pairing.stated(classes, labels, n_outputs, label_map) if classes else None
+    names, numbers = pairing.merged(classes, stated)
     outputs = [*dict.fromkeys(stated.values())] if stated else []
 
-    def alike(other: Data, part: str = "test") -> Any:
+    def alike(other: Data) -> Examples:
         _check_alike(other, data)
-        return _renumbered(getattr(other, part), other.classes, numbers)
+        return _renumbered(other.test, other.classes, numbers)
 
     def interpret(logits: Tensor, y: Tensor) -> Tensor:
         """Until the outputs are known, each way of feeding gets those that suit it best."""
         own = outputs or [(i,) for i in pairing.implied(logits, y, len(names))]
         return Matching(own).logits(logits)
 
-    train, test = alike(data, "train"), alike(all_for_testing(data))
-    own = replace(data, train=train, test=test, classes=names)
-    subject = Subject(model, own, Way(likely[0]), is_masked=is_masked, **sizes)
+    train = _renumbered(data.train, data.classes, numbers)
+    own = replace(data, train=train, test=alike(all_for_testing(data)), classes=names)
+    subject = Subject(model, own, Way(likely[0]), **settings)
     trial = Trial(subject, interpret, input_scale)
     tied = [Way(likely[0])] if prepare or data.vocabulary else trial.best(likely, others)
-    subject, how = replace(subject, feed=tied[0]), ""
+    way, how = tied[0], ""
     if classes and not stated:
-        order, how = pairing.checked(subject, labels, insist=not is_given)
+        order, how = pairing.checked(replace(subject, feed=way), labels, insist=not is_given)
         outputs += [(i,) for i in order]
     is_searched = input_scale == "auto" and not (prepare or tokenizer)
-    if is_searched or (labels and classes and not stated):
-        trial.require_skill(tied[0])
+    if is_searched or (labels and how):
+        trial.require_skill(way)
 
-    notes = _feeding_notes(subject, tied, trial.spread(tied), is_searched)
+    if prepare:
+        fed = f"{first.shape[2]} × {first.shape[3]} images from its own preprocessing"
+    elif data.vocabulary:
+        fed = f"up to {data.shape[0]:,} tokens of each text"
+    elif is_searched or way.reader.options:
+        fed = f"{way.words}, which fits its training examples best ({way.options})"
+    else:
+        fed = way.words
+    notes = [f"It was fed {fed}."]
+    if spread := trial.spread(tied):
+        notes.append(f"Other ways fit as well, and move the score by at most {spread:.3f}.")
+    if how:
+        notes.append(f"Its outputs are the classes {how}.")
+    elif pairs := pairing.described(names, outputs, labels):
+        notes.append(f"The classes are its labels {pairs}.")
     if classes:
         model.register_forward_hook(Matching(outputs))
-        notes += _pairing_notes(naming.described(names, outputs, labels), how)
-    elif tied[0].targets != RAW:
-        model.register_forward_hook(Rescale(tied[0].targets, RAW).of_output)
+    elif way.targets != RAW:
+        model.register_forward_hook(Rescale(way.targets, RAW).of_output)
         notes.append("Its outputs are read as standardised targets.")
     if not data.has_test_split:
         notes.append("The data has no test split, so all of it is taken for one.")
-    if isinstance(reader := tied[0].reader, readers.Columns) and own.columns:
-        own = replace(own, columns=[own.columns[i] for i in reader.order])
-    return replace(subject, data=own, notes=notes), alike
+    if data.columns:
+        order = feeding.column_order(data, way.reader.layout)
+        own = replace(own, columns=[data.columns[i] for i in order])
+    return replace(subject, data=own, feed=way, notes=notes), alike
 
 
 def all_for_testing(data: Data) -> Data:
@@ -99,40 +150,99 @@ def all_for_testing(data: Data) -> Data:
     train, test = data.train, data.test
     y = torch.cat([train.y, test.y])
     if isinstance(train, ImageStream):
-        whole: Any = replace(train, paths=np.concatenate([train.paths, test.paths]), y=y)
+        whole: Examples = replace(train, paths=np.concatenate([train.paths, test.paths]), y=y)
     else:
         whole = Split(torch.cat([train.x, test.x]), y)
     return replace(data, test=whole, has_test_split=True)
 
 
-def _readers(
-    model: nn.Module, data: Data, prepare: Any, image_size: int | str | None, layout: str
-) -> tuple[list[Reader], list[Reader]]:
-    """Those that the model takes. One that takes only flat examples is hooked to flatten them."""
-    if prepare and len(data.shape) != 3:
-        raise ValueError(f"The model takes images, and {data.name} has none. Give some.")
-    if prepare:
-        return [readers.Preprocessed(prepare=prepare)], []
-    if data.vocabulary:
-        return [AsGiven("the texts")], []
+def _shapes(data: Data, image_size: int | str) -> list[tuple[int, ...]]:
+    """Those of an example, for which a factory's model may have been built."""
+    if len(data.shape) != 3:
+        return [data.shape]
+    sizes = [feeding.own_size(data) if image_size == "auto" else (int(image_size),) * 2]
+    if isinstance(data.train, ImageStream) and image_size == "auto":
+        sizes += [images.auto_size(data.train.paths)[::-1], (224, 224)]
+    shapes = ((c, *size) for size in sizes if size for c in feeding.channel_counts(data))
+    return [*dict.fromkeys(shapes)]
 
-    @cache
-    def takes(shape: tuple[int, ...]) -> bool:
-        try:
-            return probing.run(borrowed, torch.zeros(2, *shape, device="cpu")).ndim <= 2
-        except Exception:  # Libraries refuse a size in many ways.
-            return False
 
-    for is_flat in (False, True):
-        takes.cache_clear()
-        hook = model.register_forward_pre_hook(Feed(flat=is_flat), with_kwargs=True)
-        with probing.borrowed(model) as borrowed:
-            if image_size is None and takes(data.shape):
-                return [AsGiven()], []
-            if image_size and (found := readers.candidates(data, takes, image_size, layout))[0]:
-                return found
-        hook.remove()
-    return [AsGiven()], []  # Its own error says most.
+def _from_factory(name: str, data: Data, shape: tuple[int, ...], path: str | None) -> nn.Module:
+    """With the last layer that it was trained with. Unlike `models.build`, this fits nothing."""
+    vocabulary, padding = len(data.vocabulary or []) or None, data.padding
+
+    def built(outputs: int) -> nn.Module:
+        if not models.is_own(name):
+            return models.build(
+                name, shape, outputs, vocabulary=vocabulary, padding=padding, device="cpu"
+            )
+        make = factories.for_data(factories.find(name), name, shape, outputs, vocabulary, padding)
+        model = factories.called(make, name)
+        return nn.Sequential(model) if isinstance(model, nn.Linear) else model
+
+    steps = []
+    with register_optimizer_step_post_hook(lambda *_: steps.append(True)):
+        model = built(data.outputs)
+    if not path:  # Then it must train the model, or load weights, which are the same each time.
+        if not (steps or weights.share_weights(model, built(data.outputs))):
+            raise ValueError(f"{name} has no trained weights. Give a file of them as `weights`.")
+    elif unlike := models.load_weights(model, path, resized=model.state_dict()):
+        saved = weights.state_at(Path(path).expanduser())
+        outputs = next(len(tensor) for key, tensor in saved.items() if key.endswith(unlike[-1]))
+        model = built(outputs)
+        resize_head(model, unlike[-1].rpartition(".")[0], outputs)
+        models.load_weights(model, path)
+    return model
+
+
+@dataclass(frozen=True)
+class _Masking:
+    """A forward pre-hook that gives a model of texts its mask, own padding and token types."""
+
+    padding: int
+    filler: int
+    types: dict[int, int]  # In a single text, only special tokens can have a type other than 0.
+
+    def __call__(
+        self, model: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+        is_real = args[0] != self.padding
+        tokens = args[0].where(is_real, self.filler)
+        added: dict[str, Any] = {"attention_mask": is_real.long()}
+        if self.types:
+            added["token_type_ids"] = sum(kind * (tokens == t) for t, kind in self.types.items())
+        return (tokens, *args[1:]), added | kwargs
+
+
+def _hook_texts(model: nn.Module, data: Data, tokenizer: Any, is_given: bool) -> bool:
+    """Returns whether the model takes a mask. Tokens that are not `is_given` must be its own."""
+    config, rows = getattr(model, "config", None), n_tokens(model)
+    are_our_words = (vocabulary := data.vocabulary or [])[:2] == ["<padding>", "<unknown>"]
+    if are_our_words and not is_given and rows and rows != len(vocabulary):
+        raise ValueError(
+            f"The model knows {rows:,} tokens, and the words of {data.name} make "
+            f"{len(vocabulary):,}. Give its tokenizer, or the text_length that it was trained with."
+        )
+    vars(model)["padding_token"] = data.padding
+    if "attention_mask" not in probing.arguments(model):
+        return False
+    if (filler := getattr(config, "pad_token_id", None)) is None:
+        filler = _ending_no_text(data) if 0 < rows <= data.padding else data.padding
+        if config is not None:
+            config.pad_token_id = filler  # A decoder finds the end of a text by it.
+    encoded = tokenizer("a") if tokenizer else {}
+    pairs = zip(encoded.get("input_ids", []), encoded.get("token_type_ids", []), strict=False)
+    types = {token: kind for token, kind in pairs if kind}
+    model.register_forward_pre_hook(_Masking(data.padding, filler, types), with_kwargs=True)
+    return True
+
+
+def _ending_no_text(data: Data) -> int:
+    ends = set()
+    for x in (data.train.x, data.test.x):
+        last = (x != data.padding).cumsum(1).argmax(1, keepdim=True)
+        ends |= {*x.gather(1, last).flatten().tolist()}
+    return next(token for token in count() if token not in ends)
 
 
 def _hook_outputs(model: nn.Module, x: Tensor, data: Data) -> int:
@@ -157,44 +267,17 @@ def _hook_outputs(model: nn.Module, x: Tensor, data: Data) -> int:
 
 
 def _check_alike(other: Data, data: Data) -> None:
-    same = (other.columns, other.targets, other.vocabulary, other.padding) == (
-        (data.columns, data.targets, data.vocabulary, data.padding)
-    )
-    if not same or (other.shape != data.shape and not data.vocabulary):
+    terms = attrgetter("columns", "targets", "vocabulary", "padding")
+    if terms(other) != terms(data) or (other.shape != data.shape and not data.vocabulary):
         raise ValueError(f"{other.name} is not of the form of {data.name}. Load it `like` that.")
     if strangers := {*other.classes} - {*data.classes}:
         raise ValueError(f"{other.name} has the class {min(strangers)!r}, and {data.name} has not.")
 
 
-def _renumbered(split: Any, classes: list[str], numbers: Mapping[str, int]) -> Any:
+def _renumbered(split: Examples, classes: list[str], numbers: Mapping[str, int]) -> Examples:
     """Without the examples of classes that have no number."""
     if not classes or (split.y == probing.UNSCORED).all():
         return split
     y = split.y.new_tensor([numbers.get(name, -1) for name in classes])[split.y]
     split = replace(split, y=y)
     return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]
-
-
-def _feeding_notes(
-    subject: Subject, tied: list[Way], spread: float, is_searched: bool
-) -> list[str]:
-    way, data = tied[0], subject.data
-    if data.vocabulary:
-        return [f"It was fed up to {data.shape[0]:,} tokens of each text."]
-    if isinstance(way.reader, readers.Preprocessed):
-        rows, columns = way(data.train[[0]]).shape[2:]
-        return [f"It was fed {rows} × {columns} images from its own preprocessing."]
-    if not is_searched and not way.reader.options:
-        return [f"It was fed {way.words}."]
-    notes = [f"It was fed {way.words}, which fits its training examples best ({way.options})."]
-    if spread:
-        notes.append(f"Other ways fit as well, and move the score by at most {spread:.3f}.")
-    return notes
-
-
-def _pairing_notes(pairs: str, how: str) -> list[str]:
-    if how == pairing.IMPLIED:
-        return [f"Its outputs are the classes {how} (label_map '{pairs}')."]
-    if how:
-        return [f"Its outputs are the classes {how}."]
-    return [f"The classes are its labels {pairs}."] if pairs else []

@@ -1,10 +1,9 @@
 """The model under inspection, its control, and the examples as the model takes them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +11,18 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from analysis import models, probing, training
+from analysis import models, probing
 from analysis.data import Data, Split
+from analysis.data.images import ImageStream
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.runtime import derive_seed, seeded
 from analysis.tracking.readings import frozen_copy
 
+Examples = Split | ImageStream
+
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
-_FOR_A_READING = 2e11
+FOR_A_READING = 2e11
 _MOST_FEATURES = 10_000  # Test examples of which the last hidden layer is kept.
 _THUMBNAIL = 64  # Pixels.
 BATCH = 32
@@ -36,13 +38,17 @@ class Subject:
 
     model: nn.Module
     data: Data
-    feed: Callable[[Any], Tensor]
+    feed: Callable[[Examples], Tensor]
     seed: int = 0
     n_points: int | None = None
     n_test: int | None = None
     notes: list[str] = field(default_factory=list)
     is_masked: bool = False
     n_unread: int = 0
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.data.targets else "classes"
 
     @property
     def score_name(self) -> str:
@@ -76,13 +82,12 @@ class Subject:
     @cached_property
     def size(self) -> int:
         """The examples behind a reading."""
-        fitting = min(
-            _FOR_A_READING / self.operations, 2**24 / math.prod(self.fed(self.data.test[[0]]).shape)
-        )
+        numbers = math.prod(self.fed(self.data.test[[0]]).shape)
+        fitting = min(FOR_A_READING / self.operations, 2**24 / numbers)
         return self.n_points or int(np.clip(fitting, 32, 512))
 
     @cached_property
-    def test(self) -> Any:
+    def test(self) -> Examples:
         """All test examples, or `n_test` of them, in a random order."""
         return self.data.test.sample(self.n_test or len(self.data.test), self.seed)
 
@@ -111,23 +116,23 @@ class Subject:
         first = order[order < _MOST_FEATURES]
         return torch.cat(outputs)[order.argsort()], torch.cat(received)[first.argsort()]
 
-    def predict(self, model: nn.Module, split: Any) -> Tensor:
-        with probing.borrowed(model) as model:
+    def predict(self, split: Examples, model: nn.Module | None = None) -> Tensor:
+        with probing.borrowed(self.model if model is None else model) as model:
             found = [(rows, probing.run(model, x).cpu()) for rows, x in self.batches(split)]
         rows, outputs = (torch.cat(parts) for parts in zip(*found, strict=True))
         return outputs[rows.argsort()]
 
     def score(self, outputs: Tensor, y: Tensor) -> float:
-        task = probing.Task("regression" if self.data.targets else "classes")
+        task = probing.Task(self.task)
         return task.scores(task.tally(outputs, task.targets(outputs, y, None), 1))[self.score_name]
 
-    def fed(self, split: Any) -> Split:
+    def fed(self, split: Examples) -> Split:
         x = self.feed(split)
         if self.is_masked and (is_used := (x != self.data.padding).any(0)).any():
             x = x[:, is_used]
         return Split(x, split.y)
 
-    def batches(self, split: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, split: Examples) -> Iterator[tuple[Tensor, Tensor]]:
         """The rows and inputs of each. Masked texts go by length, so that none is padded."""
         groups = [torch.arange(len(split), device="cpu")]
         if self.is_masked:
@@ -138,11 +143,17 @@ class Subject:
             for rows in group.split(8 * BATCH if is_small else BATCH):
                 yield rows, self.fed(split[rows.tolist()]).x
 
-    def scores(self, model: nn.Module, split: Split) -> dict[str, float]:
-        task = "regression" if self.data.targets else "classes"
-        return training.evaluate(model, split, task=task, batch_size=BATCH)
+    def embedded(self, model: nn.Module, x: Tensor) -> Tensor:
+        return probing.layer_output(model, x, self.at).cpu() if self.at else x
 
-    def both(self, measure: Callable[[nn.Module], Any]) -> xr.Dataset:
+    def pooled(self, x: Tensor, values: Tensor) -> Tensor:
+        """For texts `x`, the mean of the values at their real positions."""
+        if not self.at or values.ndim != 3:
+            return values
+        is_real = (x != self.data.padding)[..., None]
+        return (values * is_real).sum(1) / is_real.sum(1).clamp_min(1)
+
+    def both(self, measure: Callable[[nn.Module], Mapping]) -> xr.Dataset:
         return stack("network", {name: measure(model) for name, model in self.networks.items()})
 
     def shown(self, rows: Tensor, *dimensions: str) -> xr.Dataset:
@@ -152,10 +163,7 @@ class Subject:
         labels = [f"{value:.3g}" if data.targets else data.classes[value] for value in y]
         found = xr.Dataset({"label": (dimensions, np.reshape(labels, rows.shape))})
         if data.vocabulary:
-            texts = [
-                spelt([data.vocabulary[t] for t in x if t != data.padding])
-                for x in split.x.tolist()
-            ]
+            texts = [*map(self.spelt, split.x.tolist())]
             return found.assign(text=(dimensions, np.reshape(texts, rows.shape)))
         if not self.is_of_images:
             return found
@@ -163,6 +171,14 @@ class Subject:
         x = (x - x.min()) / (x.max() - x.min()).clamp_min(1e-12)
         pixels = (255 * x).byte().movedim(1, -1).unflatten(0, rows.shape).numpy()
         return found.assign(picture=((*dimensions, "row", "column", "channel"), pixels))
+
+    def spelt(self, tokens: list[int]) -> str:
+        vocabulary = self.data.vocabulary or []
+        words = [vocabulary[token] for token in tokens if token != self.data.padding]
+        words = [word for word in words if word not in ("[CLS]", "[SEP]", "<s>", "</s>")]
+        if any(word.startswith(("Ġ", "▁")) for word in words):
+            return "".join(words).replace("Ġ", " ").replace("▁", " ").strip()
+        return " ".join(words).replace(" ##", "")
 
 
 def small(images: Tensor, side: int) -> Tensor:
@@ -172,10 +188,3 @@ def small(images: Tensor, side: int) -> Tensor:
         return images
     rows, columns = (max(1, round(scale * n)) for n in images.shape[2:])
     return nn.functional.adaptive_avg_pool2d(images, (rows, columns))
-
-
-def spelt(tokens: list[str]) -> str:
-    words = [token for token in tokens if token not in ("[CLS]", "[SEP]", "<s>", "</s>")]
-    if any(token.startswith(("Ġ", "▁")) for token in words):
-        return "".join(words).replace("Ġ", " ").replace("▁", " ").strip()
-    return " ".join(words).replace(" ##", "")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -30,6 +31,10 @@ class Published:
     labels: Sequence[Sequence[str]] = ()  # The names of each output.
     prepare: Callable[[Image], Tensor] | None = None  # From an opened file to the model's input.
     tokenizer: Any = None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"labels": self.labels, "prepare": self.prepare, "tokenizer": self.tokenizer}
 
 
 def library_of(name: str) -> str | None:
@@ -101,7 +106,7 @@ def _load(name: str, library: str) -> Published:
         ) from error
 
 
-def _imported(package: str) -> Any:
+def _imported(package: str) -> ModuleType:
     try:
         return import_module(package)
     except ImportError:
@@ -141,18 +146,16 @@ def _hugging_face(name: str) -> Published:
     hf.utils.logging.disable_progress_bar()
     if hf.utils.find_adapter_config_file(name):
         return _with_adapter(name)
-    return _of_hugging_face(
-        _classifier(name, hf.AutoConfig.from_pretrained(name, **_SAFELY)), [name]
-    )
+    config = hf.AutoConfig.from_pretrained(name, **_SAFELY)
+    return _of_hugging_face(_classifier(name, config), [name])
 
 
 def _with_adapter(name: str) -> Published:
     """A PEFT adapter, merged into the model that it names. Its own head gives the outputs."""
     hf, peft = _imported("transformers"), _imported("peft")
     base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
-    config = hf.AutoConfig.from_pretrained(
-        name if Path(name, "config.json").is_file() else base, **_SAFELY
-    )
+    source = name if Path(name, "config.json").is_file() else base
+    config = hf.AutoConfig.from_pretrained(source, **_SAFELY)
     saved = peft.load_peft_weights(name, device="cpu")
     saved = {key.removeprefix("base_model.model."): tensor for key, tensor in saved.items()}
     with torch.device("meta"):
@@ -196,8 +199,11 @@ def _of_hugging_face(model: Any, sources: list[str]) -> Published:
     hf, sees = _imported("transformers"), model.main_input_name == "pixel_values"
     files = ["preprocessor_config.json"] if sees else _TOKENIZER_FILES
     # Without its files, the library would make up a tokenizer that knows no word.
-    source = next((s for s in sources if _has_any(s, files)), None)
-    if source is None:
+    # A model on the hub is left to it.
+    for source in sources:
+        if not Path(source).is_dir() or any(Path(source, file).is_file() for file in files):
+            break
+    else:
         return Published(model, _labels_of(model))
     if not sees:
         tokenizer = hf.AutoTokenizer.from_pretrained(source, **_SAFELY)
@@ -208,8 +214,3 @@ def _of_hugging_face(model: Any, sources: list[str]) -> Published:
         return processor(hf.image_utils.load_image(image), return_tensors="pt").pixel_values[0]
 
     return Published(model, _labels_of(model), prepare)
-
-
-def _has_any(source: str, files: list[str]) -> bool:
-    """A model on the hub is left to the library."""
-    return not Path(source).is_dir() or any(Path(source, file).is_file() for file in files)

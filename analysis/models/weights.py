@@ -107,7 +107,7 @@ class _Blank(list[object]):
 class _BlankDict:
     """Torch's reader puts entries only into the standard dictionaries."""
 
-    def __new__(cls, *arguments: Any) -> Any:
+    def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()
 
 

@@ -148,7 +148,7 @@ _resnet50 = partial(
 )
 
 
-def _vit(**sizes: int) -> Architecture:
+def _vit(**sizes: Any) -> Architecture:
     return Architecture(partial(_transformer, **sizes), activation="gelu")
 
 

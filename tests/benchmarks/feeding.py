@@ -16,7 +16,7 @@ from torch.nn.functional import interpolate
 from torchvision import transforms
 
 from analysis import data, inspect
-from analysis.inspection import whole
+from analysis.inspection import inspecting
 from tests.inspection import folders
 
 OUTCOMES = "Exact", "Within a point", "Refused", "Further off"
@@ -48,7 +48,7 @@ def error(root, is_usual):
 
 
 def main(first=2000, n=100):
-    whole.READINGS = {"performance": whole.READINGS["performance"]}
+    inspecting.READINGS = {"performance": inspecting.READINGS["performance"]}
     print("| Normalisation |", " | ".join(OUTCOMES), "| Worst, in points |")
     print("| --- " * 6 + "|")
     for name, seeds in {"Usual": range(n), "Random": range(n, n + n // 2)}.items():

@@ -17,7 +17,7 @@ from torchvision import transforms
 
 import analysis
 from analysis import catalogue
-from analysis.inspection import whole
+from analysis.inspection import inspecting
 from analysis.notebook import definitions
 from tests.inspection import folders
 from tests.inspection.folders import NAMINGS, NORMALISATIONS, patterns, save_splits, trained_on
@@ -29,7 +29,7 @@ PHOTOS = Path("photos")
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", sys.path.copy())
-    monkeypatch.setattr(whole, "READINGS", {"performance": whole.READINGS["performance"]})
+    monkeypatch.setattr(inspecting, "READINGS", {"performance": inspecting.READINGS["performance"]})
     random.seed(0)
 
 

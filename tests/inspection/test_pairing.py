@@ -4,7 +4,7 @@ import xarray as xr
 
 from analysis import plotting
 from analysis.inspection import plots
-from analysis.inspection.labels import Matching, kept, merged, stated
+from analysis.inspection.pairing import Matching, kept, merged, stated
 
 ANIMALS = [["tabby", "tabby cat", "n01"], ["tiger cat", "n02"], ["beagle", "n03"], ["pug", "n04"]]
 MOODS = [["NEGATIVE"], ["POSITIVE"]]
@@ -34,7 +34,9 @@ def test_a_class_may_stand_for_several_labels_share_one_or_be_left_out():
     pets = matched(["cat", "dog", "eel"], ANIMALS, cat="tabby|tiger cat", dog="pug", eel="")
     assert Matching([*pets.values()]).logits(torch.tensor([[1.0, 2, 9, 4]])).tolist() == [[2, 4, 9]]
     stars = matched(
-        [*"12345"], MOODS, **dict(zip("12345", ["neg", "neg", "", "pos", "pos"], strict=True))
+        [*"12345"],
+        MOODS,
+        **dict(zip("12345", ["negative", "negative", "", "positive", "positive"], strict=True)),
     )
     assert merged([*stars], stars) == (["1+2", "4+5"], {"1": 0, "2": 0, "4": 1, "5": 1})
 
@@ -45,7 +47,8 @@ def test_a_class_may_stand_for_several_labels_share_one_or_be_left_out():
         (["pug", "dog"], ANIMALS, {}, "'dog' is none of the model's 4 labels"),
         ([*"12345"], MOODS, {}, "label_map '1=NEGATIVE'"),
         (["a", "b"], MOODS, {"c": "pos"}, "label_map names 'c'"),
-        (["a", "b"], MOODS, {"a": "pos", "b": "pos"}, "the same output"),
+        (["a", "b"], MOODS, {"a": "positive", "b": "positive"}, "the same output"),
+        (["a", "b"], MOODS, {"a": "pos", "b": "neg"}, "such as NEGATIVE, POSITIVE"),
     ],
 )
 def test_what_cannot_be_matched_says_how_to_map_it(classes, labels, given, message):
