@@ -71,9 +71,11 @@ def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
 
 
 def plot_nonlinearity(found: xr.Dataset) -> None:
-    left, *others = plotting.panels(3)
+    left, *others = plotting.panels(3 if "cuts" in found else 1)
     step = math.ceil(found.layer.size / _MOST_ROWS)
     _rows(left, found.share_switching[:, ::step], "share of units switching")
+    if not others:
+        return
     colour, box = plotting.COLOURS[0], {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for ax, (name, title) in zip(others, _NETWORKS.items(), strict=True):
         own = found.sel(network=name)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -210,7 +211,7 @@ def _described(subject: Subject, model: nn.Module, top: Tensor) -> xr.Dataset:
 
 
 def nonlinearity(subject: Subject) -> xr.Dataset:
-    """By layer, the share of units that switch near an example; and the cuts on a slice."""
+    """By layer, the share of units that switch near an example; and any cuts on a slice."""
     x, y, at = subject.test_points.x, subject.test_points.y, subject.at
     radius, few = partition.usual_radius(subject.model, x, at=at), x[: max(8, len(x) // 4)]
     # The slice goes through examples of the first, a middle and the last label, if there are three.
@@ -223,8 +224,10 @@ def nonlinearity(subject: Subject) -> xr.Dataset:
         counted = partition.local_complexity(
             model, few, radius=radius, directions=1, seed=subject.seed, at=at
         )
-        shares = counted.crossings.mean("example") / counted.units
-        return _slice(subject, model, x[corners]).assign(share_switching=shares)
+        found = xr.Dataset({"share_switching": counted.crossings.mean("example") / counted.units})
+        with suppress(ValueError):  # The three may span no plane, as where there is one input.
+            found.update(_slice(subject, model, x[corners]))
+        return found
 
     found = subject.both(measure).assign_attrs(radius=radius)
     return found.assign(corner_label=subject.shown(corners, "corner").label)
@@ -233,8 +236,11 @@ def nonlinearity(subject: Subject) -> xr.Dataset:
 def _slice(subject: Subject, model: nn.Module, corners: Tensor) -> xr.Dataset:
     """The `cuts` and the `prediction` on a plane that has examples at (0, 0), (1, 0) and (0, 1)."""
     if subject.at:
-        length = int((corners != subject.data.padding).sum(1).min().clamp(1, 12))
-        corners = subject.embedded(model, corners[:, :length])
+        texts = [tokens[tokens != subject.data.padding] for tokens in corners]
+        length = min(12, *map(len, texts))
+        if not length:
+            raise ValueError("An empty text has no place on a plane.")
+        corners = subject.embedded(model, torch.stack([text[:length] for text in texts]))
         model = probing.from_layer(model, subject.at, (length,))
     affordable = FOR_A_READING / (5 * subject.operations)  # A pixel takes five passes.
     side = int(np.clip(math.sqrt(min(affordable, 6 * subject.size)), 8, 48))

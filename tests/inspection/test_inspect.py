@@ -115,6 +115,13 @@ def test_a_linear_regression_responds_to_its_weights_and_its_feature_is_its_targ
     assert result["features"].explained[0, 0] == pytest.approx(1)
 
 
+def test_a_model_of_one_input_has_its_nonlinearity_read_and_drawn_without_a_slice():
+    x, model = torch.randn(100, 1), models.build("mlp", (1,), 2, device="cpu")
+    result = analysis.inspect(model, (x, (x[:, 0] > 0).long()))
+    assert result["nonlinearity"].share_switching.max() > 0 and "cuts" not in result["nonlinearity"]
+    assert dict(Saved(result, None).drawings())["nonlinearity"].figures
+
+
 def test_checkpoints_tell_a_frozen_layer_from_one_that_was_trained_briefly(tmp_path):
     model, data = models.build("mlp", (1, 14, 14), 10, device="cpu"), images()
     model.dense2.requires_grad_(False)
