@@ -1,52 +1,58 @@
 """Borrow any ordinary model, feed it, look inside it, and give it back unchanged."""
 
 from analysis.probing.batches import (
+    Parts,
+    Rows,
     batches,
     indexed,
     is_held,
     known_size,
     own_batches,
     rebatched,
+    sample,
 )
-from analysis.probing.borrowing import borrowed, eager, refuse_opaque, unwrap
-from analysis.probing.calling import arguments, call, main_tensor, placed, placement, run, score
-from analysis.probing.inferring import UnclearTaskError, infer_task, kind_of_values
-from analysis.probing.layouts import as_rows, by_example, example_axes
-from analysis.probing.losses import Loss
-from analysis.probing.nested import (
-    MOVED,
-    UNSCORED,
-    Batch,
-    as_tensor,
-    count_examples,
-    mapped,
-    rows_of,
-    tensors_in,
-)
-from analysis.probing.origins import traced
-from analysis.probing.padding import joined, real_positions
-from analysis.probing.parts import Parts
-from analysis.probing.positions import Positions, filled
-from analysis.probing.rows import Rows
-from analysis.probing.sampling import sample
-from analysis.probing.scoring import Scoring
-from analysis.probing.substituting import (
+from analysis.probing.hooks import (
     FromLayer,
+    FunctionCall,
+    Labels,
+    Reached,
+    as_rows,
     at_layer,
+    by_example,
+    check_layer_names,
+    example_axes,
     first_embedding,
     from_layer,
     layer_output,
     own_names,
-)
-from analysis.probing.tasks import TASKS, Task
-from analysis.probing.watching import (
-    FunctionCall,
-    Labels,
-    Reached,
-    check_layer_names,
+    traced,
     watching_functions,
     watching_layers,
 )
+from analysis.probing.model import (
+    MOVED,
+    UNSCORED,
+    Batch,
+    arguments,
+    as_tensor,
+    borrowed,
+    call,
+    count_examples,
+    eager,
+    main_tensor,
+    mapped,
+    placed,
+    placement,
+    refuse_opaque,
+    rows_of,
+    run,
+    score,
+    tensors_in,
+    unwrap,
+)
+from analysis.probing.padding import Positions, filled, joined, real_positions
+from analysis.probing.scoring import Loss, Scoring
+from analysis.probing.tasks import TASKS, Task, UnclearTaskError, infer_task, kind_of_values
 
 __all__ = [
     "MOVED",

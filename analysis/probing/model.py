@@ -1,19 +1,180 @@
-"""Borrow a model for a measurement and give it back unchanged, also after an error."""
+"""Borrow a model, call it on a batch of any form, and give it back unchanged."""
 
+import inspect
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import checkpoint
 
-from analysis.probing.calling import placement
 from analysis.products import full_precision
 from analysis.runtime import random_state_kept
+
+ARRAYS = (Tensor, np.ndarray, xr.DataArray)
+MOVED = "moved"  # The key of a layer's output, where a batch also keeps its original inputs.
+UNSCORED = -100  # The label that torch's cross-entropy skips.
+
+
+class Batch(NamedTuple):
+    """Each part is a tensor, or a mapping or tuple of tensors. Labels may be None."""
+
+    inputs: Any
+    labels: Any
+
+
+def as_tensor(values: Any, name: str = "data") -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, not of {array.dtype}.")
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+
+
+def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply a function to the tensors of one nested structure, or of several alike."""
+    if isinstance(first, Tensor):
+        return function(first, *others)
+    if isinstance(first, ARRAYS):
+        return function(as_tensor(first), *others)
+    if isinstance(first, Mapping):
+        return {key: mapped(function, first[key], *(o[key] for o in others)) for key in first}
+    if isinstance(first, tuple | list) and tensors_in(first):
+        return tuple(mapped(function, *parts) for parts in zip(first, *others, strict=True))
+    return first
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    if isinstance(nested, ARRAYS):
+        return [as_tensor(nested)]
+    parts = nested.values() if isinstance(nested, Mapping) else nested
+    is_nested = isinstance(nested, Mapping | tuple | list)
+    return [tensor for part in parts for tensor in tensors_in(part)] if is_nested else []
+
+
+def count_examples(nested: Any) -> int:
+    lengths = {len(tensor) for tensor in tensors_in(nested) if tensor.ndim}
+    if len(lengths) != 1:
+        raise ValueError(
+            "Inputs and labels must be tensors with one row per example, but their lengths are "
+            f"{sorted(lengths)}. Put the example axis first."
+        )
+    return lengths.pop()
+
+
+def rows_of(batch: Batch, rows: Any) -> Batch:
+    return Batch(*mapped(lambda tensor: tensor[rows] if tensor.ndim else tensor, batch))
+
+
+# The names under which models take a mask, by what its true entries mark.
+REAL = ("attention_mask", "mask")
+PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
+LENGTHS = ("lengths", "length", "lens", "seq_lens")
+MASKS = frozenset(REAL + PADDED + LENGTHS)
+_OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
+SEVERAL_LABELS = (
+    "Several parts of a batch may be its labels. Pass (inputs, labels), with a dict of several "
+    "inputs, or a loss of your own that takes all these parts."
+)
+
+
+def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """The device and the floating-point type in which the model computes."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point() or tensor.is_complex():
+            return tensor.device, tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
+    return torch.device("cpu"), torch.get_default_dtype()
+
+
+def placed(nested: Any, model: nn.Module) -> Any:
+    """Copies of the tensors, fit for the model. In-place layers cannot reach the originals."""
+    device, dtype = placement(model)
+    return mapped(
+        lambda x: x.to(device, dtype if x.is_floating_point() else None, copy=True), nested
+    )
+
+
+def arguments(model: nn.Module) -> dict[str, Any]:
+    """Those that its `forward` takes by position, each with its default, or ... if it has none."""
+    return _arguments(type(model).forward)
+
+
+@lru_cache(maxsize=256)
+def _arguments(forward: Callable[..., Any]) -> dict[str, Any]:
+    _, *declared = inspect.signature(forward).parameters.values()
+    named = [p for p in declared if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return {p.name: ... if p.default is p.empty else p.default for p in named}
+
+
+def call(model: nn.Module, inputs: Any) -> Any:
+    """The model's output. A mapping or tuple is unpacked if `forward` takes its entries."""
+    if not isinstance(inputs, Mapping | tuple):
+        return model(inputs)
+    inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    signature = inspect.signature(inner.forward)
+    args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        # A mask tells the instruments what is padding, also where the model takes none.
+        named, others = signature.parameters.keys(), kwargs.keys() - MASKS
+        if others and others <= named and not named & MASKS:
+            return model(**{name: kwargs[name] for name in others})
+        lone = len(kwargs) == 1 and "batch" not in signature.parameters
+        return model(*kwargs.values()) if lone else model(inputs)
+    return model(*args, **kwargs)
+
+
+def run(model: nn.Module, inputs: Any) -> Tensor:
+    """The main output for inputs that may lie anywhere."""
+    return main_tensor(call(model, placed(inputs, model)))
+
+
+def main_tensor(output: Any) -> Tensor:
+    """The logits of an output that may be a tuple, a mapping or an object with `.logits`."""
+    if isinstance(output, Tensor):
+        return output
+    for key in _OUTPUT_KEYS:
+        named = output.get(key) if isinstance(output, Mapping) else getattr(output, key, None)
+        if isinstance(named, Tensor):
+            return named
+    tensors = tensors_in(output)
+    if not tensors:
+        raise TypeError(
+            f"The model returned a {type(output).__name__} with no tensor in it. "
+            "Wrap it in a module that returns its logits."
+        )
+    return next((tensor for tensor in tensors if tensor.ndim), tensors[0])  # Not a leading loss.
+
+
+def score(loss: Callable[[Any, Any], Tensor], output: Any, labels: Any) -> Tensor:
+    """The loss of the whole output, or of its main tensor if the loss accepts only a tensor."""
+    if labels is None:
+        raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
+    if loss is cross_entropy and main_tensor(output).shape[1:] == (1,):
+        raise ValueError("The cross-entropy of one output is always 0. Give None as the loss.")
+    try:
+        value = loss(output, labels)
+    except (TypeError, AttributeError) as error:
+        if isinstance(output, Tensor) and isinstance(labels, tuple):
+            raise ValueError(SEVERAL_LABELS) from error
+        if isinstance(output, Tensor):
+            raise
+        value = loss(main_tensor(output), labels)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        raise ValueError("loss(output, y) must return one tensor: the mean over the examples.")
+    return value.reshape(())
+
 
 Swap = Callable[[dict[str, Any], str, Any], None]
 
