@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, SequentialSampler
 
 from analysis import checks
+from analysis.probing import torch_internals
 from analysis.probing.model import (
     ARRAYS,
     LENGTHS,
@@ -23,11 +24,10 @@ from analysis.probing.model import (
     Batch,
     arguments,
     as_tensor,
-    borrowed,
     count_examples,
     mapped,
     rows_of,
-    run,
+    run_on_two,
     tensors_in,
     unwrap,
 )
@@ -35,205 +35,57 @@ from analysis.probing.padding import can_join, is_mask, joined, real_positions
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
 _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
+_MOST_EXAMPLES, _MOST_BYTES = 100_000, 2**30  # Read from a stream, which may never end.
 
 
-class Parts:
-    """Turns each item of one stream into a Batch, as its first item and `forward` suggest.
+def batches(data: Any, size: int, model: nn.Module | None = None) -> Iterator[Batch]:
+    """Batches of at most `size` examples from a tensor, an (x, y) tuple or an iterable of these.
 
-    After the inputs comes the label. A mask goes to the argument that is named like one. A second
-    view or an index is left out, and named in a warning. If several parts may be the label, the
-    labels are all of those, which only a loss of your own can take.
+    Of three or more parts, those that the `model`'s forward takes become its inputs.
     """
-
-    def __init__(self, model: nn.Module | None) -> None:
-        self._model = None if model is None else unwrap(model)
-        self._plan: tuple[dict[str, int], list[int]] | None = None
-        self._takes_first_view: bool | None = None
-        self._keys: Any = None  # Those of a mapping that the model takes, or ... for all.
-        # Hugging Face's encoder-decoder models make these from the labels, which they do not get.
-        self._decoder_inputs = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
-        self._wanted: list[str] | None = None  # The arguments for the tokens and their targets.
-
-    def __call__(self, item: Any) -> Batch:
-        x, y = batch = self._split(item)
-        if self._decoder_inputs and isinstance(y, ARRAYS) and y.ndim == 2:
-            return Batch(self._with_decoder_inputs(x, as_tensor(y)), y)
-        if self._wanted is None:
-            self._wanted = _wanting_targets(self._model, x, y) if self._model is not None else []
-        return Batch(_with_targets(self._wanted, x, y), y) if self._wanted else batch
-
-    def _split(self, item: Any) -> Batch:
-        if isinstance(item, Mapping):
-            key = next((key for key in _LABEL_NAMES if key in item), None)
-            inputs = {name: item[name] for name in item if name != key and tensors_in(item[name])}
-            labels = _as_labels(item[key]) if key else None
-            self._keys = self._keys or self._taken_keys(inputs)
-            return Batch(
-                inputs if self._keys is ... else {k: inputs[k] for k in self._keys}, labels
-            )
-        if isinstance(item, Batch):
-            return item
-        if not isinstance(item, tuple | list):
-            return Batch(item, None)
-        places, labels = self._plan = self._plan or self._planned(item)
-        x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
-        if isinstance(x, tuple | list) and self._has_spare_views(x):
-            x = x[0]
-        y = tuple(_as_labels(item[i]) for i in labels)
-        return Batch(x, y[0] if len(y) == 1 else y or None)
-
-    def _with_decoder_inputs(self, x: Any, y: Tensor) -> dict[str, Any]:
-        assert self._decoder_inputs is not None
-        # A decoder looks only backwards, so masking what follows the last label changes no score.
-        real = (y != UNSCORED).flip(1).cumsum(1).flip(1) > 0
-        real[:, 0] = True
-        made = {"decoder_input_ids": self._decoder_inputs(y), "decoder_attention_mask": real.long()}
-        return made | (dict(x) if isinstance(x, Mapping) else {"input_ids": x})
-
-    def _planned(self, item: Sequence[Any]) -> tuple[dict[str, int], list[int]]:
-        places, left = {"": 0}, list(range(1, len(item)))
-        if self._model is not None and isinstance(item[0], ARRAYS):
-            taken = arguments(self._model)
-            if len(taken) > 1:
-                places = _fed(taken, [as_tensor(p) if isinstance(p, ARRAYS) else p for p in item])
-                left = [i for i in left if i not in places.values()]
-        labels = left
-        x = {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
-        if len(left) > 1:  # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
-            labels = [i for i in left if _is_data(item[i]) and not self._is_view(item, i, x)]
-        if len(labels) > 1 and self._model is not None:
-            labels = [i for i in labels if not _is_index(item[i], self._model, x)] or labels
-        if spare := [i + 1 for i in left if i not in labels]:
-            labelled = f", part {labels[0] + 1} is the label," if len(labels) == 1 else ""
-            _warn(
-                f"A batch has {len(item)} parts. The model's forward takes {len(places)}{labelled} "
-                f"and part {' and '.join(map(str, spare))} is left out."
-            )
-        return places, labels
-
-    def _is_view(self, item: Sequence[Any], i: int, x: Any) -> bool:
-        """Shaped like the input, and not like the output, as a denoiser's target would be."""
-        if not _are_views([item[0], item[i]]):
-            return False
-        return self._model is None or _on_two(self._model, x).shape[1:] != item[i].shape[1:]
-
-    def _taken_keys(self, inputs: dict[str, Any]) -> Any:
-        model = self._model
-        if model is None or len(inputs) < 2 or inputs.keys() <= (named := arguments(model)).keys():
-            return ...
-        if not _fails(model, inputs):
-            return ...
-        taken = [key for key in inputs if key in named]
-        if next(iter(named), None) not in taken:
-            fitting = [key for key in inputs if not _fails(model, inputs[key], Exception)]
-            taken = fitting if len(fitting) == 1 and not taken else []
-        elif not MASKS & named.keys():
-            taken += [key for key in inputs if key in MASKS]
-        spare, unfilled = inputs.keys() - taken, named.keys() - {*taken, *_LABEL_NAMES}
-        if spare & {*_LABEL_NAMES}:
-            raise ValueError(SEVERAL_LABELS)
-        # A spare entry may be an optional input under another name. Hugging Face's are fixed.
-        is_open = not hasattr(model, "config") and any(named[name] is None for name in unfilled)
-        loses_mask = real_positions(None, inputs) is not None and not MASKS & {*taken}
-        if not taken or is_open or loses_mask:
-            raise ValueError(
-                f"A batch has {[*inputs]}, and the model's forward takes {[*named]}. Give the "
-                "batch's entries the names of those arguments, and leave out the others."
-            )
-        _warn(f"The model cannot take all of a batch, so {sorted(spare)} is left out.")
-        return taken
-
-    def _has_spare_views(self, x: Sequence[Any]) -> bool:
-        if self._takes_first_view is None:
-            model = self._model
-            self._takes_first_view = bool(model is not None and _are_views(x) and _fails(model, x))
-            if self._takes_first_view:
-                _warn(f"Each example has {len(x)} views, and the model takes one: the first.")
-        return self._takes_first_view
+    for batch in own_batches(data, checks.whole("batch_size", size), Parts(model)):
+        for start in range(0, count_examples(batch), size):
+            yield rows_of(batch, slice(start, start + size))
 
 
-def _fed(taken: Mapping[str, Any], item: Sequence[Any]) -> dict[str, int]:
-    """Which part each argument gets. `taken` has their defaults, and ... where there is none."""
-    names = [name for name in taken if name not in _LABEL_NAMES] or [*taken]
-    places = {names[0]: 0}
-    rest = [i for i, part in enumerate(item) if i and isinstance(part, Tensor)]
-    masks = [i for i in rest if item[i].shape == item[0].shape[:2] and is_mask(item[i])]
-    if masks and (name := next((n for n in names if n in REAL + PADDED), None)):
-        # Token types look like a mask too, but mark fewer positions.
-        place = (min if name in PADDED else max)(masks, key=lambda i: int(item[i].sum()))
-        places[name] = rest.pop(rest.index(place))
-    for name in [name for name in names if name not in places]:
-        is_before_label = len(rest) > 1 and (item[rest[0]].ndim > 1 or name in LENGTHS)
-        if not (rest and (taken[name] is ... or (taken[name] is None and is_before_label))):
-            break
-        places[name] = rest.pop(0)
-    return places
+def own_batches(data: Any, size: int, parts: "Parts") -> Iterator[Batch]:
+    """Those of a loader or other iterable, as it makes them. `size` is for data that has none."""
+    if hasattr(data, "batches"):
+        data = data.batches(size)
+    elif is_held(data):
+        data = [data]
+    elif (examples := indexed(data)) is not None:
+        data = DataLoader(examples, size)
+    elif isinstance(data, str) or not isinstance(data, Iterable):
+        raise TypeError(
+            "Data must be a tensor, an (x, y) tuple or an iterable of batches, "
+            f"not a {type(data).__name__}."
+        )
+    empty = True
+    for batch in filter(count_examples, map(parts, data)):
+        empty = False
+        yield batch
+    if empty:
+        raise ValueError("The data holds no examples. If it is a generator, it may be used up.")
 
 
-def _wanting_targets(model: nn.Module, x: Any, y: Any) -> list[str]:
-    """The tokens' and the targets' argument, if only with both is there an answer at each position.
-
-    nanoGPT's forward(idx, targets=None) otherwise answers only at the last.
-    """
-    taken, given = arguments(model), tensors_in(x)
-    name = next((name for name in taken if name in _LABEL_NAMES and taken[name] is None), None)
-    if not (name and given and isinstance(y, Tensor) and y.ndim == 2 and len(y)):
-        return []
-    if given[0].shape != y.shape or given[0].is_floating_point() or isinstance(x, tuple | list):
-        return []
-    names, (x, y) = [next(iter(taken)), name], rows_of(Batch(x, y), [0, -1])
-    # A model that fails here is called as usual, and then says what is wrong.
-    with suppress(Exception), borrowed(model, batch_statistics=True):
-        if (alone := run(model, x)).shape[1:-1].numel() == 1:
-            both = run(model, _with_targets(names, x, y))
-            return names if both.shape == (*y.shape, alone.shape[-1]) != alone.shape else []
-    return []
-
-
-def _with_targets(names: list[str], x: Any, y: Tensor) -> dict[str, Any]:
-    return {**(x if isinstance(x, Mapping) else {names[0]: x}), names[1]: y}
-
-
-def _are_views(parts: Sequence[Any]) -> bool:
-    tensors = [as_tensor(part) for part in parts if isinstance(part, ARRAYS)]
-    alike = len({(t.shape, t.dtype) for t in tensors}) == 1
-    return len(tensors) == len(parts) > 1 and alike and tensors[0].is_floating_point()
-
-
-def _is_data(part: Any) -> bool:
-    """Not names, such as those of the examples' files."""
-    return not (isinstance(part, list | tuple) and all(isinstance(x, str) for x in part))
-
-
-def _is_index(part: Any, model: nn.Module, inputs: Any) -> bool:
-    """Whole numbers that all differ, and that a classifier has too few outputs for."""
-    if not isinstance(part, ARRAYS) or (numbers := as_tensor(part)).is_floating_point():
-        return False
-    if numbers.ndim != 1 or len(numbers.unique()) < len(numbers):
-        return False
-    return 1 < _on_two(model, inputs)[0].numel() <= int(numbers.max())
-
-
-def _on_two(model: nn.Module, inputs: Any) -> Tensor:
-    with borrowed(model, batch_statistics=True):
-        return run(model, mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs))
-
-
-def _fails(model: nn.Module, inputs: Any, errors: Any = (TypeError, AttributeError)) -> bool:
-    try:
-        _on_two(model, inputs)
-    except errors:
-        return True
-    return False
-
-
-def _as_labels(labels: Any) -> Any:
-    is_plain_list = isinstance(labels, list | tuple) and not tensors_in(labels)
-    return as_tensor(labels, "Labels") if is_plain_list else labels
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
+def rebatched(
+    data: Any, size: int, smallest: int, model: nn.Module | None = None
+) -> Iterator[Batch]:
+    """Like `batches`, with short batches filled up and a tail below `smallest` joined on."""
+    held: Batch | None = None
+    for batch in batches(data, size, model):
+        is_whole = held and count_examples(held) == size and count_examples(batch) >= smallest
+        if held is not None and not is_whole and can_join(held, batch, model):
+            batch = joined([held, batch], model)
+        elif held is not None:
+            yield held
+        held = batch
+        if count_examples(held) >= size + smallest:
+            yield rows_of(held, slice(size))
+            held = rows_of(held, slice(size, None))
+    if held is not None:
+        yield held
 
 
 def is_held(data: Any) -> bool:
@@ -269,62 +121,198 @@ def known_size(data: Any) -> int:
     return len(holder) if by_example and isinstance(holder, Sized) else 0
 
 
-def batches(data: Any, size: int, model: nn.Module | None = None) -> Iterator[Batch]:
-    """Batches of at most `size` examples from a tensor, an (x, y) tuple or an iterable of these.
+class Parts:
+    """Turns each item of one stream into a Batch, as its first item and `forward` suggest.
 
-    Of three or more parts, those that the `model`'s forward takes become its inputs.
+    After the inputs comes the label. A mask goes to the argument that is named like one. A second
+    view or an index is left out, and named in a warning. If several parts may be the label, the
+    labels are all of those, which only a loss of your own can take.
     """
-    for batch in own_batches(data, checks.whole("batch_size", size), Parts(model)):
-        for start in range(0, count_examples(batch), size):
-            yield rows_of(batch, slice(start, start + size))
+
+    def __init__(self, model: nn.Module | None) -> None:
+        self._model = None if model is None else unwrap(model)
+        self._spare_keys: set[str] | None = None
+        self._places: tuple[dict[str, int], list[int]] | None = None
+        self._has_spare_views = False
+        self._with_targets: list[str] | None = None  # The arguments for tokens and their targets.
+
+    def __call__(self, item: Any) -> Batch:
+        if isinstance(item, Mapping):
+            x, y = self._of_mapping(item)
+        elif isinstance(item, Batch):
+            x, y = item
+        else:
+            x, y = self._of_sequence(item) if isinstance(item, tuple | list) else (item, None)
+        if self._model is None or not (isinstance(y, ARRAYS) and y.ndim == 2):
+            return Batch(x, y)
+        if hasattr(self._model, "prepare_decoder_input_ids_from_labels"):
+            return Batch(_with_decoder_inputs(self._model, x, as_tensor(y)), y)
+        if self._with_targets is None:
+            self._with_targets = _wanting_targets(self._model, x, as_tensor(y))
+        return Batch(_with_targets(self._with_targets, x, y) if self._with_targets else x, y)
+
+    def _of_mapping(self, item: Mapping[str, Any]) -> tuple[Any, Any]:
+        label = next((key for key in _LABEL_NAMES if key in item), None)
+        inputs = {key: item[key] for key in item if key != label and tensors_in(item[key])}
+        if self._spare_keys is None:
+            self._spare_keys = _spare_keys(self._model, inputs)
+        taken = {key: inputs[key] for key in inputs if key not in self._spare_keys}
+        return taken, _as_labels(item[label]) if label else None
+
+    def _of_sequence(self, item: Sequence[Any]) -> tuple[Any, Any]:
+        if self._places is None:
+            places = _input_places(self._model, item)
+            self._places = places, _label_places(self._model, item, places)
+            if self._model is not None and _are_views(item[0]) and _fails(self._model, item[0]):
+                self._has_spare_views = True
+                _warn(f"Each example has {len(item[0])} views, and the model takes one: the first.")
+        x = item[0][0] if self._has_spare_views else _inputs_at(item, self._places[0])
+        labels = tuple(_as_labels(item[i]) for i in self._places[1])
+        return x, labels[0] if len(labels) == 1 else labels or None
 
 
-def own_batches(data: Any, size: int, parts: Parts) -> Iterator[Batch]:
-    """Those of a loader or other iterable, as it makes them. `size` is for data that has none."""
-    empty = True
-    for batch in map(parts, _items(data, size)):
-        if count_examples(batch):
-            empty = False
-            yield batch
-    if empty:
-        raise ValueError("The data holds no examples. If it is a generator, it may be used up.")
+def _spare_keys(model: nn.Module | None, inputs: dict[str, Any]) -> set[str]:
+    """Those that the model cannot take. Any that may be a label or an input are refused."""
+    if model is None or len(inputs) < 2:
+        return set()
+    named = arguments(model)
+    if inputs.keys() <= named.keys() or not _fails(model, inputs):
+        return set()
+    taken = inputs.keys() & named.keys()
+    if next(iter(named), None) not in taken:
+        fitting = {key for key in inputs if not _fails(model, inputs[key], Exception)}
+        taken = fitting if len(fitting) == 1 and not taken else set()
+    elif MASKS.isdisjoint(named):
+        taken |= inputs.keys() & MASKS
+    spare, unfilled = inputs.keys() - taken, named.keys() - {*taken, *_LABEL_NAMES}
+    if spare & {*_LABEL_NAMES}:
+        raise ValueError(SEVERAL_LABELS)
+    # A spare entry may be an optional input under another name. Hugging Face's are fixed.
+    is_open = not hasattr(model, "config") and any(named[name] is None for name in unfilled)
+    loses_mask = real_positions(None, inputs) is not None and MASKS.isdisjoint(taken)
+    if not taken or is_open or loses_mask:
+        raise ValueError(
+            f"A batch has {[*inputs]}, and the model's forward takes {[*named]}. Give the "
+            "batch's entries the names of those arguments, and leave out the others."
+        )
+    _warn(f"The model cannot take all of a batch, so {sorted(spare)} is left out.")
+    return spare
 
 
-def rebatched(
-    data: Any, size: int, smallest: int, model: nn.Module | None = None
-) -> Iterator[Batch]:
-    """Like `batches`, with short batches filled up and a tail below `smallest` joined on."""
-    held: Batch | None = None
-    for batch in batches(data, size, model):
-        is_whole = held and count_examples(held) == size and count_examples(batch) >= smallest
-        if held is not None and not is_whole and can_join(held, batch, model):
-            batch = joined([held, batch], model)
-        elif held is not None:
-            yield held
-        held = batch
-        if count_examples(held) >= size + smallest:
-            yield rows_of(held, slice(size))
-            held = rows_of(held, slice(size, None))
-    if held is not None:
-        yield held
+def _input_places(model: nn.Module | None, item: Sequence[Any]) -> dict[str, int]:
+    """The part of the item that each argument of `forward` gets."""
+    defaults = {} if model is None or not isinstance(item[0], ARRAYS) else arguments(model)
+    first, *names = [name for name in defaults if name not in _LABEL_NAMES] or [""]
+    rest = {i: as_tensor(x) for i, x in enumerate(item) if names and i and isinstance(x, ARRAYS)}
+    places = {first: 0}
+    masks = [i for i, x in rest.items() if x.shape == item[0].shape[:2] and is_mask(x)]
+    if masks and (name := next((n for n in names if n in REAL + PADDED), None)):
+        # Token types look like a mask too, but mark fewer positions.
+        places[name] = (min if name in PADDED else max)(masks, key=lambda i: int(rest[i].sum()))
+        del rest[places[name]]
+    for name, i in zip([name for name in names if name not in places], rest, strict=False):
+        is_before_label = i < max(rest) and (rest[i].ndim > 1 or name in LENGTHS)
+        if not (defaults[name] is ... or (defaults[name] is None and is_before_label)):
+            break
+        places[name] = i
+    return places
 
 
-def _items(data: Any, size: int) -> Iterable[Any]:
-    if hasattr(data, "batches"):
-        return data.batches(size)
-    if is_held(data):
-        return [data]
-    if (examples := indexed(data)) is not None:
-        return DataLoader(examples, size)
-    if isinstance(data, Iterable) and not isinstance(data, str):
-        return data
-    raise TypeError(
-        "Data must be a tensor, an (x, y) tuple or an iterable of batches, "
-        f"not a {type(data).__name__}."
-    )
+def _inputs_at(item: Sequence[Any], places: dict[str, int]) -> Any:
+    return {name: item[i] for name, i in places.items()} if len(places) > 1 else item[0]
 
 
-_MOST_EXAMPLES, _MOST_BYTES = 100_000, 2**30  # Read from a stream, which may never end.
+def _label_places(
+    model: nn.Module | None, item: Sequence[Any], places: dict[str, int]
+) -> list[int]:
+    """Of the parts that are no inputs, those that may be labels."""
+    left = [i for i in range(len(item)) if i not in places.values()]
+    if len(left) < 2:  # In (x, y) a y that is shaped like x is a target, as of an autoencoder.
+        return left
+
+    def is_spare(part: Any) -> bool:
+        """Names, as of files, or a second view. One like the output may be a denoiser's target."""
+        if not _are_views([item[0], part]):
+            return isinstance(part, list | tuple) and all(isinstance(x, str) for x in part)
+        return model is None or run_on_two(model, inputs).shape[1:] != part.shape[1:]
+
+    inputs = _inputs_at(item, places)
+    labels = [i for i in left if not is_spare(item[i])]
+    if len(labels) > 1 and model is not None:
+        labels = [i for i in labels if not _is_index(item[i], model, inputs)] or labels
+    if spare := [str(i + 1) for i in left if i not in labels]:
+        labelled = f", part {labels[0] + 1} is the label," if len(labels) == 1 else ""
+        _warn(
+            f"A batch has {len(item)} parts. The model's forward takes {len(places)}{labelled} "
+            f"and part {' and '.join(spare)} is left out."
+        )
+    return labels
+
+
+def _with_decoder_inputs(model: Any, x: Any, y: Tensor) -> dict[str, Any]:
+    """Hugging Face's encoder-decoder models make these from the labels, which they do not get."""
+    # A decoder looks only backwards, so masking what follows the last label changes no score.
+    real = (y != UNSCORED).flip(1).cumsum(1).flip(1) > 0
+    real[:, 0] = True
+    tokens = model.prepare_decoder_input_ids_from_labels(y)
+    made = {"decoder_input_ids": tokens, "decoder_attention_mask": real.long()}
+    return made | (dict(x) if isinstance(x, Mapping) else {"input_ids": x})
+
+
+def _wanting_targets(model: nn.Module, x: Any, y: Tensor) -> list[str]:
+    """The tokens' and the targets' argument, if only with both is there an answer at each position.
+
+    nanoGPT's forward(idx, targets=None) otherwise answers only at the last.
+    """
+    defaults = arguments(model)
+    targets = [name for name in defaults if name in _LABEL_NAMES and defaults[name] is None]
+    if not targets or isinstance(x, tuple | list):
+        return []
+    names = [next(iter(defaults)), targets[0]]
+    with suppress(Exception):  # A model that fails is called as usual, and then says what is wrong.
+        tokens = tensors_in(x)[0]
+        if tokens.shape == y.shape and not tokens.is_floating_point():
+            alone = run_on_two(model, x).shape
+            if alone[1:-1].numel() == 1:
+                both = run_on_two(model, _with_targets(names, x, y)).shape
+                return names if alone != both == (2, y.shape[1], alone[-1]) else []
+    return []
+
+
+def _with_targets(names: list[str], x: Any, y: Any) -> dict[str, Any]:
+    return {**(x if isinstance(x, Mapping) else {names[0]: x}), names[1]: y}
+
+
+def _are_views(parts: Any) -> bool:
+    """Whether it is a list of several arrays of floats that are shaped alike."""
+    if not (isinstance(parts, tuple | list) and all(isinstance(x, ARRAYS) for x in parts)):
+        return False
+    kinds = {(x.shape, x.dtype) for x in tensors_in(parts)}
+    return len(parts) > 1 and len(kinds) == 1 and as_tensor(parts[0]).is_floating_point()
+
+
+def _is_index(part: Any, model: nn.Module, inputs: Any) -> bool:
+    """Whole numbers that all differ, and that a classifier has too few outputs for."""
+    if not isinstance(part, ARRAYS) or (numbers := as_tensor(part)).is_floating_point():
+        return False
+    are_distinct = numbers.shape == numbers.unique().shape
+    return are_distinct and 1 < run_on_two(model, inputs)[0].numel() <= int(numbers.max())
+
+
+def _fails(model: nn.Module, inputs: Any, errors: Any = (TypeError, AttributeError)) -> bool:
+    with suppress(errors):
+        run_on_two(model, inputs)
+        return False
+    return True
+
+
+def _as_labels(labels: Any) -> Any:
+    is_plain_list = isinstance(labels, list | tuple) and not tensors_in(labels)
+    return as_tensor(labels, "Labels") if is_plain_list else labels
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
 
 
 def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = None) -> Batch:
@@ -335,68 +323,18 @@ def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = 
     """
     n = checks.whole("n_examples", n_examples)
     with seeded(derive_seed(seed, "sampling")), ExitStack() as stack:
-        if isinstance(data, DataLoader):
-            _keep_order(data, stack)
-        drawn = _drawn(data, n, seed, model)
-        if drawn is None:
+        if isinstance(data, DataLoader):  # Its later epochs must stay as they would be.
+            stack.enter_context(torch_internals.with_new_workers(data))
+            sampler = getattr(data.batch_sampler, "sampler", data.sampler)
+            for source in (data.generator, getattr(sampler, "generator", None)):
+                if isinstance(source, torch.Generator):
+                    stack.callback(source.set_state, source.get_state())
+        if (drawn := _drawn(data, n, seed, model)) is None:
             kept = _from_stream(batches(data, max(n, 256), model), n, seed)
         else:
             kept = [*batches(drawn, n, model)]
-        is_ragged = not all(can_join(kept[0], batch, model) for batch in kept)
-        if is_ragged and isinstance(drawn, DataLoader) and drawn.batch_size != 1:
-            # Only its collate function knows how these examples are padded.
-            together = DataLoader(
-                drawn.dataset, n, sampler=drawn.sampler, collate_fn=drawn.collate_fn
-            )
-            kept = [*batches(together, n, model)]
     whole = Batch(*mapped(Tensor.detach, joined(kept, model)))
     return rows_of(whole, _rows(count_examples(whole), n, seed))
-
-
-def _from_stream(stream: Iterator[Batch], n: int, seed: int) -> list[Batch]:
-    """Each example draws a lot, and those with the n lowest are kept."""
-    source, limit = generator(seed, "lots"), 1.0
-    held: list[tuple[Batch, Tensor]] = []
-    marks: list[Tensor] = []
-    n_read = n_bytes = n_held = 0
-    for batch in stream:
-        lots = torch.rand(count_examples(batch), generator=source, device=CPU, dtype=torch.float64)
-        n_held += int((lots <= limit).sum())
-        held += _below(limit, [(batch, lots)])
-        if n_held > 2 * n:
-            limit, n_held = _nth_lot(held, n), n
-            held = _below(limit, held)
-        marks.append(_marks(batch))
-        n_read, n_bytes = n_read + len(lots), n_bytes + sum(x.nbytes for x in tensors_in(batch))
-        if n_read >= n and (n_read > _MOST_EXAMPLES or n_bytes > _MOST_BYTES):
-            _require_mixed(torch.cat(marks))
-            break
-    return [batch for batch, _ in _below(_nth_lot(held, n), held)]
-
-
-def _below(limit: float, held: list[tuple[Batch, Tensor]]) -> list[tuple[Batch, Tensor]]:
-    chosen = ((batch, lots, lots <= limit) for batch, lots in held)
-    return [(rows_of(batch, rows), lots[rows]) for batch, lots, rows in chosen if rows.any()]
-
-
-def _nth_lot(held: list[tuple[Batch, Tensor]], n: int) -> float:
-    return torch.cat([lots for _, lots in held]).sort().values[:n][-1].item()
-
-
-def _marks(batch: Batch) -> Tensor:
-    """One number for each example's labels, or for its inputs if it has none."""
-    values = (tensors_in(batch.labels) or tensors_in(batch.inputs))[0].detach()
-    values = values.reshape(len(values), -1)[:, :1024].to(CPU).double().nan_to_num()
-    return values @ torch.arange(1, values.shape[1] + 1, device=CPU).double()
-
-
-def _require_mixed(marks: Tensor) -> None:
-    """In a random order, neighbours differ by twice the variance (von Neumann 1941)."""
-    if marks.diff().square().mean() <= marks.var():
-        raise ValueError(
-            f"This stream goes on beyond {len(marks):,} examples, and those come sorted, so they "
-            "do not stand for the rest. Shuffle it, or give a Dataset or a list of its batches."
-        )
 
 
 def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
@@ -413,7 +351,8 @@ def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
     if not isinstance(loader, DataLoader) or (pool := _indices(loader)) is None:
         return None
     chosen = [pool[row] for row in _rows(len(pool), n, seed).tolist()]
-    size = loader.batch_size or n
+    # In one batch if its collate function takes several, since only that knows how to pad them.
+    size = 1 if loader.batch_size == 1 else n
     return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn)
 
 
@@ -434,18 +373,52 @@ def _rows(total: int, n: int, seed: int) -> Tensor:
     return torch.randperm(total, generator=generator(seed, "sample"), device=CPU)[:n]
 
 
-def _keep_order(loader: DataLoader[Any], stack: ExitStack) -> None:
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-    sources: Iterable[Any] = [loader.generator, getattr(sampler, "generator", None)]
-    for source in (s for s in sources if isinstance(s, torch.Generator)):
-        stack.callback(source.set_state, source.get_state())
-    # Workers that persist would keep the seeds of this pass.
-    stack.callback(setattr, loader, "_iterator", loader._iterator)
-    loader._iterator = None
+def _from_stream(stream: Iterator[Batch], n: int, seed: int) -> list[Batch]:
+    """Each example draws a lot, and those with the n lowest are kept."""
+    source, limit, marks = generator(seed, "lots"), 1.0, []
+    held: list[tuple[Batch, Tensor]] = []
+    n_read = n_bytes = n_held = 0
+    for batch in stream:
+        lots = torch.rand(count_examples(batch), generator=source, device=CPU, dtype=torch.float64)
+        if (rows := lots <= limit).any():
+            held.append((rows_of(batch, rows), lots[rows]))
+            n_held += int(rows.sum())
+        if n_held > 2 * n:
+            (held, limit), n_held = _lowest(held, n), n
+        marks.append(_marks(batch))
+        n_read += len(lots)
+        n_bytes += sum(x.nbytes for x in tensors_in(batch))
+        if n_read >= n and (n_read > _MOST_EXAMPLES or n_bytes > _MOST_BYTES):
+            _require_mixed(torch.cat(marks))
+            break
+    return [batch for batch, _ in _lowest(held, n)[0]]
+
+
+def _lowest(held: list[tuple[Batch, Tensor]], n: int) -> tuple[list[tuple[Batch, Tensor]], float]:
+    """The examples with the n lowest lots, and the highest of those."""
+    limit = torch.cat([lots for _, lots in held]).sort().values[:n][-1].item()
+    chosen = [(batch, lots, lots <= limit) for batch, lots in held]
+    return [(rows_of(batch, rows), lots[rows]) for batch, lots, rows in chosen if rows.any()], limit
+
+
+def _marks(batch: Batch) -> Tensor:
+    """One number for each example's labels, or for its inputs if it has none."""
+    values = (tensors_in(batch.labels) or tensors_in(batch.inputs))[0].detach()
+    values = values.reshape(len(values), -1)[:, :1024].to(CPU).double().nan_to_num()
+    return values @ torch.arange(1, values.shape[1] + 1, device=CPU).double()
+
+
+def _require_mixed(marks: Tensor) -> None:
+    """In a random order, neighbours differ by twice the variance (von Neumann 1941)."""
+    if marks.diff().square().mean() <= marks.var():
+        raise ValueError(
+            f"This stream goes on beyond {len(marks):,} examples, and those come sorted, so they "
+            "do not stand for the rest. Shuffle it, or give a Dataset or a list of its batches."
+        )
 
 
 class Rows:
-    """One block for the `expected` rows. A list and `torch.cat` would hold everything twice."""
+    """Joins batches in one block of the `expected` rows. `torch.cat` would hold all twice."""
 
     def __init__(self, expected: int) -> None:
         self._expected, self._count = expected, 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import torch
@@ -23,13 +23,15 @@ from analysis.probing.model import (
     call,
     count_examples,
     main_tensor,
-    mapped,
     placed,
     placement,
     run,
+    take,
     unwrap,
 )
-from analysis.probing.padding import joined, real_positions
+from analysis.probing.padding import Record, joined, real_positions
+
+_NEVER_CALLED = "The model never calls layer {!r}. Set `at` to a layer that it does call."
 
 
 class Reached(BaseException):
@@ -88,9 +90,8 @@ def watching_layers(
 
     with ExitStack() as hooks:
         for name in names:
-            hooks.enter_context(
-                model.get_submodule(name).register_forward_hook(partial(hook, name))
-            )
+            layer = model.get_submodule(name)
+            hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
         yield
 
 
@@ -115,30 +116,34 @@ def watching_functions(
         if len(running) > 1:
             running.pop()
 
-    def report(function: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def report(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         name, module, counted_whole = running[-1]
         if not counted_whole:
-            see(FunctionCall(function, args, kwargs, name, module))
+            see(FunctionCall(_plain_name(function), args, kwargs, name, module))
+        return function(*args, **kwargs)
 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
             before = module.register_forward_pre_hook(partial(enter, name), with_kwargs=True)
             hooks.enter_context(before)
             hooks.enter_context(module.register_forward_hook(leave))
-        with _Reporting(report):
+        with Intercepting(report):
             yield
 
 
-class _Reporting(TorchFunctionMode):
-    def __init__(self, report: Callable[[str, tuple[Any, ...], Mapping[str, Any]], None]) -> None:
-        super().__init__()
-        self.report = report
+class Intercepting(TorchFunctionMode):
+    """Within it, a call of a torch function becomes through(function, *args, **kwargs)."""
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        self.report(getattr(func, "__name__", "").strip("_"), args, kwargs or {})
-        return func(*args, **(kwargs or {}))
+    def __init__(self, through: Callable[..., Any]) -> None:
+        super().__init__()
+        self._through = through
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._through(func, *args, **(kwargs or {}))
+
+
+def _plain_name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", "").strip("_")
 
 
 def by_example(output: Tensor, axis: int, n_examples: int) -> Tensor:
@@ -152,14 +157,13 @@ def as_rows(output: Tensor, axis: int, n_examples: int) -> Tensor:
     return output if output.shape[:-1] == (n_examples,) else output.reshape(n_examples, -1)
 
 
-def example_axes(record: Callable[[Any], Mapping[str, Tensor]], inputs: Any) -> dict[str, int]:
+def example_axes(record: Record, inputs: Any) -> dict[str, int]:
     """The example axis of each tensor that `record` takes from a forward pass in eval mode.
 
     Sizes alone mislead when a sequence is as long as the batch, so this runs two examples, then
     three, and sees which axis grows. Tensors that do not grow ignore the input and are left out.
     """
-    two = record(mapped(lambda x: x[[0, -1]], inputs))
-    three = record(mapped(lambda x: x[[0, -1, -1]], inputs))
+    two, three = record(take(inputs, [0, -1])), record(take(inputs, [0, -1, -1]))
     if list(two) != list(three):
         raise ValueError("The model calls other layers for other batches. Pass one fixed path.")
     axes = {}
@@ -189,7 +193,9 @@ def _differ(a: Tensor, b: Tensor) -> bool:
 
 
 class Origin(NamedTuple):
-    order: int = 0
+    """Where a tensor came from: which linear layer, and if through a sigmoid or softmax since."""
+
+    order: int = 0  # Later layers have higher ones.
     received: Tensor | None = None  # By the last linear layer on the way to the output.
     weight: Tensor | None = None  # That layer's.
     is_squashed: bool = False
@@ -197,40 +203,32 @@ class Origin(NamedTuple):
 
 def traced(model: nn.Module, inputs: Any) -> tuple[Tensor, Origin]:
     """The main output of a borrowed model, and its origin."""
-    with _Tracing() as tracing:
-        output = run(model, inputs)
-    return output, tracing.origins.get(output, Origin())
+    origins, orders = WeakIdKeyDictionary(), count(1)
 
-
-class _Tracing(TorchFunctionMode):
-    """Each result inherits the latest origin among its arguments."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.origins, self.count = WeakIdKeyDictionary(), 0
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def inherit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A result has the latest origin among its arguments."""
+        result = function(*args, **kwargs)
         if made := _tensors([result]):
-            name, given = getattr(func, "__name__", ""), _tensors([*args, *(kwargs or {}).values()])
-            self.count += 1
-            if name == "linear":
-                origin = Origin(self.count, given[0], given[1])
-            else:
-                earlier = (self.origins.get(tensor, Origin()) for tensor in given)
-                origin = max(earlier, key=lambda o: (o.order, o.is_squashed), default=Origin())
-                if name.strip("_") in ("sigmoid", "softmax", "special_expit"):
-                    origin = origin._replace(is_squashed=True)
-                elif any(isinstance(tensor, nn.Parameter) for tensor in given):
-                    origin = origin._replace(is_squashed=False)
+            given = _tensors([*args, *kwargs.values()])
+            earlier = (origins.get(tensor, Origin()) for tensor in given)
+            origin = max(earlier, key=lambda o: (o.order, o.is_squashed), default=Origin())
+            if _plain_name(function) == "linear":
+                origin = Origin(next(orders), given[0], given[1])
+            elif _plain_name(function) in ("sigmoid", "softmax", "special_expit"):
+                origin = origin._replace(is_squashed=True)
+            elif any(isinstance(tensor, nn.Parameter) for tensor in given):
+                origin = origin._replace(is_squashed=False)
             for tensor in made:
-                self.origins[tensor] = origin
+                origins[tensor] = origin
         return result
+
+    with Intercepting(inherit):
+        output = run(model, inputs)
+    return output, origins.get(output, Origin())
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:
+    """Faster than `tensors_in`, since this runs at every torch function."""
     flat = (x for v in values for x in (v if isinstance(v, tuple | list) else [v]))
     return [x for x in flat if isinstance(x, Tensor)]
 
@@ -270,7 +268,7 @@ class FromLayer(nn.Module):
         with self.model.get_submodule(name).register_forward_hook(substitute):
             output = main_tensor(call(self.model, inputs))
         if not self.reached:
-            raise ValueError(_never_called(self.at))
+            raise ValueError(_NEVER_CALLED.format(self.at))
         return output
 
 
@@ -296,9 +294,7 @@ def from_layer(model: nn.Module, at: str, input_shape: Sequence[int]) -> FromLay
             f"Some of the input bypasses layer {at!r}, so its output does not settle the model's. "
             "Choose a layer that everything passes through, such as the embedding."
         )
-    return FromLayer(
-        model, at, first.to(placement(model)[1]) if first.is_floating_point() else first
-    )
+    return FromLayer(model, at, placed(first, model))
 
 
 def at_layer(model: nn.Module, data: Any, at: str | None, size: int = 256) -> tuple[nn.Module, Any]:
@@ -346,7 +342,7 @@ def _output(model: nn.Module, inputs: Any, at: str) -> Tensor:
     with suppress(Reached), watching_layers(model, [at.partition("#")[0]], catch):
         run(model, inputs)
     if not caught:
-        raise ValueError(_never_called(at))
+        raise ValueError(_NEVER_CALLED.format(at))
     if not caught[0].is_floating_point() or len(caught[0]) != count_examples(inputs):
         raise ValueError(
             f"Layer {at!r} gives {caught[0].dtype} of shape {tuple(caught[0].shape)}. Set `at` to "
@@ -371,14 +367,10 @@ def _fillers(model: nn.Module, shape: tuple[int, ...]) -> Tensor:
             model(tokens.clone())
             return tokens
     try:
-        model(placed(both.to(dtype), model))
+        model(both.to(dtype, copy=True))
     except (RuntimeError, IndexError) as error:
         raise ValueError(
             f"The model runs on neither tokens nor floats of shape {shape}: {error}. Give the "
             "shape of one of its own inputs, without the batch axis."
         ) from error
     return both.to(dtype)
-
-
-def _never_called(at: str) -> str:
-    return f"The model never calls layer {at!r}. Set `at` to a layer that it does call."

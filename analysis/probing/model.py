@@ -1,9 +1,8 @@
 """Borrow a model, call it on a batch of any form, and give it back unchanged."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,17 +11,30 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils import checkpoint
+from torch.nn.parameter import is_lazy
 
+from analysis.probing import torch_internals
+from analysis.probing.torch_internals import BatchNorm, tensor_tables
 from analysis.products import full_precision
 from analysis.runtime import random_state_kept
 
+Entry = tuple[dict[str, Any], str, Any]  # One of a module's dicts, a key in it, and a value.
+
 ARRAYS = (Tensor, np.ndarray, xr.DataArray)
+EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 MOVED = "moved"  # The key of a layer's output, where a batch also keeps its original inputs.
 UNSCORED = -100  # The label that torch's cross-entropy skips.
+# The names under which models take a mask, by what its true entries mark.
+REAL = ("attention_mask", "mask")
+PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
+LENGTHS = ("lengths", "length", "lens", "seq_lens")
+MASKS = frozenset(REAL + PADDED + LENGTHS)
+_OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
+SEVERAL_LABELS = (
+    "Several parts of a batch may be its labels. Pass (inputs, labels), with a dict of several "
+    "inputs, or a loss of your own that takes all these parts."
+)
 
 
 class Batch(NamedTuple):
@@ -43,8 +55,6 @@ def as_tensor(values: Any, name: str = "data") -> Tensor:
 
 def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply a function to the tensors of one nested structure, or of several alike."""
-    if isinstance(first, Tensor):
-        return function(first, *others)
     if isinstance(first, ARRAYS):
         return function(as_tensor(first), *others)
     if isinstance(first, Mapping):
@@ -57,9 +67,10 @@ def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 def tensors_in(nested: Any) -> list[Tensor]:
     if isinstance(nested, ARRAYS):
         return [as_tensor(nested)]
+    if not isinstance(nested, Mapping | tuple | list):
+        return []
     parts = nested.values() if isinstance(nested, Mapping) else nested
-    is_nested = isinstance(nested, Mapping | tuple | list)
-    return [tensor for part in parts for tensor in tensors_in(part)] if is_nested else []
+    return [tensor for part in parts for tensor in tensors_in(part)]
 
 
 def count_examples(nested: Any) -> int:
@@ -72,20 +83,13 @@ def count_examples(nested: Any) -> int:
     return lengths.pop()
 
 
+def take(nested: Any, rows: Any) -> Any:
+    """These rows of each tensor that has any."""
+    return mapped(lambda tensor: tensor[rows] if tensor.ndim else tensor, nested)
+
+
 def rows_of(batch: Batch, rows: Any) -> Batch:
-    return Batch(*mapped(lambda tensor: tensor[rows] if tensor.ndim else tensor, batch))
-
-
-# The names under which models take a mask, by what its true entries mark.
-REAL = ("attention_mask", "mask")
-PADDED = ("src_key_padding_mask", "key_padding_mask", "padding_mask", "pad_mask")
-LENGTHS = ("lengths", "length", "lens", "seq_lens")
-MASKS = frozenset(REAL + PADDED + LENGTHS)
-_OUTPUT_KEYS = ("logits", "out", "output", "last_hidden_state")
-SEVERAL_LABELS = (
-    "Several parts of a batch may be its labels. Pass (inputs, labels), with a dict of several "
-    "inputs, or a loss of your own that takes all these parts."
-)
+    return Batch(*take(batch, rows))
 
 
 def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
@@ -120,7 +124,7 @@ def call(model: nn.Module, inputs: Any) -> Any:
     """The model's output. A mapping or tuple is unpacked if `forward` takes its entries."""
     if not isinstance(inputs, Mapping | tuple):
         return model(inputs)
-    inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    inner = model.module if isinstance(model, DistributedDataParallel) else model
     signature = inspect.signature(inner.forward)
     args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
     try:
@@ -157,29 +161,10 @@ def main_tensor(output: Any) -> Tensor:
     return next((tensor for tensor in tensors if tensor.ndim), tensors[0])  # Not a leading loss.
 
 
-def score(loss: Callable[[Any, Any], Tensor], output: Any, labels: Any) -> Tensor:
-    """The loss of the whole output, or of its main tensor if the loss accepts only a tensor."""
-    if labels is None:
-        raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
-    if loss is cross_entropy and main_tensor(output).shape[1:] == (1,):
-        raise ValueError("The cross-entropy of one output is always 0. Give None as the loss.")
-    try:
-        value = loss(output, labels)
-    except (TypeError, AttributeError) as error:
-        if isinstance(output, Tensor) and isinstance(labels, tuple):
-            raise ValueError(SEVERAL_LABELS) from error
-        if isinstance(output, Tensor):
-            raise
-        value = loss(main_tensor(output), labels)
-    if not isinstance(value, Tensor) or value.numel() != 1:
-        raise ValueError("loss(output, y) must return one tensor: the mean over the examples.")
-    return value.reshape(())
-
-
-Swap = Callable[[dict[str, Any], str, Any], None]
-
-_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
-EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+def run_on_two(model: nn.Module, inputs: Any) -> Tensor:
+    """The main output for the first and the last example, as a trial that leaves no trace."""
+    with borrowed(model, batch_statistics=True) as model:
+        return run(model, take(inputs, [0, -1]))
 
 
 def unwrap(model: nn.Module, *, keep_distributed: bool = False) -> nn.Module:
@@ -187,8 +172,7 @@ def unwrap(model: nn.Module, *, keep_distributed: bool = False) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise TypeError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
     parallel = nn.DataParallel if keep_distributed else (nn.DataParallel, DistributedDataParallel)
-    inner = model._modules.get("_orig_mod", model._modules.get("_original_module"))
-    inner = model.module if isinstance(model, parallel) else inner
+    inner = model.module if isinstance(model, parallel) else torch_internals.wrapped_module(model)
     return model if inner is None else unwrap(inner, keep_distributed=keep_distributed)
 
 
@@ -213,116 +197,86 @@ def borrowed(
     for name, module in modules.items():
         _refuse_if_opaque(name, module)
         _refuse_if_unsteady(name, module, batch_statistics or training)
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.set_grad_enabled(grad))
-        stack.enter_context(eager())
-        swap = stack.enter_context(_swapping())
-        for module in modules.values():
-            mode = training or (batch_statistics and isinstance(module, _BatchNorm))
-            # Not .eval(): some modules override it to change their weights.
-            if "training" in vars(module):  # A compiled wrapper reads its inner module's.
-                swap(vars(module), "training", mode)
-            if precision is not None and _is_autocast_by_accelerate(module):
-                swap(vars(module), "forward", module._original_forward)
-        _swap_in_stand_ins(swap, modules.values(), precision, device)
+    with torch.inference_mode(False), torch.set_grad_enabled(grad), eager(), ExitStack() as stack:
+        modes = _modes(modules.values(), training, batch_statistics, autocast=precision is None)
+        stack.enter_context(_replaced([*modes, *_stand_ins(modules.values(), precision, device)]))
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
         if precision is not None:
             stack.enter_context(full_precision(device))
-        if grad:
-            _without_checkpointing(stack)
+        if grad:  # Checkpointing runs layers again when the hooks and stand-ins are gone.
+            stack.enter_context(torch_internals.without_checkpointing())
         if grad and any(isinstance(module, nn.RNNBase) for module in modules.values()):
-            _set(stack, torch.backends.cudnn, "enabled", False)  # It has no backward in eval mode.
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False  # Its RNNs have no backward pass in eval mode.
         yield model
 
 
 @contextmanager
 def eager() -> Iterator[None]:
     """Run compiled parts and fused attention step by step, so that hooks see them."""
-    compiling = "torch._dynamo" in sys.modules  # Importing it takes seconds.
-    stance: AbstractContextManager[Any] = (
-        torch.compiler.set_stance("force_eager") if compiling else nullcontext()
-    )
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with stance:
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-
-
-def _is_autocast_by_accelerate(module: nn.Module) -> bool:
-    """Hugging Face's Trainer leaves a model so, also after training."""
-    maker = getattr(vars(module).get("forward"), "__module__", None)
-    return maker == "accelerate.utils.operations"
-
-
-def _without_checkpointing(stack: ExitStack) -> None:
-    """It runs layers again in the backward pass, when hooks and stand-ins are gone, and its
-    reentrant kind cannot give gradients to `autograd.grad`. torch has no switch for it."""
-    if "apply" not in vars(function := checkpoint.CheckpointFunction):
-        _set(stack, checkpoint, "_checkpoint_hook", lambda *_, **__: nullcontext())
-        function.apply = lambda run, _, *args: run(*args)
-        stack.callback(delattr, function, "apply")
-
-
-def _set(stack: ExitStack, holder: object, name: str, value: object) -> None:
-    if (before := getattr(holder, name)) != value:
-        stack.callback(setattr, holder, name, before)
-        setattr(holder, name, value)
+    attention = torch.backends.mha
+    with ExitStack() as stack:
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        if torch_internals.may_be_compiled():
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
 
 
 @contextmanager
-def _swapping() -> Iterator[Swap]:
-    """Yield swap(table, key, value), which holds until the block ends."""
-    originals = []
-
-    def swap(table: dict[str, Any], key: str, value: Any) -> None:
-        if table[key] is not value:
-            originals.append((table, key, table[key]))
-            table[key] = value
-
+def _replaced(entries: list[Entry]) -> Iterator[None]:
+    originals = [(table, key, table[key]) for table, key, _ in entries]
     try:
-        yield swap
+        for table, key, value in entries:
+            table[key] = value
+        yield
     finally:
-        for table, key, original in reversed(originals):
+        for table, key, original in originals:
             table[key] = original
 
 
-def _swap_in_stand_ins(
-    swap: Swap,
-    modules: Collection[nn.Module],
-    precision: torch.dtype | None,
-    device: torch.device | None,
-) -> None:
-    """Replace what a forward pass may write to. Copying back would break a pending backward."""
-    writable = {id(buffer) for module in modules for buffer in module._buffers.values()}
-    writable |= {id(m.weight) for m in modules if isinstance(m, EMBEDDINGS) and m.max_norm}
-    stand_ins: dict[int, Tensor] = {}  # By identity, so that tied tensors stay tied.
+def _modes(
+    modules: Collection[nn.Module], training: bool, batch_statistics: bool, autocast: bool
+) -> Iterator[Entry]:
+    """Set without `.eval()`, which some modules override to change their weights."""
     for module in modules:
-        tables: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)
-        for table in tables:
-            for name, tensor in table.items():
-                if tensor is None:
-                    continue
-                if (key := id(tensor)) not in stand_ins:
-                    stand_ins[key] = _converted(tensor, precision, device, key in writable)
-                swap(table, name, stand_ins[key])
+        own, mode = vars(module), training or (batch_statistics and isinstance(module, BatchNorm))
+        if own.get("training", mode) != mode:  # A compiled wrapper has no mode of its own.
+            yield own, "training", mode
+        # Hugging Face's Trainer wraps `forward` in autocast, and leaves it so after training.
+        wrapper = getattr(own.get("forward"), "__module__", None)
+        if wrapper == "accelerate.utils.operations" and not autocast:
+            yield own, "forward", module._original_forward
+
+
+def _stand_ins(
+    modules: Collection[nn.Module], precision: torch.dtype | None, device: torch.device | None
+) -> Iterator[Entry]:
+    """Also for all that a forward pass may write to. Copying back would break a backward pass."""
+    writable = {id(buffer) for module in modules for buffer in tensor_tables(module)[1].values()}
+    writable |= {id(m.weight) for m in modules if isinstance(m, EMBEDDINGS) and m.max_norm}
+    made: dict[int, Tensor | None] = {id(None): None}  # By identity, so tied tensors stay tied.
+    for table in chain.from_iterable(map(tensor_tables, modules)):
+        for name, tensor in table.items():
+            if (key := id(tensor)) not in made:
+                made[key] = _converted(tensor, precision, device, copy=key in writable)
+            if made[key] is not tensor:
+                yield table, name, made[key]
 
 
 def _converted(
     tensor: Tensor, precision: torch.dtype | None, device: torch.device | None, copy: bool
 ) -> Tensor:
-    converted = tensor if device is None else tensor.to(device)
-    if precision is not None and (tensor.is_floating_point() or tensor.is_complex()):
-        converted = converted.to(torch.promote_types(tensor.dtype, precision))
-    if converted is tensor and not copy:
+    dtype = tensor.dtype
+    if precision is not None and (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.promote_types(dtype, precision)
+    is_fit = device is None and dtype == tensor.dtype and not copy
+    if is_fit or (converted := tensor.to(device, dtype, copy=copy)) is tensor:
         return tensor
-    converted = tensor.detach().clone() if converted is tensor else converted.detach()
-    is_parameter = isinstance(tensor, nn.Parameter)
-    return nn.Parameter(converted, tensor.requires_grad) if is_parameter else converted
+    if isinstance(tensor, nn.Parameter):
+        return nn.Parameter(converted.detach(), tensor.requires_grad)
+    return converted.detach()
 
 
 def refuse_opaque(model: nn.Module) -> None:
@@ -331,7 +285,7 @@ def refuse_opaque(model: nn.Module) -> None:
 
 
 def _refuse_if_opaque(name: str, module: nn.Module) -> None:
-    if isinstance(module, torch.jit.ScriptModule) or _is_exported(module):
+    if isinstance(module, torch.jit.ScriptModule) or torch_internals.is_exported(module):
         raise ValueError(
             f"{_subject(name)} is scripted, traced or exported, which hides its layers and "
             "fixes its mode. Pass the original Python module."
@@ -339,12 +293,11 @@ def _refuse_if_opaque(name: str, module: nn.Module) -> None:
 
 
 def _refuse_if_unsteady(name: str, module: nn.Module, batch_statistics: bool) -> None:
-    tensors = [*module._parameters.values(), *module._buffers.values()]
-    if any(isinstance(tensor, _LAZY) for tensor in tensors):
+    if any(is_lazy(tensor) for table in tensor_tables(module) for tensor in table.values()):
         raise ValueError(
             f"{_subject(name)} is lazy and has no weights yet. Run a batch through it first."
         )
-    if isinstance(module, _BatchNorm) and module.running_mean is None and not batch_statistics:
+    if isinstance(module, BatchNorm) and module.running_mean is None and not batch_statistics:
         raise ValueError(
             f"{_subject(name)} keeps no running statistics, so an example's output depends on "
             "its batch. Build it with track_running_stats=True."
@@ -353,9 +306,3 @@ def _refuse_if_unsteady(name: str, module: nn.Module, batch_statistics: bool) ->
 
 def _subject(name: str) -> str:
     return f"Layer {name!r}" if name else "The model"
-
-
-def _is_exported(module: nn.Module) -> bool:
-    return isinstance(module, torch.fx.GraphModule) and any(
-        isinstance(node.target, torch._ops.OpOverload) for node in module.graph.nodes
-    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -22,8 +21,11 @@ from analysis.probing.model import (
     arguments,
     as_tensor,
     mapped,
+    take,
     tensors_in,
 )
+
+Record = Callable[[Any], Mapping[str, Tensor]]
 
 # What Hugging Face's decoders take, which has a length of its own.
 DECODED = ("decoder_input_ids", "decoder_attention_mask")
@@ -124,82 +126,63 @@ def cut(model: nn.Module, inputs: Any, size: int, kept: list[int], *, decoded: b
             return x[:, kept] if name in DECODED else x
         if name in LENGTHS:
             return x.clamp(max=len(kept))
-        return x[:, kept] if _runs_along(name, x, size) else x
+        is_along = name not in DECODED and (is_sequence(x) or name in REAL + PADDED)
+        return x[:, kept] if is_along and x.shape[1:2] == (size,) else x
 
     return _by_name(part, model, inputs)
 
 
 def can_join(a: Batch, b: Batch, model: nn.Module | None) -> bool:
-    return _row_shapes(a) == _row_shapes(b) or real_positions(model, a.inputs) is not None
+    are_alike = [x.shape[1:] for x in tensors_in(a)] == [x.shape[1:] for x in tensors_in(b)]
+    return are_alike or real_positions(model, a.inputs) is not None
 
 
 def joined(batches: Sequence[Batch], model: nn.Module | None = None) -> Batch:
     """As one batch. Sequences whose padding is known are first padded to one length."""
-    if any(_row_shapes(batch) != _row_shapes(batches[0]) for batch in batches):
-        masks = [m for b in batches if (m := real_positions(model, b.inputs)) is not None]
-        if len(masks) == len(batches):
-            batches = _evenly_padded(batches, masks, model)
-    if any(_row_shapes(batch) != _row_shapes(batches[0]) for batch in batches):
+
+    def join(first: Tensor, name: str | None, *others: Any) -> Tensor:
+        parts = [first, *map(as_tensor, others)]
+        if any(x.shape[1:] != first.shape[1:] for x in parts):
+            masks = [real_positions(model, batch.inputs) for batch in batches]
+            parts = _padded(name, parts, [real for real in masks if real is not None], model)
+        return torch.cat(parts) if first.ndim else first
+
+    inputs, labels = batches[0]
+    names = _by_name(lambda name, _: name, model, inputs), mapped(lambda _: None, labels)
+    return Batch(*mapped(join, batches[0], names, *batches[1:]))
+
+
+def _padded(
+    name: str | None, parts: list[Tensor], masks: list[Tensor], model: nn.Module | None
+) -> list[Tensor]:
+    """One input of several batches, or without a name their labels, padded to one length."""
+    is_decoded = name in (None, *DECODED) and any(hasattr(real, "decoded") for real in masks)
+    is_along = [x.shape[:2] for x in parts] == [real.shape for real in masks]
+    if not (is_along or is_decoded) or len({x.shape[2:] for x in parts}) > 1:
         raise ValueError(
             "The examples differ in shape. Resize them to one, or give an attention_mask."
         )
-    return Batch(*mapped(lambda *parts: _stacked(parts), *batches))
-
-
-def _stacked(parts: Sequence[Any]) -> Tensor:
-    return torch.cat([*map(as_tensor, parts)]) if parts[0].ndim else parts[0]
-
-
-def _evenly_padded(
-    batches: Sequence[Batch], masks: list[Tensor], model: nn.Module | None
-) -> list[Batch]:
-    longest, on_left = max(m.shape[1] for m in masks), not all(m[:, 0].all() for m in masks)
-    fillers: dict[str, Any] = {}
-
-    def widened(x: Tensor, filler: Any) -> Tensor:
-        missing = longest - x.shape[1]
-        return pad(
-            x, (0, 0) * (x.ndim - 2) + ((missing, 0) if on_left else (0, missing)), value=filler
-        )
-
-    def learn(real: Tensor, name: str, x: Tensor) -> None:
-        """A model may look for its own padding token."""
-        if x.shape == real.shape and not real.all():
-            fillers.setdefault(name, x[~real][0].item())
-
-    def of_input(real: Tensor, name: str, x: Tensor) -> Tensor:
-        if name in DECODED:
-            return pad(x, (0, longest_answer - x.shape[1]))
-        is_text = name not in ("token_type_ids", "position_ids") and x.ndim == 2
-        usual = token if token and is_text else 0
-        if name in REAL + PADDED and x.shape == real.shape:
-            usual = int(not x[real].any())
-        return widened(x, fillers.get(name, usual)) if _runs_along(name, x, real.shape[1]) else x
-
-    def of_labels(real: Tensor, y: Tensor) -> Tensor:
-        if longest_answer:
-            return pad(y, (0, longest_answer - y.shape[1]), value=UNSCORED)
-        is_along = y.shape[:2] == real.shape and len(widths) > 1
-        return widened(y, 0 if y.is_floating_point() else UNSCORED) if is_along else y
-
-    token, padded = None if model is None else padding_token(model), []
-    widths = {y.shape[1:] for batch in batches for y in tensors_in(batch.labels)[:1]}
-    longest_answer = max(getattr(m, "decoded", m[:, :0]).shape[1] for m in masks)
-    for batch, real in zip(batches, masks, strict=True):
-        _by_name(partial(learn, real), model, batch.inputs)
-    for batch, real in zip(batches, masks, strict=True):
-        inputs = _by_name(partial(of_input, real), model, batch.inputs)
-        padded.append(Batch(inputs, mapped(partial(of_labels, real), batch.labels)))
+    if name is None:
+        filler: float = 0 if parts[0].is_floating_point() else UNSCORED
+    else:
+        filler = 0 if is_decoded or parts[0].ndim > 2 else _filler(name, parts, masks, model)
+    on_left = not is_decoded and not all(real[:, 0].all() for real in masks)
+    longest, padded = max(x.shape[1] for x in parts), []
+    for x in parts:
+        sides = (longest - x.shape[1], 0) if on_left else (0, longest - x.shape[1])
+        padded.append(pad(x, (0, 0) * (x.ndim - 2) + sides, value=filler))
     return padded
 
 
-def _runs_along(name: str, x: Tensor, size: int) -> bool:
-    is_along = name not in DECODED and (is_sequence(x) or name in REAL + PADDED)
-    return is_along and x.shape[1:2] == (size,)
-
-
-def _row_shapes(batch: Batch) -> list[torch.Size]:
-    return [tensor.shape[1:] for tensor in tensors_in(batch)]
+def _filler(name: str, parts: list[Tensor], masks: list[Tensor], model: nn.Module | None) -> float:
+    """What this input already holds at its padding, since a model may look for that token."""
+    for x, real in zip(parts, masks, strict=True):
+        if not real.all():
+            return x[~real][0].item()
+    if name in REAL + PADDED:
+        return not parts[0].any()
+    is_text = name not in ("token_type_ids", "position_ids")
+    return (padding_token(model) or 0) if is_text and model is not None else 0
 
 
 def _by_name(
@@ -217,9 +200,6 @@ def _by_name(
     return inputs
 
 
-Record = Callable[[Any], Mapping[str, Tensor]]
-
-
 class Stretch(NamedTuple):
     """An axis of positions. A sequence of `length` gives `size`, and each `stride` `gain` more."""
 
@@ -231,6 +211,9 @@ class Stretch(NamedTuple):
 
     def at(self, length: Any) -> Any:
         return self.size + self.gain * ((length - self.length) // self.stride)
+
+    def mask(self, real: Tensor) -> Tensor:
+        return vars(real)["decoded"] if self.is_decoded else real
 
 
 class Positions:
@@ -245,7 +228,7 @@ class Positions:
         self.axes: dict[str, dict[int, Stretch]] = {}  # By label, with axes counted from the end.
         self._unclear: set[str] = set()
         if not self._follow(inputs, real, decoded=False):
-            for label, x in record(mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs)).items():
+            for label, x in record(take(inputs, [0, -1])).items():
                 self._judge_by_size(label, x, real.shape[1])
         if (decoded := getattr(real, "decoded", None)) is not None:
             self._follow(inputs, decoded, decoded=True)
@@ -256,7 +239,7 @@ class Positions:
             raise _untold(label)
         found = None
         for axis, stretch in self.axes.get(label, {}).items():
-            along = _mask_for(stretch, real).to(x.device)
+            along = stretch.mask(real).to(x.device)
             if (stretch.stride, stretch.gain) != (1, 1) or stretch.size != stretch.length:
                 start = along.byte().argmax(1, keepdim=True)
                 is_cropped = stretch.stride == stretch.gain and stretch.size < stretch.length
@@ -273,17 +256,18 @@ class Positions:
     def blanked(self, label: str, x: Tensor, real: Tensor) -> Tensor:
         """As rows, with NaN at the padding for `filled`. Any NaN of its own becomes infinite."""
         for axis, stretch in self.axes.get(label, {}).items():
-            missing = stretch.at(_mask_for(stretch, real).shape[1]) - x.shape[axis]
+            missing = stretch.at(stretch.mask(real).shape[1]) - x.shape[axis]
             if missing > 0:  # A packed sequence.
-                x = nn.functional.pad(x, (0, 0) * (-1 - axis) + (0, missing))
-        if (entries := self.real_entries(label, x, real)) is None:
-            return _without_nan(x).reshape(len(x), -1)
-        return _without_nan(x).where(entries, torch.nan).reshape(len(x), -1)
+                x = pad(x, (0, 0) * (-1 - axis) + (0, missing))
+        x = x.nan_to_num(torch.inf, torch.inf, -torch.inf) if x.is_floating_point() else x.float()
+        if (entries := self.real_entries(label, x, real)) is not None:
+            x = x.where(entries, torch.nan)
+        return x.reshape(len(x), -1)
 
     def _follow(self, inputs: Any, real: Tensor, *, decoded: bool) -> bool:
         """Note the axes that shrink with the longest example. False if it cannot be shortened."""
         row = int(real.sum(1).argmax())
-        two = mapped(lambda x: x[[row, row]] if x.ndim else x, inputs)
+        two = take(inputs, [row, row])
         places = real[row].nonzero()[:, 0].tolist() or [0]
         length = places[-1] + 1 - places[0]
         shapes: dict[int, dict[str, torch.Size]] = {}
@@ -333,10 +317,6 @@ def _strided(falling: Iterable[tuple[int, int]]) -> Stretch | None:
     return found if all(found.at(n) == sizes[n] for n in sizes) else None
 
 
-def _mask_for(stretch: Stretch, real: Tensor) -> Tensor:
-    return vars(real)["decoded"] if stretch.is_decoded else real
-
-
 def _untold(label: str) -> ValueError:
     return ValueError(
         f"It cannot be told which entries of layer {label!r} are padding. Give sequences without "
@@ -352,7 +332,3 @@ def filled(rows: Tensor, n_fit: int | None = None) -> Tensor:
     known = ~rows.isnan()
     means = rows.where(known, 0)[:n_fit].sum(0) / known[:n_fit].sum(0).clamp_min(1)
     return rows.where(known, means)
-
-
-def _without_nan(x: Tensor) -> Tensor:
-    return x.nan_to_num(torch.inf, torch.inf, -torch.inf) if x.is_floating_point() else x.float()

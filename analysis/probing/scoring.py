@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch.nn import functional as F
 
-from analysis.probing.model import UNSCORED, main_tensor, mapped, score, tensors_in
+from analysis.probing.hooks import Intercepting
+from analysis.probing.model import SEVERAL_LABELS, UNSCORED, main_tensor, take, tensors_in
 from analysis.probing.padding import is_causal, real_positions
 from analysis.probing.tasks import Task, UnclearTaskError, infer_task, is_squashed, kind_of_values
 from analysis.runtime import to_float64
@@ -20,101 +20,105 @@ from analysis.runtime import to_float64
 Loss = Callable[[Any, Any], Tensor]
 Count = Callable[[slice], Tensor | None]  # The task's targets among some rows, if it is known.
 
-_BY_CLASS = (functional.cross_entropy, functional.nll_loss)
-_DISTANCES = (
-    functional.mse_loss,
-    functional.l1_loss,
-    functional.smooth_l1_loss,
-    functional.huber_loss,
-)
-_BINARY = (functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits)
+_BY_CLASS = (F.cross_entropy, F.nll_loss)
+_DISTANCES = (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss)
+_BINARY = (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
+_WIDENING = ["classes", "multilabel", "regression"]
+_NO_LABELS = "The data has no labels. Pass (x, y), or batches that include labels."
 
 
-class OwnLoss(TorchFunctionMode):
-    """Watches which of torch's losses it calls, since those state what their mean is over.
+class _OwnLoss:
+    """A loss of the user's, and how much each batch weighs in it.
 
-    Any other loss must prove to be a mean, on the two halves of each batch.
+    torch's losses state what their mean is over, so we watch which it calls. Any other loss must
+    prove to be a mean, on the two halves of each batch.
     """
 
     def __init__(self, loss: Loss) -> None:
-        super().__init__()
         self._loss, self.ignored, self.is_distance = loss, UNSCORED, False
-        self._called: tuple[Tensor, Tensor] | None = None  # The last one's result and count.
-        self._way: str | None = None
-        self._n_batches, self._is_mean = 0, True
+        self._stated: tuple[Tensor, Tensor] | None = None  # The latest torch loss, and its count.
+        self._unit: str | None = None  # What the earlier batches were a mean over.
+        self._is_mean = True
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(options := kwargs or {}))
-        if func in _BY_CLASS + _DISTANCES + _BINARY:
-            self.is_distance, y = func in _DISTANCES, args[1]
-            count = result.new_full((), y.numel())
-            if func in _BY_CLASS and not y.is_floating_point():
-                self.ignored, weights = options["ignore_index"], options["weight"]
-                scored = y != self.ignored
-                count = (scored if weights is None else scored * weights[y.long() * scored]).sum()
-            self._called = (result, count) if options["reduction"] == "mean" else None
-        return result
+    def __call__(self, output: Any, labels: Any) -> Tensor:
+        """Of the whole output, or of its main tensor if the loss accepts only a tensor."""
+        if labels is None:
+            raise ValueError(_NO_LABELS)
+        if self._loss is F.cross_entropy and main_tensor(output).shape[1:] == (1,):
+            raise ValueError("The cross-entropy of one output is always 0. Give None as the loss.")
+        try:
+            value = self._loss(output, labels)
+        except (TypeError, AttributeError) as error:
+            if not isinstance(output, Tensor):
+                return self(main_tensor(output), labels)
+            if isinstance(labels, tuple):
+                raise ValueError(SEVERAL_LABELS) from error
+            raise
+        if not isinstance(value, Tensor) or value.numel() != 1:
+            raise ValueError("loss(output, y) must return one tensor: the mean over the examples.")
+        return value.reshape(())
 
     @torch.no_grad()
     def weigh(self, output: Any, labels: Any, count: Count) -> tuple[Tensor, Tensor]:
         """The batch's loss, and how many targets that is a mean over."""
         value = self._watched(output, labels)
-        if self._called and self._called[0].data_ptr() == value.data_ptr():
-            return value, self._called[1]
+        if self._stated and self._stated[0].data_ptr() == value.data_ptr():
+            return value, self._stated[1]
         whole = self._counts(output, count, slice(None))
-        fitting = [way for way in whole if way == (self._way or way)]
+        units = [unit for unit in whole if self._unit in (None, unit)]
         with suppress(TypeError, AttributeError, IndexError, RuntimeError):  # It takes no halves.
-            fitting = self._ways_that_add_up(fitting, value, output, labels, count)
-        self._n_batches, self._is_mean = self._n_batches + 1, self._is_mean and bool(fitting)
-        if not self._is_mean and self._n_batches > 1:
+            middle = len(main_tensor(output)) // 2
+            if middle and value.isfinite():
+                a, m = self._of_rows(output, labels, count, slice(middle))
+                b, n = self._of_rows(output, labels, count, slice(middle, None))
+                means = {u: (a * m[u] + b * n[u]) / (m[u] + n[u]) for u in units}
+                units = [u for u in units if abs(means[u] - value) <= 1e-4 * (abs(a) + abs(b))]
+        self._is_mean &= bool(units)
+        if self._unit and not self._is_mean:  # A single batch may have any loss.
             raise ValueError(
                 "The loss is no mean over the examples or targets, so its value would depend on "
                 "the batches. Make it a mean, or pass (x, y) and a batch_size that holds it all."
             )
-        self._way = next(iter(fitting), "examples")
-        return value, whole[self._way]
+        self._unit = units[0] if units else "examples"
+        return value, whole[self._unit]
 
-    def _watched(self, output: Any, labels: Any) -> Tensor:
-        self._called = None
-        with self:
-            return score(self._loss, output, labels)
+    def _of_rows(
+        self, output: Any, labels: Any, count: Count, rows: slice
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        value = self._watched(take(output, rows), take(labels, rows))
+        return value.nan_to_num(), self._counts(output, count, rows)
 
     def _counts(self, output: Any, count: Count, rows: slice) -> dict[str, Tensor]:
         """What the latest value may be a mean over."""
         main = torch.atleast_1d(main_tensor(output))
-        counts = {
-            "stated": self._called and self._called[1],
-            "targets": count(rows),
-            "examples": main.new_full((), len(main[rows])),
-        }
-        return {way: n for way, n in counts.items() if n is not None}
+        stated, examples = self._stated and self._stated[1], main.new_full((), len(main[rows]))
+        counts = {"stated": stated, "targets": count(rows), "examples": examples}
+        return {unit: n for unit, n in counts.items() if n is not None}
 
-    def _ways_that_add_up(
-        self, ways: list[str], value: Tensor, output: Any, labels: Any, count: Count
-    ) -> list[str]:
-        main = torch.atleast_1d(main_tensor(output))
-        if len(main) < 2 or not value.isfinite():
-            return ways
-        halves = []
-        for rows in (slice(len(main) // 2), slice(len(main) // 2, None)):
-            part = mapped(lambda x, rows=rows: x[rows] if x.ndim else x, (output, labels))
-            halves.append((self._watched(*part).nan_to_num(), self._counts(output, count, rows)))
-        (a, first), (b, second) = halves
-        means = {w: (a * first[w] + b * second[w]) / (first[w] + second[w]) for w in ways}
-        return [way for way in ways if (means[way] - value).abs() <= 1e-4 * (a.abs() + b.abs())]
+    def _watched(self, output: Any, labels: Any) -> Tensor:
+        self._stated = None
+        with Intercepting(self._note):
+            return self(output, labels)
 
-
-_WIDENING = ["classes", "multilabel", "regression"]
+    def _note(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        result = function(*args, **options)
+        if function in _BY_CLASS + _DISTANCES + _BINARY:
+            self.is_distance, y = function in _DISTANCES, args[1]
+            count = result.new_full((), y.numel())
+            if function in _BY_CLASS and not y.is_floating_point():
+                self.ignored, weights = options["ignore_index"], options["weight"]
+                scored = y != self.ignored
+                count = (scored if weights is None else scored * weights[y.long() * scored]).sum()
+            self._stated = (result, count) if options["reduction"] == "mean" else None
+        return result
 
 
 class Scoring:
     """Settles the task at the first batch. A `loss` of None is the task's own."""
 
     def __init__(self, model: nn.Module, loss: Loss | None, task: str | Task | None) -> None:
-        self._model, self._loss, self._given = model, loss, task
-        self._own = None if loss is None else OwnLoss(loss)
+        self._model, self._given = model, task
+        self._own = None if loss is None else _OwnLoss(loss)
         self.task: Task | None = None
         self._unclear: UnclearTaskError | None = None
         self._values_suited: str | None = None
@@ -124,8 +128,8 @@ class Scoring:
 
     def loss(self, inputs: Any, output: Any, labels: Any) -> Tensor:
         """The mean over the batch."""
-        if self._loss is not None:
-            return score(self._loss, output, labels)
+        if self._own is not None:
+            return self._own(output, labels)
         y = self.targets(inputs, output := main_tensor(output), labels)
         assert self.task is not None
         return self.task.loss(output, y)
@@ -142,7 +146,7 @@ class Scoring:
         if labels is None and self._predicts_its_inputs():
             labels = tensors_in(inputs)[0]
         if labels is None:
-            raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
+            raise ValueError(_NO_LABELS)
         if self._own and self._own.ignored != UNSCORED and isinstance(labels, Tensor):
             labels = labels.long().where(labels != self._own.ignored, UNSCORED)
         if self.task is None:
@@ -165,12 +169,10 @@ class Scoring:
     def add(self, inputs: Any, output: Any, labels: Any, top: int = 1) -> None:
         """Count a batch towards the `scores`."""
         main = main_tensor(output)
-        if self._own is None:
-            y: Tensor | None = self.targets(inputs, main, labels)
-        else:
+        if self._own is not None:
             own = self._own.weigh(output, labels, partial(self._count, inputs, output, labels))
             self._losses.append(_weighed(*own))
-            y = self._targets_if_clear(inputs, output, labels)
+        y = self._targets_if_clear(inputs, output, labels)
         self.require_same_kind(labels)
         if y is not None and self.task is not None:
             if self._own is None or self.task.kind == "next_token":
@@ -205,7 +207,7 @@ class Scoring:
         try:
             return None if self._unclear else self.targets(inputs, main_tensor(output), labels)
         except UnclearTaskError as error:
-            if self._loss is None or self._given:
+            if self._own is None or self._given:
                 raise
             self._unclear = error
             return None

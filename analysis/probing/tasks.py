@@ -11,11 +11,21 @@ from torch.nn.functional import cosine_similarity, cross_entropy, mse_loss, pad
 
 from analysis import checks
 from analysis.probing.hooks import traced
-from analysis.probing.model import SEVERAL_LABELS, UNSCORED, borrowed, mapped, run, tensors_in
+from analysis.probing.model import (
+    SEVERAL_LABELS,
+    UNSCORED,
+    borrowed,
+    mapped,
+    run_on_two,
+    take,
+    tensors_in,
+)
 from analysis.probing.padding import Positions, cut, is_causal, is_sequence, real_positions
 from analysis.runtime import to_float64
 
 TASKS = ("classes", "multilabel", "regression", "tokens", "next_token")
+# With fewer examples, or a smaller share of the variance, untrained logits could fit by chance.
+_ENOUGH, _EXPLAINED, _SLACK = 16, 0.4, 0.1
 
 
 @dataclass(frozen=True)
@@ -62,16 +72,13 @@ class Task:
         is_along = real is not None and real.shape == labels.shape[:2]
         real = real if is_along and (self.positions or self.is_by_token) else None
         if self.kind == "regression":
-            y = labels.reshape(output.shape).to(output.dtype)
-            return y if real is None else y.where(_leading(real, y), torch.nan)
+            return _masked(labels.reshape(output.shape).to(output.dtype), real, torch.nan)
         logits = self.logits(output)
         if labels.shape == logits.shape:  # One-hot or soft.
             return labels.to(logits.dtype)
-        y = labels.reshape(len(logits), *logits.shape[2:]).long()
-        y = y if real is None else y.where(_leading(real, y), UNSCORED)
+        y = _masked(labels.reshape(len(logits), *logits.shape[2:]).long(), real, UNSCORED)
         if self.kind == "next_token" and not self.shifted:
-            y = pad(y[:, 1:], (0, 1), value=UNSCORED)
-            return y if real is None else y.where(real, UNSCORED)
+            return _masked(pad(y[:, 1:], (0, 1), value=UNSCORED), real, UNSCORED)
         return y
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
@@ -119,12 +126,10 @@ class Task:
         return {"accuracy": whole} | ({"label_accuracy": each} if self.kind == "multilabel" else {})
 
 
-def _leading(real: Tensor, y: Tensor) -> Tensor:
-    return real.to(y.device).reshape(*real.shape, *[1] * (y.ndim - 2))
-
-
-# With fewer examples, or a smaller share of the variance, untrained logits could fit by chance.
-_ENOUGH, _EXPLAINED, _SLACK = 16, 0.4, 0.1
+def _masked(y: Tensor, real: Tensor | None, filler: float) -> Tensor:
+    if real is None:
+        return y
+    return y.where(real.to(y.device).reshape(*real.shape, *[1] * (y.ndim - 2)), filler)
 
 
 class UnclearTaskError(ValueError):
@@ -141,8 +146,9 @@ def infer_task(
     kind = given and checks.one_of("task", given, TASKS)
     if labels is not None and not isinstance(labels, Tensor):
         raise UnclearTaskError(SEVERAL_LABELS)
-    output, shapes = output.detach(), f"The output has shape {tuple(output.shape)}"
-    shapes += "." if labels is None else f" and the labels {tuple(labels.shape)}."
+    output = output.detach()
+    of_labels = "" if labels is None else f" and the labels {tuple(labels.shape)}"
+    shapes = f"The output has shape {tuple(output.shape)}{of_labels}."
     if labels is not None and labels.squeeze().shape == output.squeeze().shape:
         return _of_each_output(model, inputs, output, labels, kind)
     if kind == "regression" and labels is not None:
@@ -161,6 +167,8 @@ def infer_task(
         is_probable = is_squashed(model, inputs, output)
     if output.ndim == 2:
         return Task("classes", 1, is_probable)
+    if labels is None:
+        return Task(kind or ("tokens" if axis == -1 else "classes"), axis, is_probable)
     kind, shifted = _of_sequences(model, inputs, output, labels, axis, kind)
     return Task(kind, axis, is_probable, shifted)
 
@@ -191,8 +199,10 @@ def _of_each_output(
     if not kind and labels.ndim > 2 and found != "classes" and _is_one_hot(labels, -1):
         raise UnclearTaskError("The labels are one-hot along their last axis. Use class numbers.")
     real = real_positions(model, inputs)
-    is_along = real is not None and real.shape == output.shape[:2]
-    is_along = is_along and 1 - output.ndim in _position_axes(model, inputs, real)
+    is_along = False
+    if real is not None and real.shape == output.shape[:2]:
+        positions = Positions(lambda x: {"": run_on_two(model, x)}, model, inputs, real)
+        is_along = 1 - output.ndim in positions.axes.get("", ())
     if (kind or found) == "regression":
         return Task("regression", positions=is_along)
     if not is_single and kind in (None, "classes") and found == "classes" and not is_along:
@@ -212,7 +222,7 @@ def _is_fitted_by_value(model: nn.Module, inputs: Any, output: Tensor, labels: T
     """Whether the raw outputs explain the labels' variance, as no logits of them would."""
     y, guess = (x.reshape(len(labels), -1).float() for x in (labels.to(output.device), output))
     # Training makes logits of them. Of one-hot labels, the largest output is the class either way.
-    if (model.training) or len(y) < _ENOUGH or _is_one_hot(y, 1):
+    if model.training or len(y) < _ENOUGH or _is_one_hot(y, 1):
         return False
     centred, spread = y - y.mean(0), guess - guess.mean(0)
     explained = 1 - (guess - y).square().sum() / centred.square().sum()
@@ -248,21 +258,18 @@ def _class_axis(
 
 
 def _of_sequences(
-    model: nn.Module, inputs: Any, output: Tensor, labels: Tensor | None, axis: int, kind: Any
+    model: nn.Module, inputs: Any, output: Tensor, labels: Tensor, axis: int, kind: str | None
 ) -> tuple[str, bool]:
     """The kind, and whether the labels are shifted already."""
-    if labels is None:
-        return kind or ("tokens" if axis == -1 else "classes"), False
     tokens, real = tensors_in(inputs)[0].to(labels.device), real_positions(model, inputs)
-    scored, are_same, are_next = labels != UNSCORED, False, False
-    has_mask = real is not None and real.shape == labels.shape
+    are_same = are_next = False
     if tokens.shape == labels.shape and not tokens.is_floating_point():
-        real = real.to(labels.device) if has_mask and real is not None else torch.ones_like(scored)
-        are_same = _agree(labels, tokens, scored & real)
-        are_next = not are_same and _agree(
-            labels[:, :-1], tokens[:, 1:], (scored & real)[:, :-1] & real[:, 1:]
-        )
-        if kind == "next_token" and scored.any() and not is_causal(model):
+        has_mask = real is not None and real.shape == labels.shape
+        tokens = _masked(tokens.long(), real if has_mask else None, UNSCORED)
+        known = labels.long().where(tokens != UNSCORED, UNSCORED)
+        are_same = _agree(known, tokens)
+        are_next = not are_same and _agree(known[:, :-1], tokens[:, 1:])
+        if kind == "next_token" and (labels != UNSCORED).any() and not is_causal(model):
             are_next = not are_same  # Only labels that repeat the inputs are still to be shifted.
     if kind:
         return kind, are_next
@@ -297,29 +304,24 @@ def _moving_axis(model: nn.Module, inputs: Any, output: Tensor) -> int | None:
     """The axis of the output that shrinks with a sequence, or 0. None if its length is fixed."""
     if (sequence := next(filter(is_sequence, tensors_in(inputs)), None)) is None:
         return 0
-    two, found = mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs), None
+    two, found = take(inputs, [0, -1]), None
 
     def shortened(axis: int, n: int) -> Any:
         if axis == 1:
             return cut(model, two, sequence.shape[1], [*range(n)])
         return mapped(lambda x: x[..., :n] if x.shape[1:] == sequence.shape[1:] else x, two)
 
-    with borrowed(model, batch_statistics=True) as model:
-        for axis, size in enumerate(sequence.shape[1:], 1):
-            for n in {size // 2, size - 1} - {0}:
-                with suppress(Exception):  # Models refuse a length in many ways.
-                    shape = run(model, shortened(axis, n)).shape
-                    found = found or next((a for a in (1, 2) if shape[a] != output.shape[a]), 0)
+    for axis, size in enumerate(sequence.shape[1:], 1):
+        for n in {size // 2, size - 1} - {0}:
+            with suppress(Exception):  # Models refuse a length in many ways.
+                shape = run_on_two(model, shortened(axis, n)).shape
+                found = found or next((a for a in (1, 2) if shape[a] != output.shape[a]), 0)
     return found
 
 
-def _agree(a: Tensor, b: Tensor, where: Tensor) -> bool:
-    return bool(where.any() and (a == b)[where].all())
-
-
-def _position_axes(model: nn.Module, inputs: Any, real: Any) -> list[int]:
-    with borrowed(model, batch_statistics=True) as model:
-        return [*Positions(lambda x: {"": run(model, x)}, model, inputs, real).axes.get("", ())]
+def _agree(a: Tensor, b: Tensor) -> bool:
+    scored = (a != UNSCORED) & (b != UNSCORED)
+    return bool(scored.any() and (a == b)[scored].all())
 
 
 def _is_one_hot(labels: Tensor, axis: int) -> bool:
@@ -337,5 +339,4 @@ def is_squashed(model: nn.Module, inputs: Any, output: Tensor) -> bool:
     if not ((output >= 0) & (output <= 1)).all():
         return False
     with borrowed(model, batch_statistics=True) as model:
-        two = mapped(lambda x: x[[0, -1]] if x.ndim else x, inputs)
-        return traced(model, two)[1].is_squashed
+        return traced(model, take(inputs, [0, -1]))[1].is_squashed
