@@ -234,7 +234,8 @@ def _without_prefix(
 def _plain(name: str) -> str:
     """Without the mark of compiling, and with one spelling for both kinds of weight norm."""
     name = re.sub(r"parametrizations\.(\w+)\.original0$", r"\1_g", name)
-    return re.sub(r"parametrizations\.(\w+)\.original1$", r"\1_v", name).replace("_orig_mod.", "")
+    name = re.sub(r"parametrizations\.(\w+)\.original1$", r"\1_v", name)
+    return name.replace(torch_internals.COMPILED_PREFIX, "")
 
 
 def refuse_repeat(seen: set[str], model: nn.Module, *outputs: Tensor) -> None:

@@ -19,6 +19,7 @@ BatchOrInstanceNorm = nn.modules.batchnorm._NormBase
 Convolution = nn.modules.conv._ConvNd
 tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
 COMPILER = "torch._dynamo"  # Importing it takes seconds.
+COMPILED_PREFIX = "_orig_mod."  # In the state dict of a compiled model.
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):
