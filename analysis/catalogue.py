@@ -3,11 +3,13 @@
 import ast
 import json
 import re
-import shutil
 import symtable
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from analysis import checks
 from analysis.files import SHIPPED, read_text, replacing
@@ -16,15 +18,16 @@ FOLDER = SHIPPED / "notebooks"
 # A wheel installs them beside this package, where a notebook's kernel can import them.
 REPLICATIONS = (FOLDER if SHIPPED.name != "shipped" else SHIPPED.parents[1]) / "replications"
 TOY = "toy"  # The tag of an article's cells that use no parameter, and that a batch run leaves out.
-NOTEBOOKS = [  # One for each paper. These run when none is named.
-    "geometry_bias",
-    "partition_density",
-    "guidance",
-    "feature_interaction",
-    "gradient_directions",
-]
-STUDIES = [*NOTEBOOKS, "compare_architectures"]  # These train, and have shipped results.
-EVERY_NOTEBOOK = [*STUDIES, "inspect_model"]
+
+# A notebook is one of ours if it has a smoke preset. These are read first, and the others by name.
+_FIRST = ["geometry_bias", "partition_density", "guidance"]
+_FOUND = sorted(file.parent.name for file in FOLDER.glob("presets/*/smoke.yaml"))
+_NAMES = [name for name in dict.fromkeys(_FIRST + _FOUND) if (FOLDER / f"{name}.ipynb").is_file()]
+# Those that cite a paper run when none is named. Those with a `paper` preset have shipped results.
+NOTEBOOKS = [name for name in _NAMES if (FOLDER / f"references/{name}.bib").is_file()]
+_TRAINING = [name for name in _NAMES if (FOLDER / f"presets/{name}/paper.yaml").is_file()]
+STUDIES = [*dict.fromkeys(NOTEBOOKS + _TRAINING)]
+EVERY_NOTEBOOK = [*dict.fromkeys(STUDIES + _NAMES)]
 
 _LARGEST_YAML = 100_000  # Bytes; and values, since an alias repeats a list at no cost.
 _DEEPEST_YAML = 3  # Names, their values in a grid, and the entries of each.
@@ -57,6 +60,24 @@ def cells(notebook: Path) -> list[Cell]:
         ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{notebook} is not a readable notebook: {error!r}") from None
+
+
+def runnable_cells(notebook: Path) -> list[Cell]:
+    """Its cells, unless it is a copy from version 0.1, whose experiments had no tags."""
+    found = cells(notebook)
+    if not experiments(found):
+        raise ValueError(
+            f"{notebook} has no cell tagged experiment:NAME. If it is a copy from version 0.1, run "
+            "`analysis copy` again, and move your changes into the new notebook."
+        )
+    return found
+
+
+def title(cells: list[Cell]) -> str:
+    """Its first heading."""
+    prose = "\n".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown")
+    found = re.search("^#+ *(.*)", prose, re.MULTILINE)
+    return found[1].replace("`", "") if found else ""
 
 
 def tagged(cells: list[Cell], *tags: str) -> list[str]:
@@ -117,17 +138,6 @@ def in_view(name: str) -> list[str]:
     return assigned("".join(tagged(cells(find(name)), "parameters"))) if is_shipped else []
 
 
-@cache
-def most_like(names: frozenset[str]) -> str:
-    """The shipped notebook with these parameters, for a result that does not name its own."""
-
-    def likeness(name: str) -> float:
-        declared = parameters(find(name), cells(find(name))).keys()
-        return len(declared & names) / len(declared | names)
-
-    return max(EVERY_NOTEBOOK, key=likeness)
-
-
 def presets(notebook: Path, original: str) -> dict[str, Path]:
     """Those beside the notebook, and else those of the shipped `original`."""
     folders = [FOLDER / "presets" / original, notebook.parent / "presets" / original]
@@ -141,16 +151,17 @@ def preset(notebook: Path, name: str, original: str) -> dict[str, Any]:
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
-    import yaml
-
     if file.stat().st_size > _LARGEST_YAML:
         raise ValueError(f"{file} is over the limit of {_LARGEST_YAML:,} bytes. Split it.")
     text = read_text(file) if file.read_bytes().strip() else ""
     try:
-        _require_shallow(file, yaml.compose(text, yaml.SafeLoader))
+        _require_small(file, [yaml.compose(text, yaml.SafeLoader)], _DEEPEST_YAML)
         values = yaml.safe_load(text)
     except RecursionError:
-        raise _too_deep(file) from None
+        raise ValueError(
+            f"{file} is nested over the limit of {_DEEPEST_YAML} levels, or refers to itself. "
+            "Write each line as `name: [value, value]`."
+        ) from None
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {error}") from None
     if not isinstance(values, dict | None):
@@ -158,24 +169,16 @@ def read_yaml(file: Path) -> dict[str, Any]:
     return values or {}
 
 
-def _require_shallow(file: Path, document: Any) -> None:
-    """Before any value is built, as aliases can make a small file endless."""
-    level = [document] if document else []
-    for _ in range(_DEEPEST_YAML + 1):
-        nested = [node for node in level if node.id != "scalar"]
-        if sum(len(node.value) for node in nested) > _LARGEST_YAML:
-            raise ValueError(f"{file} is over the limit of {_LARGEST_YAML:,} values. Split it.")
-        level = [child for node in nested if node.id == "sequence" for child in node.value]
-        level += [x for node in nested if node.id == "mapping" for pair in node.value for x in pair]
-    if nested:
-        raise _too_deep(file)
-
-
-def _too_deep(file: Path) -> ValueError:
-    return ValueError(
-        f"{file} is nested over the limit of {_DEEPEST_YAML} levels, or refers to itself. "
-        "Write each line as `name: [value, value]`."
-    )
+def _require_small(file: Path, level: list[yaml.Node], depth: int) -> None:
+    """Level by level, and before any value is built, as aliases can make a small file endless."""
+    lists = [node.value for node in level if isinstance(node, yaml.SequenceNode)]
+    mappings = [node.value for node in level if isinstance(node, yaml.MappingNode)]
+    if sum(map(len, lists + mappings)) > _LARGEST_YAML:
+        raise ValueError(f"{file} is over the limit of {_LARGEST_YAML:,} values. Split it.")
+    if depth:
+        _require_small(file, [*chain(*lists), *chain(*chain(*mappings))], depth - 1)
+    elif lists or mappings:
+        raise RecursionError
 
 
 def copy_to(folder: Path) -> list[Path]:
@@ -190,7 +193,7 @@ def copy_to(folder: Path) -> list[Path]:
     for source, target in targets.items():
         if not target.exists():
             with replacing(target) as temporary:
-                shutil.copyfile(source, temporary)
+                temporary.write_bytes(source.read_bytes())
     return list(targets.values())
 
 

@@ -1,7 +1,8 @@
 """Where the shipped files lie, how to read a text, and how to write a file and lose none.
 
-Whatever lands among the user's files goes through `write`, which notes its hash. So a later run
-can tell our own file, which it may replace, from one that was edited or never ours.
+Whatever lands among the user's files goes through `write`, which notes its hash and what it was
+made from. So a later run can tell our own file, which it may replace, from one that was edited or
+never ours. These notes are also the one record of which files are up to date.
 """
 
 import filecmp
@@ -11,17 +12,22 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from typing import Any
+
+Note = dict[str, Any]  # What a file was made from, in values that JSON can hold.
 
 NAMES = "*"  # As the last part of a path: the names in that folder, without their contents.
+FAILED = ".failed.ipynb"  # How the name of a notebook ends that a run could not finish.
 
 _READ_WHOLE = 2**30  # Bytes. The files of a larger folder are told apart by size and time alone.
 _TICK = 2  # Seconds. On some file systems, two changes within it leave the same time stamp.
-EARLIER = "earlier"  # The folder, beside a file, that holds what stood in its place before.
+_EARLIER = "earlier"  # The folder, beside a file, that holds what stood in its place before.
+_HIDDEN = ".resume"
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries them inside the package; a checkout has them beside it.
@@ -45,27 +51,17 @@ def digest(name: str | Path) -> str | None:
     """The hash of a file, or of a folder without its hidden files. None if nothing is there."""
     path = Path(name).expanduser()
     if path.name == NAMES:
-        return _digest_of_list(
-            *sorted({file.name for file in path.parent.glob("[!.]*")} - {"__pycache__"})
-        )
+        return _digest_of_list([entry.name for entry in _entries(path.parent)])
     if path.is_file():
-        fact = path.stat()
-        is_settled = time.time() - fact.st_ctime > _TICK
+        is_settled = time.time() - path.stat().st_ctime > _TICK
         read = _digest_of_file if is_settled else _digest_of_file.__wrapped__
-        return read(path.absolute(), fact.st_ino, fact.st_size, fact.st_ctime_ns, fact.st_mtime_ns)
+        return read(path.absolute(), path.stat().st_ino, _stamp(path))
     if not path.is_dir():
         return None
-    facts = {file: file.stat() for file in _files_under(path)}
-    is_large = sum(fact.st_size for fact in facts.values()) > _READ_WHOLE
-    return _digest_of_list(
-        *(
-            (
-                file.relative_to(path),
-                (fact.st_size, fact.st_mtime_ns, fact.st_ctime_ns) if is_large else digest(file),
-            )
-            for file, fact in facts.items()
-        )
-    )
+    stamps = {file: _stamp(file) for file in _files_under(path)}
+    is_large = sum(size for size, *_ in stamps.values()) > _READ_WHOLE
+    marks = stamps if is_large else {file: digest(file) for file in stamps}
+    return _digest_of_list([(file.relative_to(path), mark) for file, mark in marks.items()])
 
 
 @contextmanager
@@ -86,19 +82,30 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write(path: Path, contents: str | bytes) -> Path | None:
+def write(path: Path, contents: str | bytes, note: Note | None = None) -> Path | None:
     """Write a file. One that is there and not as we left it is kept, and the copy returned."""
     contents = contents.encode() if isinstance(contents, str) else contents
-    is_replaceable = is_untouched(path)
-    is_lost = path.is_file() and not is_replaceable and path.read_bytes() != contents
+    before = made_from(path)
+    is_lost = path.is_file() and before is None and path.read_bytes() != contents
     copy = keep(path) if is_lost else None
     with replacing(path) as temporary:
         temporary.write_bytes(contents)
-        # The note comes first and has both hashes, so that a kill leaves no file unaccounted for.
-        vouched = [path, temporary] if is_replaceable else [temporary]
-        with replacing(_note_of(path)) as note:
-            note.write_text(" ".join(str(digest(file)) for file in vouched))
+        # The note comes first and covers both versions, so a kill leaves no file unaccounted for.
+        entries = [_sealed(temporary, note or {})]
+        if before is not None:
+            entries.append(_sealed(path, before))
+        with replacing(_note_of(path)) as file:
+            file.write_text(json.dumps(entries))
     return copy
+
+
+def made_from(path: Path) -> Note | None:
+    """The note that `write` was given for this file. None unless both are as it left them."""
+    with suppress(OSError, ValueError, TypeError):
+        for seal, note in json.loads(_note_of(path).read_bytes()):
+            if (seal, note) == _sealed(path, note):
+                return note
+    return None
 
 
 def remove(path: Path) -> None:
@@ -112,12 +119,17 @@ def remove(path: Path) -> None:
 
 def keep(path: Path) -> Path:
     """Copy `run.nc` to `earlier/run.1.nc`, or the next free number, and return the copy."""
-    copies = (path.parent / EARLIER / f"{path.stem}.{n}{path.suffix}" for n in count(1))
+    copies = (path.parent / _EARLIER / f"{path.stem}.{n}{path.suffix}" for n in count(1))
     copy = next(c for c in copies if not c.exists() or filecmp.cmp(c, path, shallow=False))
     if not copy.exists():
         with replacing(copy) as temporary:
             shutil.copyfile(path, temporary)
     return copy
+
+
+def kept_in(folder: Path) -> set[Path]:
+    """The copies that `keep` has made in a folder of results, also of a sweep's points."""
+    return {*folder.glob(f"{_EARLIER}/*"), *folder.glob(f"[!.]*/{_EARLIER}/*")}
 
 
 def was_written(path: Path) -> bool:
@@ -127,9 +139,7 @@ def was_written(path: Path) -> bool:
 
 def is_untouched(path: Path) -> bool:
     """Whether it holds what `write` put there."""
-    if not (path.is_file() and was_written(path)):
-        return False
-    return str(digest(path)).encode() in _note_of(path).read_bytes()
+    return made_from(path) is not None
 
 
 def require_ours(path: Path, mark: bytes | None = None) -> None:
@@ -145,23 +155,43 @@ def in_the_way(path: Path, what: str) -> str:
     return f"That would replace {path}, which is {what}. Move it, or write to another folder."
 
 
+def hidden(path: Path, suffix: str) -> Path:
+    """The place for a file of our own that belongs to this one, such as its lock."""
+    return path.parent / _HIDDEN / f"{path.name}{suffix}"
+
+
 def _note_of(path: Path) -> Path:
-    return path.parent / ".resume" / "written" / path.name
+    folder = path.parent if path.parent.name == _HIDDEN else path.parent / _HIDDEN
+    return folder / "written" / path.name
 
 
-def _digest_of_list(*values: object) -> str:
+def _sealed(path: Path, note: Note) -> tuple[str, Note]:
+    """One hash covers the file and its note, so damage to either voids both."""
+    return _digest_of_list([digest(path), note]), note
+
+
+def _digest_of_list(values: list[Any]) -> str:
     return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()
 
 
 @lru_cache(maxsize=2**17)
-def _digest_of_file(path: Path, *stamp: int) -> str:
+def _digest_of_file(path: Path, *stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _files_under(folder: Path) -> Iterable[Path]:
-    for path in sorted(folder.glob("[!.]*")):  # Unlike rglob, this follows links to folders.
+def _stamp(path: Path) -> tuple[int, int, int]:
+    facts = path.stat()
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.name != "__pycache__")
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    for path in _entries(folder):  # Unlike rglob, this follows links to folders.
         if path.is_file():
             yield path
-        elif path.is_dir() and path.name != "__pycache__":
+        elif path.is_dir():
             yield from _files_under(path)

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +22,7 @@ _STAMPED = "analysis_added_version"
 _AS_JSON = "analysis_json_attributes"
 
 _DISTRIBUTIONS = ("inductive-bias-lab", "torch", "numpy", "xarray")
+_Attributes = dict[Hashable, Any]
 
 
 def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -31,10 +32,10 @@ def save(result: xr.Dataset | xr.DataTree, path: str | os.PathLike[str]) -> None
         temporary.write_bytes(contents)
 
 
-def update(result: xr.DataTree, path: Path) -> Path | None:
+def update(result: xr.DataTree, path: Path, note: files.Note | None = None) -> Path | None:
     """Save it. A file there that held anything else is kept, and the copy returned."""
     copy = files.keep(path) if files.is_untouched(path) and _holds_more(path, result) else None
-    return files.write(path, _as_netcdf(result)) or copy
+    return files.write(path, _as_netcdf(result), note) or copy
 
 
 def _holds_more(path: Path, result: xr.DataTree) -> bool:
@@ -52,17 +53,14 @@ def _as_netcdf(result: xr.Dataset | xr.DataTree) -> bytes:
             f"save takes an xarray Dataset or DataTree, not a {type(result).__name__}. "
             "For a DataArray, call its to_dataset(name=...)."
         )
-    is_tree = isinstance(result, xr.DataTree)
     groups = _groups(result) if isinstance(result, xr.DataTree) else {".": result}
-    groups = {name: group.drop_encoding() for name, group in groups.items()}  # Stale ones cut text.
+    groups = {name: _converted(group, _encoded) for name, group in groups.items()}
     for group in groups.values():
-        for holder in _attribute_holders(group):
-            holder.attrs = _encoded(holder.attrs)
         for variable in group.variables.values():
             if variable.size > 1000 and variable.dtype.kind in "biuf":
                 variable.encoding = {"zlib": True, "complevel": 1}
     root = groups["."].attrs
-    root[_CONTAINER] = "DataTree" if is_tree else "Dataset"
+    root[_CONTAINER] = "DataTree" if isinstance(result, xr.DataTree) else "Dataset"
     if "format_version" not in root:
         root |= {"format_version": FORMAT_VERSION, _STAMPED: 1}
     # In memory first: once one of HDF5's own writes has failed, its next call kills the process.
@@ -92,23 +90,19 @@ def load(path: str | os.PathLike[str]) -> Any:
     container = root.pop(_CONTAINER, "DataTree" if len(groups) > 1 else "Dataset")
     if root.pop(_STAMPED, 0):
         del root["format_version"]
-    for group in groups.values():
-        for holder in _attribute_holders(group):
-            holder.attrs = _decoded(holder.attrs)
-    groups = {name: group.drop_encoding() for name, group in groups.items()}
+    groups = {name: _converted(group, _decoded) for name, group in groups.items()}
     return xr.DataTree.from_dict(groups) if container == "DataTree" else groups["."]
 
 
 def provenance(parameters: Mapping[str, Any], device: str, run_time: float) -> dict[str, Any]:
     """The root attributes of a notebook's result. `run_time` is in seconds."""
-    installed = {
-        name: next(iter(metadata.distributions(name=name)), None) for name in _DISTRIBUTIONS
-    }
-    versions = {name: found.version if found else "unknown" for name, found in installed.items()}
+    versions = {"python": platform.python_version()}
+    for name in _DISTRIBUTIONS:
+        versions[name] = next((d.version for d in metadata.distributions(name=name)), "unknown")
     return {
         "format_version": FORMAT_VERSION,
         "parameters": json.dumps(parameters),
-        "versions": json.dumps({"python": platform.python_version(), **versions}),
+        "versions": json.dumps(versions),
         "device": device,
         "run_time": run_time,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -141,12 +135,16 @@ def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {name: node.to_dataset(inherit=node is tree) for name, node in tree.subtree_with_keys}
 
 
-def _attribute_holders(group: xr.Dataset) -> Iterator[xr.Dataset | xr.Variable]:
-    yield group
-    yield from group.variables.values()
+def _converted(group: xr.Dataset, convert: Callable[[_Attributes], _Attributes]) -> xr.Dataset:
+    """A copy with all attributes converted, and without encodings, as a stale one cuts text."""
+    group = group.drop_encoding()
+    group.attrs = convert(group.attrs)
+    for variable in group.variables.values():
+        variable.attrs = convert(variable.attrs)
+    return group
 
 
-def _encoded(attributes: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+def _encoded(attributes: _Attributes) -> _Attributes:
     """netCDF drops or alters booleans, None, lists and mappings, so these go in as JSON."""
     encoded, as_json = dict(attributes), []
     for name, value in attributes.items():
@@ -158,11 +156,8 @@ def _encoded(attributes: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     return encoded | {_AS_JSON: json.dumps(as_json)} if as_json else encoded
 
 
-def _decoded(attributes: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    decoded = {
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in attributes.items()
-    }
+def _decoded(attributes: _Attributes) -> _Attributes:
+    decoded = {k: v.item() if isinstance(v, np.generic) else v for k, v in attributes.items()}
     for name in json.loads(decoded.pop(_AS_JSON, "[]")):
         decoded[name] = json.loads(decoded[name])
     return decoded

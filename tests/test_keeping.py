@@ -49,11 +49,11 @@ def test_a_kill_before_the_new_file_is_in_place_leaves_the_old_one_ours(monkeypa
         return replace(temporary, target)
 
     path, replace = Path("a.txt"), Path.replace
-    files.write(path, "old")
+    files.write(path, "old", {"from": "this"})
     monkeypatch.setattr(Path, "replace", killed)
     with pytest.raises(KeyboardInterrupt):
-        files.write(path, "new")
-    assert path.read_text() == "old" and files.is_untouched(path)
+        files.write(path, "new", {"from": "that"})
+    assert path.read_text() == "old" and files.made_from(path) == {"from": "this"}
 
 
 def result(repeats=2, shift=0, names=("fit",)):
@@ -144,10 +144,12 @@ def test_a_report_refuses_your_page_and_renews_its_own():
 def test_a_run_goes_on_over_damaged_files_and_keeps_an_edited_notebook(small, capsys):
     assert main(command := ["run", small, "--out", "out"]) == 0
     first, (job,) = analysis.load("out/small.nc"), plan([small], Path("out"), None, {})
-    receipt = json.loads(job.receipt.read_text())
-    for damaged in ([], None, receipt | {"files": 3}, receipt | {"parameters": {}}):
-        job.receipt.write_text(json.dumps(damaged))
-        assert not plan([small], Path("out"), None, {})[0].finished
+    assert job.finished()
+    ((seal, note),) = json.loads((file := Path("out/.resume/written/small.ipynb")).read_text())
+    altered = [[[seal, note | change]] for change in ({"sources": 3}, {"parameters": {}})]
+    for damaged in ([], None, [3], *altered):
+        file.write_text(json.dumps(damaged))
+        assert not plan([small], Path("out"), None, {})[0].finished()
 
     for file in [Path("out/small.nc"), *filter(Path.is_file, Path("out/.resume").rglob("*"))]:
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2] + b"\xff")

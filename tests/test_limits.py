@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from analysis import catalogue, data, runtime
-from analysis.cli import grids, main
+from analysis.cli import main
+from analysis.cli.plan import plan_sweep, read_grid
 from analysis.notebook import definitions, parameters
 
 
@@ -87,7 +88,7 @@ def test_an_endless_grid_is_refused(tmp_path, capsys, text):
 
 def test_a_grid_may_have_lists_as_values_and_repeat_them_by_alias(tmp_path):
     (grid := tmp_path / "grid.yaml").write_text("widths: &both [[8, 16], [4, 8]]\nsizes: *both")
-    assert grids.read([[str(grid)]]) == {key: [[8, 16], [4, 8]] for key in ["widths", "sizes"]}
+    assert read_grid([[str(grid)]]) == {key: [[8, 16], [4, 8]] for key in ["widths", "sizes"]}
 
 
 def test_checking_a_sweep_loads_its_data_once(small, monkeypatch):
@@ -98,5 +99,5 @@ def test_checking_a_sweep_loads_its_data_once(small, monkeypatch):
     loads, load = [], data.load
     monkeypatch.setattr(data, "load", counted)
     grid = {"seed": [0, 1, 2], "lr": [0.1, 0.2]}
-    assert len(grids.plan(small, Path("out"), None, {}, grid, False).jobs) == 6
+    assert len(plan_sweep(small, Path("out"), None, {}, grid, False).jobs) == 6
     assert len(loads) == 1

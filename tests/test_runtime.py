@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from analysis import progress, runtime
-from analysis.cli import local
 
 
 @pytest.mark.parametrize(
@@ -62,18 +61,12 @@ V1 = {
     "memory/job/memory.usage_in_bytes": "700",
     "memory/job/memory.stat": "active_file 1\ntotal_active_file 20\ntotal_inactive_file 30\n",
     "memory/job/step/memory.limit_in_bytes": "9223372036854771712",
-    "cpu,cpuacct/job/cpu.cfs_quota_us": "300000",
-    "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
-    "cpu,cpuacct/job/step/cpu.cfs_quota_us": "-1",
-    "cpu,cpuacct/job/step/cpu.cfs_period_us": "100000",
 }
 V2 = {
     "job/memory.max": "1000\n",
     "job/memory.current": "700\n",
     "job/memory.stat": "anon 650\nactive_file 20\ninactive_file 30\n",
     "job/step/memory.max": "max\n",
-    "job/cpu.max": "300000 100000\n",
-    "job/step/cpu.max": "max 100000\n",
     "other/memory.max": "5\n",
 }
 
@@ -95,6 +88,4 @@ def test_the_limits_of_a_control_group_and_those_above_it(tmp_path, monkeypatch,
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(runtime, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(runtime, "_GROUPS", tmp_path)
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
     assert runtime.free_memory(runtime.CPU) == 1000 - 700 + 20 + 30
-    assert local.cores() == 3

@@ -1,115 +1,123 @@
-"""What `analysis run` and `analysis sweep` do once their request is checked."""
+"""What `run`, `inspect`, `sweep`, `export` and `report` do. Each returns the exit status."""
 
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
-from analysis import files
-from analysis.cache import keys
-from analysis.cli import cluster, gpus, jobs, local
-from analysis.cli.grids import Sweep
-from analysis.cli.jobs import FAILED, Job
-from analysis.cli.local import say
-from analysis.report.page import require_place, write_report
+from loky import cpu_count
 
-# In rough proportion. Starting the longest first keeps all cores busy to the end.
-_LENGTHS = {"guidance": 5, "partition_density": 4, "feature_interaction": 3, "geometry_bias": 2}
+from analysis import checks, files, results
+from analysis.cli import cluster, local, merge
+from analysis.cli.execute import Job, locked, visible_gpus
+from analysis.cli.local import Outcomes, say
+from analysis.cli.plan import plan, plan_sweep, read_grid
+from analysis.files import FAILED
+from analysis.report.export import export
+from analysis.report.page import write_report
 
 
-def run(planned: Sequence[Job], out: Path, workers: int | None, fresh: bool) -> bool:
-    """True if all succeeded."""
-    require_place(out)
-    waiting = _unfinished(planned)
-    if workers is None:
+def carry_out(given: Namespace) -> int:
+    """Run the command, and name the copies of files that it, its workers or its kernels made."""
+    commands = {"run": _run, "inspect": _inspect, "sweep": _sweep}
+    commands |= {"export": _export, "report": _report}
+    if given.command == "export" and not given.out:
+        given.out = given.result.with_name(f"{given.result.stem}_export")
+    before = files.kept_in(given.out)
+    try:
+        return commands[given.command](given)
+    finally:
+        for copy in sorted(files.kept_in(given.out) - before):
+            say(f"A file as it was before is kept as {copy}.")
+
+
+def _run(given: Namespace) -> int:
+    count = None if given.jobs is None else checks.whole("--jobs", given.jobs)
+    jobs = plan(given.notebooks, given.out, given.preset, dict(given.parameter), given.fresh)
+    waiting = _unfinished(jobs)
+    if count is None:
         # Small networks cannot keep several cores busy, and larger data needs room.
-        is_small = not any("dataset" in job.parameters for job in waiting) and not gpus.visible()
-        workers = local.cores() if is_small else 1
-    if (workers := local.room_for(workers, waiting, 1)) > 1:
-        waiting = [replace(job, threads=local.cores() // workers) for job in waiting]
-        waiting.sort(key=lambda job: _LENGTHS.get(job.name, 0), reverse=True)
-    outcomes = local.on_this_machine(waiting, workers, fresh)
-    notebooks = {job.name: job.notebook for job in planned}
-    problems = _follow(outcomes, planned, lambda: write_report(out, notebooks, quietly=True))
-    say(f"Report: {write_report(out, notebooks)}")
-    return not problems
+        is_small = not any("dataset" in job.parameters for job in waiting) and not visible_gpus()
+        count = cpu_count() if is_small else 1
+    count = local.room_for(count, waiting, threads=1)
+    if count > 1:
+        waiting = [replace(job, threads=cpu_count() // count) for job in waiting]
+    notebooks = {job.name: job.notebook for job in jobs}
+    outcomes = local.run(waiting, count)
+    problems = _follow(outcomes, waiting, lambda: write_report(given.out, notebooks, quietly=True))
+    say(f"Report: {write_report(given.out, notebooks)}")
+    return 1 if problems else 0
 
 
-def sweep(plan: Sweep, workers: int, threads: int, address: str | None, fresh: bool) -> bool:
-    """True if all points succeeded."""
-    require_place(plan.stem.parent)
-    has_dask = find_spec("distributed") is not None
-    if address and not has_dask:
-        raise ValueError("--scheduler needs one more package: pip install distributed")
-    if workers > 1 and not has_dask:
-        say("Points run one after another. For --jobs: pip install distributed")
-    with jobs.locked(plan.stem, cache(lambda: say("Waiting for another run in this folder."))):
-        hash_of = cache(files.digest)  # That other run may have changed things.
-        points = [
-            replace(
-                job, threads=threads, finished=not fresh and bool(jobs.valid_receipt(job, hash_of))
-            )
-            for job in plan.jobs
-        ]
-        waiting = _unfinished(points)
-        workers = local.room_for(workers, waiting, threads) if has_dask and not address else 1
-        if waiting and (address or workers > 1):
-            outcomes = cluster.on_workers(waiting, workers, address, fresh)
+def _inspect(given: Namespace) -> int:
+    given.notebooks = ["inspect_model"]
+    given.parameter += [("model", given.model), ("dataset", given.data)]
+    if status := _run(given):
+        return status
+    result = results.load(given.out / "inspect_model.nc")
+    if "findings" in result.children:
+        print("", *(f"- {text}" for text in result["findings"].text.values), sep="\n")
+    return 0
+
+
+def _sweep(given: Namespace) -> int:
+    if given.scheduler and given.jobs is not None:
+        raise ValueError("A scheduler has its own workers. Leave out --jobs.")
+    count = checks.whole("--jobs", 1 if given.jobs is None else given.jobs)
+    threads = checks.whole("--threads", given.threads, most=1024)
+    request = given.notebook, given.out, given.preset, dict(given.parameter), read_grid(given.grid)
+    sweep = plan_sweep(*request, given.fresh, elsewhere=bool(given.scheduler))
+    lock = files.hidden(sweep.stem, ".lock")
+    with locked([lock], lambda: say("Waiting for another run in this folder.")):
+        waiting = [replace(job, threads=threads) for job in _unfinished(sweep.jobs)]
+        if given.scheduler and waiting:
+            outcomes = cluster.run(waiting, given.scheduler)
         else:
-            outcomes = local.on_this_machine(waiting, 1, fresh)
-        problems = _follow(outcomes, points, lambda: None)
-        if len(problems) < len(points):
-            _merge(plan, problems, is_new=bool(waiting))
-            say(f"Merged result: {plan.stem}.nc")
-            notebooks = {plan.stem.name: points[0].notebook}
-            say(f"Report: {write_report(plan.stem.parent, notebooks)}")
-    return not problems
+            outcomes = local.run(waiting, local.room_for(count, waiting, threads))
+        problems = _follow(outcomes, waiting, lambda: None)
+        if len(problems) < len(sweep.jobs):
+            say(f"Merged result: {merge.write(sweep, problems)}")
+            say(f"Report: {write_report(given.out, {sweep.stem.name: sweep.jobs[0].notebook})}")
+    return 1 if problems else 0
 
 
-def _unfinished(planned: Sequence[Job]) -> list[Job]:
-    for note in dict.fromkeys(f"{job.notebook.stem}: {n}" for job in planned for n in job.notes):
+def _unfinished(jobs: Sequence[Job]) -> list[Job]:
+    for note in dict.fromkeys(f"{job.notebook.stem}: {n}" for job in jobs for n in job.notes):
         say(note)
-    if count := sum(job.finished for job in planned):
-        say(f"{count} of {len(planned)} are finished already. To run them again, add --fresh.")
-    return [job for job in planned if not job.finished]
+    hash_of = cache(files.digest)  # A sweep's points share their data.
+    waiting = [job for job in jobs if not job.finished(hash_of)]
+    if count := len(jobs) - len(waiting):
+        say(f"{count} of {len(jobs)} are finished already. To run them again, add --fresh.")
+    return waiting
 
 
-def _follow(
-    outcomes: Any, planned: Sequence[Job], after_each: Callable[[], object]
-) -> dict[str, str]:
+def _follow(outcomes: Outcomes, jobs: list[Job], then: Callable[[], object]) -> dict[str, str]:
+    """Say how each job ends, `then` go on, and return what went wrong by the jobs' names."""
     problems = {}
     with closing(outcomes):  # On an interrupt, this stops the kernels.
-        for number, (job, problem) in enumerate(outcomes, 1 + sum(j.finished for j in planned)):
-            line = f"[{number}/{len(planned)}] {job.name}"
+        for number, (job, problem) in enumerate(outcomes, 1):
+            line = f"[{number}/{len(jobs)}] {job.name}"
             if problem:
                 problems[job.name] = problem
                 where = f"\n      see {job.path(FAILED)}" if job.path(FAILED).exists() else ""
                 say(f"{line} failed: {problem}{where}", error=True)
             else:
                 say(f"{line} succeeded")
-            after_each()
+            then()
     return problems
 
 
-def _merge(plan: Sweep, problems: dict[str, str], is_new: bool) -> None:
-    from analysis import results
-    from analysis.cli.merge import merge
-    from analysis.notebook import claims
+def _export(given: Namespace) -> int:
+    width = checks.real("--width", given.width, 2, 20, closed=True)
+    chosen = [name for word in given.experiments for name in word.split(",")]
+    written = export(given.result, given.out, width, given.notebook, chosen, dict(given.name))
+    say(f"{len(written)} files are in {given.out}.")
+    return 0
 
-    merged, table = Path(f"{plan.stem}.nc"), Path(f"{plan.stem}.claims.csv")
-    receipt = jobs.bookkeeping(plan.stem, ".merged")
 
-    def state() -> bytes:
-        paths = [merged, table, *(job.receipt for job in plan.jobs)]
-        digests = map(files.digest, paths)
-        return keys.of_values([*plan.grid.items()], problems, *digests).encode()
-
-    if is_new or not receipt.exists() or receipt.read_bytes() != state():
-        result = merge(plan, problems)
-        results.update(result, merged)
-        files.write(table, claims.csv(result["claims"].to_dataset()))
-        with files.replacing(receipt) as temporary:
-            temporary.write_bytes(state())
+def _report(given: Namespace) -> int:
+    if not any(given.out.glob("*.nc")):
+        raise ValueError(f"{given.out} holds no .nc file. Give a folder with results.")
+    say(f"Report: {write_report(given.out)}")
+    return 0

@@ -3,17 +3,30 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from analysis import results
-from analysis.cli.grids import Sweep
+from analysis import files, results
+from analysis.cache import keys
+from analysis.cli.plan import Grid, Sweep, points
+from analysis.notebook import claims
 
-Grid = Mapping[str, list[Any]]
 Parts = list[xr.Dataset | None]  # One for each point; None where it failed or lacks the group.
+
+
+def write(sweep: Sweep, problems: Mapping[str, str]) -> Path:
+    """Write the merged result and its claims, unless they were made from these very points."""
+    merged, table = Path(f"{sweep.stem}.nc"), Path(f"{sweep.stem}.claims.csv")
+    digests = [files.digest(job.path(".nc")) for job in sweep.jobs]
+    note = {"points": keys.of_values([*sweep.grid.items()], problems, digests)}
+    if not files.made_from(merged) == files.made_from(table) == note:
+        result = merge(sweep, problems)
+        results.update(result, merged, note)
+        files.write(table, claims.csv(result["claims"].to_dataset()), note)
+    return merged
 
 
 def merge(sweep: Sweep, problems: Mapping[str, str]) -> xr.DataTree:
@@ -27,16 +40,12 @@ def merge(sweep: Sweep, problems: Mapping[str, str]) -> xr.DataTree:
         elif _alike(parts):
             groups[name] = _joined(parts, sweep.grid)
         else:
-            for job, point, part in zip(sweep.jobs, _points(sweep.grid), parts, strict=True):
+            for job, point, part in zip(sweep.jobs, points(sweep.grid), parts, strict=True):
                 if part is not None:
                     groups[f"{name}/{job.name}"] = part.assign_coords(point)
     merged = xr.DataTree.from_dict(groups)
     merged.attrs = _attributes(sweep, found, problems)
     return merged
-
-
-def _points(grid: Grid) -> list[dict[str, Any]]:
-    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
 def _group(tree: xr.DataTree | None, name: str, grid: Grid) -> xr.Dataset | None:
@@ -68,15 +77,13 @@ def _joined(parts: Parts, grid: Grid) -> xr.Dataset:
             return variable
         gap = np.full(variable.shape, "" if variable.dtype.kind in "UO" else np.nan)
         values = np.stack([gap if part is None else part[name].values for part in parts])
-        return xr.Variable(
-            (*grid, *variable.dims), values.reshape(*shape, *variable.shape), variable.attrs
-        )
+        values = values.reshape(*shape, *variable.shape)
+        return xr.Variable((*grid, *variable.dims), values, variable.attrs)
 
-    shared = {
-        k: v
-        for k, v in first.attrs.items()
-        if all(repr(p.attrs.get(k)) == repr(v) for p in present)
-    }
+    def is_shared(key: str) -> bool:
+        return len({repr(part.attrs.get(key)) for part in present}) == 1
+
+    shared = {key: value for key, value in first.attrs.items() if is_shared(key)}
     coordinates = {str(name): along_grid(name) for name in first.coords} | dict(grid)
     return xr.Dataset({name: along_grid(name) for name in first.data_vars}, coordinates, shared)
 
@@ -84,16 +91,13 @@ def _joined(parts: Parts, grid: Grid) -> xr.Dataset:
 def _claims(parts: Parts, grid: Grid, failed: list[bool]) -> xr.Dataset:
     """Claims differ between points where they name a parameter, so this takes them all."""
     present = {i: _distinct(part) for i, part in enumerate(parts) if part is not None}
-    statements = [
-        *dict.fromkeys(s for part in present.values() for s in part.claim.values.tolist())
-    ]
+    every = dict.fromkeys(name for part in present.values() for name in part.claim.values.tolist())
+    statements = np.array([*every], str)
     n_repeats = max(part.sizes["repeat"] for part in present.values())
     aligned: Parts = [None] * len(parts)
     for i, part in present.items():
         blanks = {name: "" for name, values in part.items() if values.dtype.kind in "UO"}
-        part = part.reindex(
-            claim=np.array(statements, str), fill_value=blanks | {"verdict": "not made"}
-        )
+        part = part.reindex(claim=statements, fill_value=blanks | {"verdict": "not made"})
         missing = ((0, 0), (0, n_repeats - part.sizes["repeat"]))
         differences = np.pad(part.difference.values, missing, constant_values=np.nan)
         aligned[i] = part.drop_dims("repeat").assign(difference=(("claim", "repeat"), differences))
@@ -102,13 +106,14 @@ def _claims(parts: Parts, grid: Grid, failed: list[bool]) -> xr.Dataset:
     return joined.assign(verdict=joined.verdict.where(~is_failed, "not run"))
 
 
-def _distinct(claims: xr.Dataset) -> xr.Dataset:
+def _distinct(found: xr.Dataset) -> xr.Dataset:
+    """A statement that is made twice gets a number."""
     seen: Counter[str] = Counter()
     names = []
-    for statement in claims.claim.values.tolist():
+    for statement in found.claim.values.tolist():
         seen[statement] += 1
         names.append(statement if seen[statement] == 1 else f"{statement} ({seen[statement]})")
-    return claims.assign_coords(claim=np.array(names, str))
+    return found.assign_coords(claim=np.array(names, str))
 
 
 def _attributes(
@@ -124,6 +129,5 @@ def _attributes(
         attributes["notebook"] = found[0].attrs["notebook"]
     notes = dict.fromkeys(n for tree in found for n in json.loads(tree.attrs.get("notes", "[]")))
     lists = {"grid": sweep.grid, "points": [job.name for job in sweep.jobs], "failed": problems}
-    return attributes | {
-        key: json.dumps(value) for key, value in (lists | {"notes": [*notes]}).items()
-    }
+    lists["notes"] = [*notes]
+    return attributes | {key: json.dumps(value) for key, value in lists.items()}

@@ -10,10 +10,11 @@ import pandas as pd
 from pydantic import BaseModel
 
 from analysis import files
-from analysis.cli import jobs
 from analysis.notebook import claims, tables
+from analysis.notebook.experiments import SkippedError
 from analysis.report import scorecard
 from analysis.report.saved import Painter, Saved
+from analysis.tracking.plots import summary
 
 Row = dict[str, str]  # A claim, in the columns of `claims.table`.
 
@@ -34,8 +35,6 @@ class Exhibit(BaseModel):
 
 
 class Contents(BaseModel):
-    result_hash: str
-    drawn_by: Path | None  # The notebook that was named for it.
     title: str
     original: str | None
     answer: str = ""
@@ -59,14 +58,13 @@ class Contents(BaseModel):
 
 def of_result(result: Path, notebook: Path | None) -> Contents:
     """Drawn by the `notebook` that has just run, or else by the shipped one."""
-    kept, digest = jobs.bookkeeping(result.with_suffix(""), ".report"), files.digest(result)
-    notebook = notebook and notebook.absolute()
-    with suppress(OSError, ValueError):
-        contents = Contents.model_validate_json(kept.read_bytes())
-        if contents.result_hash == digest and notebook in (None, contents.drawn_by):
-            return contents
+    kept, digest = files.hidden(result, ".report"), files.digest(result)
+    note, drawn_by = files.made_from(kept), str(notebook.absolute()) if notebook else None
+    if note and note["result"] == digest and drawn_by in (None, note["notebook"]):
+        with suppress(ValueError):  # Another version of the package may have kept other fields.
+            return Contents.model_validate_json(kept.read_bytes())
     saved = Saved(result, notebook)
-    contents = _described(saved, str(digest), notebook)
+    contents = _described(saved)
     for name, paint in saved.painters():
         _add_exhibit(contents, saved, name, paint)
     if drawn := [exhibit.name for exhibit in contents.exhibits if exhibit.pictures]:
@@ -75,23 +73,18 @@ def of_result(result: Path, notebook: Path | None) -> Contents:
     contents.answer = _answer(contents, saved)
     if not saved.is_sweep and (card := scorecard.picture({"Claim": saved.claims})):
         contents.scorecard = base64.b64encode(card).decode()
-    with files.replacing(kept) as temporary:
-        temporary.write_text(contents.model_dump_json(), encoding="utf-8")
+    files.write(kept, contents.model_dump_json(), {"result": digest, "notebook": drawn_by})
     return contents
 
 
-def _described(saved: Saved, digest: str, notebook: Path | None) -> Contents:
+def _described(saved: Saved) -> Contents:
     attrs = saved.tree.attrs
-    prose = [cell["source"] for cell in saved.cells if cell["cell_type"] == "markdown"]
-    headings = [line for text in prose for line in text.splitlines() if line.startswith("#")]
     skipped, failed = (json.loads(attrs.get(name, "{}")) for name in ("skipped", "failed"))
     facts = saved.parameters | json.loads(attrs.get("versions", "{}"))
     facts |= {name: attrs[name] for name in _FACTS if name in attrs}
     table = claims.table(saved.claims, in_full=True).drop(columns=[*saved.claims.verdict.dims[:-1]])
     return Contents(
-        result_hash=digest,
-        drawn_by=notebook,
-        title=headings[0].lstrip("# ").replace("`", "") if headings else "",
+        title=saved.title,
         original=saved.original,
         claims=table.astype(str).to_dict("records"),
         points={name: failed.get(name) for name in json.loads(attrs.get("points", "[]"))},
@@ -103,8 +96,6 @@ def _described(saved: Saved, digest: str, notebook: Path | None) -> Contents:
 
 
 def _add_exhibit(contents: Contents, saved: Saved, name: str, paint: Painter) -> None:
-    from analysis.notebook.experiments import SkippedError
-
     try:
         made = paint()
         pictures = made.pictures()
@@ -139,8 +130,6 @@ def _add_exhibit(contents: Contents, saved: Saved, name: str, paint: Painter) ->
 def _answer(contents: Contents, saved: Saved) -> str:
     """The replication's own, or else what the verdicts or the findings say."""
     if saved.is_tracked:
-        from analysis.tracking.plots import summary
-
         return summary(saved.tree)
     if saved.study.summarise and saved.study.key in saved.groups and not saved.is_sweep:
         try:

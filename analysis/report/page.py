@@ -1,4 +1,7 @@
-"""index.html: the answer, figures and claims of every result in a folder."""
+"""index.html, with every result in a folder, and a page for each executed notebook.
+
+None of them needs a server or a network.
+"""
 
 import json
 import re
@@ -8,20 +11,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import jinja2
+import nbformat
+from filelock import FileLock
 from markupsafe import Markup, escape
 
 from analysis import files
 from analysis.catalogue import EVERY_NOTEBOOK
-from analysis.cli import jobs
-from analysis.cli.jobs import FAILED
+from analysis.files import FAILED
 from analysis.notebook import claims, tables
-from analysis.report import notebooks as pages
 from analysis.report import scorecard
 from analysis.report.contents import Contents, Row, of_result
 from analysis.report.saved import ForeignError
 
 _POINTS_WITH_FIGURES = 12  # Of a sweep. The figures of all would make the page too large to open.
 _MOST_UNFOLDED = 8  # A page with more figures folds away all but the key ones.
+_PAGES = jinja2.Environment(loader=jinja2.PackageLoader("analysis.report", "."), autoescape=True)
 
 
 @dataclass
@@ -42,23 +47,20 @@ def require_place(folder: Path) -> None:
     files.require_ours(folder / "index.html", b"<title>Inductive Bias Lab: results</title>")
 
 
-def write_report(
-    folder: Path, notebooks: Mapping[str, Path] = {}, *, quietly: bool = False
-) -> Path:
+def write_report(folder: Path, notebooks: Mapping[str, Path] = {}, quietly: bool = False) -> Path:
     """`notebooks` are those that have just run, by the names of their results.
 
     What could not be read or drawn is also named in the terminal, unless it is to write `quietly`.
     """
     require_place(folder)
-    with jobs.locked(folder / "index.html"):
+    with FileLock(files.hidden(folder / "index.html", ".lock")):
         names = {path.stem for path in folder.glob("*.nc")}
         names |= {path.name.removesuffix(FAILED) for path in folder.glob(f"*{FAILED}")}
-        in_order = [name for name in EVERY_NOTEBOOK if name in names]
-        in_order += sorted(names - {*EVERY_NOTEBOOK})
-        runs = [_run(folder, name, notebooks.get(name)) for name in in_order]
+        in_order = dict.fromkeys([*EVERY_NOTEBOOK, *sorted(names)])
+        runs = [_run(folder, name, notebooks.get(name)) for name in in_order if name in names]
         shown = [run.contents for run in runs if run.contents]
         originals = {contents.original for contents in shown}
-        page = pages.TEMPLATES.get_template("page.html").render(
+        page = _PAGES.get_template("page.html").render(
             runs=runs,
             absent=[name for name in EVERY_NOTEBOOK if name not in originals | names],
             unfolded=sum(len(contents.exhibits) for contents in shown) <= _MOST_UNFOLDED,
@@ -66,19 +68,14 @@ def write_report(
             note=claims.NOTE,
             origins=claims.ORIGINS,
             verdicts=[*tables.COLOURS],
-            with_code=_with_code,
+            with_code=lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))),
         )
         files.write(folder / "index.html", page)
     if not quietly:
-        _tell_troubles(folder, runs)
+        for run in runs + [point for sweep in runs for point in sweep.points]:
+            for trouble in filter(None, run.contents.troubles if run.contents else [run.damage]):
+                print(f"{folder / run.name}.nc: {trouble}", file=sys.stderr)
     return folder / "index.html"
-
-
-def _tell_troubles(folder: Path, runs: list[Run]) -> None:
-    for run in runs:
-        for trouble in filter(None, run.contents.troubles if run.contents else [run.damage]):
-            print(f"{folder / run.name}.nc: {trouble}", file=sys.stderr)
-        _tell_troubles(folder, run.points)
 
 
 def _run(folder: Path, name: str, notebook: Path | None) -> Run:
@@ -86,7 +83,7 @@ def _run(folder: Path, name: str, notebook: Path | None) -> Run:
     if (failed := folder / f"{name}{FAILED}").exists():
         run.failure = "Its notebook does not say why."
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            pages.write_page(failed, name)
+            _write_notebook_page(failed, name)
             run.failure = json.loads(failed.read_bytes())["metadata"]["analysis"]["problem"]
     if run.contents and run.contents.points:
         run.points = _points(folder, name, run.contents, notebook)
@@ -96,24 +93,19 @@ def _run(folder: Path, name: str, notebook: Path | None) -> Run:
 
 def _read(folder: Path, name: str, notebook: Path | None) -> Run:
     """It has neither contents nor damage if the file is absent, or none of ours."""
-    run, result = Run(name), folder / f"{name}.nc"
+    run, result, executed = Run(name), folder / f"{name}.nc", folder / f"{name}.ipynb"
     if not result.is_file():
         return run
     try:
-        with result.open("rb") as file:
+        with suppress(ForeignError), result.open("rb") as file:
             if file.read(3) != b"CDF":  # That is netCDF-3, which we never write.
                 run.contents = of_result(result, notebook)
-    except ForeignError:
-        return run
     except Exception as error:  # A damaged file fails in many ways, and must not cost the page.
         run.damage = f"It could not be read, and is left out of the report. {error}"
-    if run.contents and (record := pages.record_of(result, run.contents.facts.get("created", ""))):
-        with suppress(ValueError, KeyError, AttributeError):  # Its cells may be damaged.
-            pages.write_page(result.with_suffix(".ipynb"), run.contents.title or name)
-            run.is_recorded, chosen = True, record["analysis"]
-            run.preset = f"preset {chosen['preset']}" if chosen["preset"] else "the defaults"
-            if chosen["changed"]:
-                run.preset += f", but for {', '.join(chosen['changed'])}"
+    note = files.made_from(executed)
+    if run.contents and note and note["result"] == files.digest(result):
+        _write_notebook_page(executed, run.contents.title or name)
+        run.is_recorded, run.preset = True, note["choice"]
     return run
 
 
@@ -135,5 +127,33 @@ def _outcomes(rows: list[Row]) -> set[tuple[str, str]]:
     return {(row["effect"], row["95% interval"]) for row in rows if row["verdict"] != "not made"}
 
 
-def _with_code(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+def _write_notebook_page(notebook: Path, title: str) -> None:
+    page, note = Path(f"{notebook}.html"), {"notebook": files.digest(notebook)}
+    if files.made_from(page) == note:
+        return
+    from latex2mathml.converter import convert  # These take a second, and are seldom needed.
+    from nbconvert.filters import Highlight2HTML, markdown_mistune, strip_ansi
+    from pygments.formatters import HtmlFormatter
+
+    class Renderer(markdown_mistune.IPythonRenderer):
+        """It writes formulas as MathML, which needs no script."""
+
+        def inline_math(self, body: str, display: str = "inline") -> str:
+            try:
+                return convert(body, display=display)
+            except Exception:  # It has a class for each kind of mistake, and no common one.
+                return super().inline_math(body)
+
+        def block_math(self, body: str) -> str:
+            return self.inline_math(body, "block")
+
+    renderer = Renderer(escape=False, exclude_anchor_links=True)
+    html = _PAGES.get_template("notebook.html").render(
+        title=title,
+        cells=nbformat.read(notebook, as_version=4).cells,
+        prose=markdown_mistune.MarkdownWithMath(renderer).render,
+        highlighted=Highlight2HTML(pygments_lexer="python"),
+        plain=strip_ansi,
+        colours=HtmlFormatter().get_style_defs(".highlight"),
+    )
+    files.write(page, html, note)

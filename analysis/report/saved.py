@@ -2,24 +2,31 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from itertools import product
+from typing import Any
 
+import numpy as np
 import xarray as xr
+from IPython.display import HTML, Image, display
+from matplotlib.axes import Axes
 
-from analysis import catalogue, results
+from analysis import catalogue, plotting, results
+from analysis.cache.steps import Reader
+from analysis.cache.store import Store
 from analysis.notebook import claims, definitions, tables
+from analysis.notebook.drawing import Drawing, drawn, gathered
+from analysis.notebook.experiments import SkippedError
+from analysis.notebook.live import LiveStudy
 from analysis.notebook.parameters import Common
-
-if TYPE_CHECKING:  # These bring torch and matplotlib, which a finished run does without.
-    from analysis.cache.steps import Reader
-    from analysis.notebook.drawing import Drawing
-    from analysis.notebook.live import LiveStudy
+from analysis.notebook.widgets import Explorer
+from analysis.tracking import plots
 
 Source = str | os.PathLike[str]
-Painter = Callable[[], "Drawing"]
+Painter = Callable[[], Drawing]
 
 
 class ForeignError(ValueError):
@@ -33,6 +40,7 @@ class Saved:
         self.tree = tree = result if isinstance(result, xr.DataTree) else results.load(result)
         children = getattr(tree, "children", {})
         self.is_tracked = "parameters" not in tree.attrs and "step" in tree.coords
+        self.is_sweep = "grid" in tree.attrs
         if not (children and (self.is_tracked or "parameters" in tree.attrs)):
             raise ForeignError(
                 f"{'This' if result is tree else result} is no notebook's result. Give a .nc file "
@@ -41,102 +49,131 @@ class Saved:
         self.parameters = json.loads(tree.attrs.get("parameters", "{}"))
         self.groups = {name: node.to_dataset() for name, node in children.items()}
         self.claims = self.groups.pop("claims", claims.to_dataset([]))
-        self.is_sweep, self.undrawn = "grid" in tree.attrs, list[str]()
-        named = tree.attrs.get("notebook")
-        self.original = named if named in catalogue.EVERY_NOTEBOOK else _guessed(self.parameters)
+        self.original = tree.attrs.get("notebook")
+        if self.original not in catalogue.EVERY_NOTEBOOK:
+            self.original = _notebook_with(frozenset(self.parameters))
+        self.study, self.title, self._defaults = LiveStudy({}), "", dict[str, Any]()
         # Never a notebook that lies beside the result: opening a file must not run its code.
-        source = notebook or self.original
-        self.notebook = catalogue.find(str(source)) if source else None
-        self.cells = catalogue.cells(self.notebook) if self.notebook else []
-
-    @cached_property
-    def study(self) -> "LiveStudy":
-        """It is empty without a notebook, and for a notebook of version 0.1."""
-        from analysis.notebook.live import LiveStudy
-
-        if self.notebook and catalogue.experiments(self.cells):
-            return definitions.load(self.notebook, self.cells, {})
-        return LiveStudy({})
-
-    @cached_property
-    def values(self) -> dict[str, Any]:
-        """Its parameters, and the defaults of those that the notebook has gained since."""
-        if self.notebook and not self.study.defaults:
-            return definitions.defaults(self.notebook, self.cells) | self.parameters
-        return self.study.defaults | self.parameters
+        if source := notebook or self.original:
+            path = catalogue.find(str(source))
+            cells = catalogue.runnable_cells(path)
+            self.study, self.title = definitions.load(path, cells, {}), catalogue.title(cells)
+            self._defaults = self.study.defaults or definitions.defaults(path, cells)
+        unknown = [name for name in self.groups if name not in self.study.experiments]
+        self.undrawn = [] if self.is_tracked or self.is_sweep else unknown
 
     @property
-    def p(self) -> "Reader":
-        """A plain Reader has no data and no model, and so never opens what a parameter names."""
-        from analysis.cache.steps import Reader
-        from analysis.cache.store import Store
+    def p(self) -> Reader:
+        """Its parameters, and the defaults of those that the notebook has gained since.
 
-        return Reader(self.values | {"device": "cpu"}, Store())
+        A plain Reader has no data and no model, and so never opens what a parameter names.
+        """
+        return Reader(self._defaults | self.parameters | {"device": "cpu"}, Store())
 
-    def drawings(self) -> Iterator[tuple[str, "Drawing"]]:
+    def drawings(self, only: Collection[str] = ()) -> Iterator[tuple[str, Drawing]]:
         """The name and drawing of each experiment in the result, and then of each view."""
-        from analysis.notebook.experiments import SkippedError
-
         for name, paint in self.painters():
-            with suppress(SkippedError):
-                yield name, paint()
+            if name in only or not only:
+                with suppress(SkippedError):
+                    yield name, paint()
 
     def painters(self) -> Iterator[tuple[str, Painter]]:
         """As `drawings`, but each draws when it is called. A view may raise a SkippedError."""
-        from analysis.notebook.drawing import drawn
-        from analysis.plotting import note_names
-        from analysis.tracking import plots
-
-        note_names([self.tree, self.parameters])
-        if self.is_tracked:
-            for name, group in self.groups.items():
-                plot = partial(plots.plot_group, name, group)
-                yield name, partial(_drawing, plot, plots.caption(name, group))
-        elif self.is_sweep:
-            yield from ((name, partial(self._along_grid, name)) for name in self.groups)
-        else:
-            experiments = self.study.experiments
-            self.undrawn = [name for name in self.groups if name not in experiments]
-            for name in [*(name for name in experiments if name in self.groups), *self.undrawn]:
-                if name in experiments and (draw := experiments[name].draw):
-                    yield name, partial(drawn, draw, self.groups[name].copy(), self.p)
-                else:
-                    yield name, partial(self.plainly, name)
+        plotting.note_names([self.tree, self.parameters])
+        for name in dict.fromkeys([*self.study.experiments, *self.groups]):
+            if name in self.groups:
+                yield name, partial(self._draw, name)
+        if not self.is_sweep:
             for name, view in self.study.views.items():
                 yield name, partial(drawn, view.draw, self.groups, self.p)
 
-    def plainly(self, name: str) -> "Drawing":
-        from analysis.report.plots import plot_group
+    def _draw(self, name: str) -> Drawing:
+        group, experiment = self.groups[name], self.study.experiments.get(name)
+        if self.is_tracked:
+            return _drawing(lambda: plots.plot_group(name, group), plots.caption(name, group))
+        if self.is_sweep:
+            grid = json.loads(self.tree.attrs["grid"])
+            own = self.claims.isel(claim=(self.claims.experiment == name).any([*grid]).values)
+            if own.sizes["claim"]:
+                caption = "Each claim's effect, with its 95% interval, at every point of the sweep."
+                return _drawing(lambda: _plot_effects(own, grid), caption)
+        elif experiment and experiment.draw:
+            return drawn(experiment.draw, group.copy(), self.p)
+        return self.plainly(name)
 
-        plot = partial(plot_group, self.groups[name])
-        return _drawing(plot, "Its numbers, in a standard layout.")
-
-    def _along_grid(self, name: str) -> "Drawing":
-        from analysis.report.plots import plot_effects
-
-        grid = json.loads(self.tree.attrs["grid"])
-        if not (is_own := (self.claims.experiment == name).any([*grid])).any():
-            return self.plainly(name)
-        caption = "Each claim's effect, with its 95% interval, at every point of the sweep."
-        return _drawing(partial(plot_effects, self.claims.isel(claim=is_own.values), grid), caption)
+    def plainly(self, name: str) -> Drawing:
+        caption = "Its numbers, in a standard layout."
+        return _drawing(lambda: _plot_numbers(self.groups[name]), caption)
 
 
-def _guessed(parameters: dict[str, Any]) -> str | None:
-    """The shipped notebook that has most of these parameters, besides those that all have."""
-    if not (own := parameters.keys() - Common.model_fields.keys()):
+@cache
+def _notebook_with(parameters: frozenset[str]) -> str | None:
+    """For an older result, which names none: the shipped notebook that has most of these."""
+    if not (own := parameters - Common.model_fields.keys()):
         return None
-    notebook = catalogue.find(catalogue.most_like(frozenset(parameters)))
-    declared = catalogue.parameters(notebook, catalogue.cells(notebook))
-    return notebook.stem if len(own & declared.keys()) > len(own) / 2 else None
+    paths = map(catalogue.find, catalogue.EVERY_NOTEBOOK)
+    declared = {path.stem: {*catalogue.parameters(path, catalogue.cells(path))} for path in paths}
+    best = max(
+        declared, key=lambda n: len(declared[n] & parameters) / len(declared[n] | parameters)
+    )
+    return best if len(declared[best].intersection(own)) > len(own) / 2 else None
 
 
-def _drawing(draw: Callable[[], object], caption: str) -> "Drawing":
-    from analysis.notebook.drawing import gathered
-
+def _drawing(draw: Callable[[], object], caption: str) -> Drawing:
     def drawing() -> Iterator[object]:
         yield draw()
 
     return gathered(drawing(), caption)
+
+
+def _plot_numbers(group: xr.Dataset) -> None:
+    """Each number that varies along at most two dimensions, besides the repeats."""
+    numbers = [v.squeeze(drop=True) for v in group.values() if v.dtype.kind in "biuf"]
+    shown = [v.astype(float) for v in numbers if len({*v.dims} - {"repeat"}) <= 2]
+    shown = [v for v in shown if v.ndim < 2 or min(v.shape) <= 20][:6]
+    axes = plotting.panels(len(shown), across=3) if shown else ()
+    for ax, values in zip(axes, shown, strict=True):
+        if "repeat" not in values.dims:
+            values = values.expand_dims("repeat")
+        if values.ndim == 1:
+            values = values.expand_dims(runs=["all"])
+        others = [str(name) for name in values.dims if name != "repeat"]
+        x, *hue = sorted(others, key=lambda name: -values.sizes[name])
+        is_curve = values[x].dtype.kind in "iuf" and values.sizes[x] > 2
+        draw: Callable[..., object] = plotting.curves if is_curve else plotting.dots
+        draw(values, x, *hue, ax=ax)
+
+
+def _plot_effects(found: xr.Dataset, grid: Mapping[str, list[Any]]) -> None:
+    """A panel for each claim of a sweep, three to a figure."""
+    each = [found.isel(claim=i) for i in range(found.sizes["claim"])]
+    for start in range(0, len(each), 3):
+        some = each[start : start + 3]
+        for ax, claim in zip(plotting.panels(len(some)), some, strict=True):
+            _plot_effect(ax, claim, grid)
+
+
+def _plot_effect(ax: Axes, claim: xr.Dataset, grid: Mapping[str, list[Any]]) -> None:
+    """The effect and its interval along the first parameter, for each value of the others."""
+    across, *others = grid
+    places = np.arange(len(grid[across]))
+    lines = [*product(*(range(len(grid[name])) for name in others))]
+    for i, line in enumerate(lines):
+        chosen = dict(zip(others, line, strict=True))
+        own, x = claim.isel(chosen), places + 0.5 * (i - (len(lines) - 1) / 2) / len(lines)
+        label = ", ".join(f"{name} {grid[name][place]}" for name, place in chosen.items())
+        (marks,) = ax.plot(x, own.effect, "o", label=plotting.literal(label) or None)
+        ax.vlines(x, own.low, own.high, marks.get_color())
+    if region := max(claim.region.values.flat):
+        edges = claims.bounds(region)
+        ax.update_datalim([(0, edge) for edge in edges if np.isfinite(edge)])
+        ax.autoscale_view()
+        limits = ax.get_ylim()
+        ax.axhspan(*np.clip(edges, *limits), label="holds", **plotting.MARGIN)
+        ax.set_ylim(limits)
+    ax.set_title(textwrap.fill(str(claim.claim.item()), 42), parse_math=False)
+    ax.set_xticks(places, [*map(str, grid[across])], parse_math=False)
+    ax.set(xlabel=across, ylabel="effect", xlim=(-0.5, len(places) - 0.5))
 
 
 def reopen(path: Source | xr.DataTree, notebook: Source | None = None) -> list[Any]:
@@ -145,20 +182,12 @@ def reopen(path: Source | xr.DataTree, notebook: Source | None = None) -> list[A
     The result, or its file, is a notebook's, a sweep's, a tracker's or that of `inspect`. It needs
     neither the data nor the model. `notebook` names an edited copy that made the result.
     """
-    from IPython.display import HTML, Image, display
-
     saved, explorers = Saved(path, notebook), _Quiet()
     for name, made in saved.drawings():
         if made.figures or made.findings or made.explorers:
             heading = tables.paragraphs([name], "font-weight:bold") + tables.findings(made.opening)
-            pictures = map(Image, made.pictures())
-            for thing in [
-                HTML(tables.block(heading)),
-                *pictures,
-                *made.explorers,
-                HTML(tables.block(made.html())),
-            ]:
-                display(thing)
+            display(HTML(tables.block(heading)), *map(Image, made.pictures()), *made.explorers)
+            display(HTML(tables.block(made.html())))
             explorers += made.explorers
     notes = json.loads(saved.tree.attrs.get("notes", "[]"))
     if saved.claims.claim.size and not saved.is_sweep:
@@ -169,6 +198,6 @@ def reopen(path: Source | xr.DataTree, notebook: Source | None = None) -> list[A
     return explorers
 
 
-class _Quiet(list[Any]):
+class _Quiet(list[Explorer]):
     def _ipython_display_(self) -> None:
         """They have been shown already."""

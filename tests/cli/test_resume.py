@@ -64,7 +64,7 @@ def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small,
     assert len(attributes["data_hash"]) == len(attributes["model_hash"]) == 64
 
     def is_reused(**overrides):
-        return plan([small], Path("out"), None, overrides)[0].finished
+        return plan([small], Path("out"), None, overrides)[0].finished()
 
     def edit_notebook():
         notebook = nbformat.read(small, 4)
@@ -84,7 +84,7 @@ def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small,
         assert not is_reused(), file
         Path(file).write_bytes(before)
         assert is_reused()
-    assert not plan([small], Path("out"), None, {}, fresh=True)[0].finished
+    assert not plan([small], Path("out"), None, {}, fresh=True)[0].finished()
 
 
 def test_checkpoints_are_not_used_once_the_model_has_changed(small, processes):

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import analysis
 from analysis import catalogue
 from analysis.cli import main
 from analysis.cli.plan import plan
+from analysis.notebook import evidence
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,39 @@ def test_copies_run_with_their_own_presets_and_edits_are_never_overwritten(tmp_p
     assert main(["run", str(mine), "--out", str(tmp_path)]) == 2
     assert "would overwrite" in capsys.readouterr().err
     assert "1e-4" in preset.read_text()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["run", "old.ipynb"],
+        ["sweep", "old.ipynb", "--grid", "seed", "0"],
+        ["export", str(evidence.path_of("compare_architectures")), "--notebook", "old.ipynb"],
+    ],
+    ids=["run", "sweep", "export"],
+)
+def test_a_copy_from_version_0_1_is_refused_before_a_cell_runs(small, capsys, command):
+    cell = new_code_cell("open('was_run', 'w').close()", metadata={"tags": ["parameters"]})
+    nbformat.write(new_notebook(cells=[cell]), "old.ipynb")
+    assert main([*command, "--out", "out"]) == 2
+    assert "`analysis copy` again" in capsys.readouterr().err
+    assert not Path("was_run").exists() and not Path("out").exists()
+
+
+def test_the_notebooks_are_found_in_their_folder_and_a_users_own_is_not(tmp_path, monkeypatch):
+    papers = ["geometry_bias", "partition_density", "guidance"]
+    papers += ["feature_interaction", "gradient_directions"]
+    assert papers == catalogue.NOTEBOOKS[:5]
+    assert catalogue.STUDIES[-1] == "compare_architectures"
+    assert catalogue.EVERY_NOTEBOOK[-1] == "inspect_model"
+    names = ["sixth.ipynb", "presets/sixth/smoke.yaml", "references/sixth.bib", "Untitled.ipynb"]
+    for name in [*names, "other.ipynb", "presets/other/smoke.yaml"]:
+        (file := tmp_path / "notebooks" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    monkeypatch.setattr("analysis.files.SHIPPED", tmp_path)
+    found = runpy.run_path(catalogue.__file__)
+    assert found["NOTEBOOKS"] == found["STUDIES"] == ["sixth"]
+    assert found["EVERY_NOTEBOOK"] == ["sixth", "other"]
 
 
 def test_help_and_list_do_not_import_torch():

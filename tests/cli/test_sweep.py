@@ -1,8 +1,9 @@
 import json
 import socket
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,9 @@ import xarray as xr
 
 import analysis
 from analysis import results
-from analysis.cli import gpus, grids, main, merge
+from analysis.cli import main, merge
+from analysis.cli.execute import own_gpu, visible_gpus
+from analysis.cli.plan import plan_sweep, read_grid
 from analysis.notebook import claims
 
 GRID = ["--grid", "seed", "0", "1", "--grid", "lr", "1e-2", "0.1"]
@@ -42,14 +45,14 @@ def test_a_grid_file_reads_like_flags_and_points_get_safe_different_names(small)
     Path("grid.yaml").write_bytes(
         "\ufefflr: [1e-3, 0.1]\r\ndataset:\r\n- table.npz\r\n- ./table.npz\r\n".encode()
     )
-    sweep = grids.plan(small, Path("out"), None, {}, grids.read([["grid.yaml"]]), False)
+    sweep = plan_sweep(small, Path("out"), None, {}, read_grid([["grid.yaml"]]), False)
     assert sweep.grid == {"lr": [0.001, 0.1], "dataset": ["table.npz", "./table.npz"]}
     assert len({job.name for job in sweep.jobs}) == 4
     assert {job.path(".nc").parent for job in sweep.jobs} == {Path("out/small").absolute()}
 
 
 def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(small):
-    sweep = grids.plan(small, Path("out"), None, {}, {"seed": [5, 3], "steps": [2, 1]}, False)
+    sweep = plan_sweep(small, Path("out"), None, {}, {"seed": [5, 3], "steps": [2, 1]}, False)
     for job in sweep.jobs:
         seed, steps = job.parameters["seed"], job.parameters["steps"]
         even = xr.Dataset(
@@ -82,27 +85,35 @@ def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(sma
 
 def test_running_jobs_get_different_gpus_and_a_third_waits(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "made-up-a,made-up-b")
-    job = SimpleNamespace(parameters={"device": "auto"})
-    with gpus.one_for(job, None) as first, gpus.one_for(job, None) as second:
+    gpus = visible_gpus()
+    with own_gpu(gpus, None) as first, own_gpu(gpus, None) as second:
         assert {*first.values(), *second.values()} == {"made-up-a", "made-up-b"}
-        with pytest.raises(ZeroDivisionError), gpus.one_for(job, waiting=lambda: 1 / 0):
+        with pytest.raises(ZeroDivisionError), own_gpu(gpus, waiting=lambda: 1 / 0):
             pass
-        with gpus.one_for(SimpleNamespace(parameters={"device": "cpu"}), None) as none:
+        with own_gpu([], None) as none:
             assert not none
 
 
-def test_two_runs_take_turns_at_a_single_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "made-up-c")
-    job = SimpleNamespace(parameters={"device": "cuda"})
-    with gpus.one_for(job, None), pytest.raises(ZeroDivisionError):
-        gpus.one_for(job, waiting=lambda: 1 / 0).__enter__()
-    with gpus.one_for(job, None) as environment:
+def test_two_runs_take_turns_at_a_single_gpu():
+    with own_gpu(["made-up-c"], None), pytest.raises(ZeroDivisionError):
+        own_gpu(["made-up-c"], waiting=lambda: 1 / 0).__enter__()
+    with own_gpu(["made-up-c"], None) as environment:
         assert environment == {"CUDA_VISIBLE_DEVICES": "made-up-c"}
+
+
+def test_a_job_on_the_cpu_takes_no_gpu(small):
+    sweep = plan_sweep(small, Path("out"), None, {}, {"device": ["cpu", "auto"]}, elsewhere=True)
+    assert [job.wants_gpu for job in sweep.jobs] == [False, True]
+
+
+def test_a_worker_imports_no_torch():
+    code = "import sys, analysis.cli.execute, analysis.cache.workers; exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_schedulers_workers_may_have_a_gpu_that_this_machine_lacks(small):
     def plan(device, elsewhere):
-        return grids.plan(
+        return plan_sweep(
             small, Path("o"), None, {"device": device}, {"seed": [0]}, True, elsewhere
         )
 
@@ -119,7 +130,8 @@ def without_times(path):
     return tree
 
 
-def start_cluster(processes, workers):
+def start_cluster(processes):
+    """Of two workers. The second is the daemon child of a nanny, as is dask's default."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -127,8 +139,8 @@ def start_cluster(processes, workers):
     processes.start("dask", "scheduler", "--port", port, *local)
     address = f"tcp://127.0.0.1:{port}"
     return address, [
-        processes.start("dask", "worker", address, "--nthreads", 1, "--no-nanny", *local)
-        for _ in range(workers)
+        processes.start("dask", "worker", address, "--nthreads", 1, nanny, *local)
+        for nanny in ("--no-nanny", "--nanny")
     ]
 
 
@@ -139,15 +151,19 @@ def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
     distributed = pytest.importorskip("distributed")
     Path("fail-seed=1,lr=0.1").touch()
     with monkeypatch.context() as patch:
-        patch.setattr("analysis.cli.commands.find_spec", lambda name: None)
-        assert main(["sweep", small, *GRID, "--out", "serial", "--jobs", "2"]) == 1
-    assert "one after another" in capsys.readouterr().out
+        patch.setitem(sys.modules, "distributed", None)
+        assert main(["sweep", small, *GRID, "--out", "serial", "--scheduler", "any.json"]) == 2
+        assert "pip install distributed" in capsys.readouterr().err
+        assert main(["sweep", small, *GRID, "--out", "serial"]) == 1
     assert analysis.load("serial/small.nc")["fit"].loss.notnull().all(["repeat", "step"]).sum() == 3
     page = Path("serial/index.html").read_text()
     assert "&lt;b&gt;planted" in page and "<b>" not in page and "http" not in page
     Path("fail-seed=1,lr=0.1").unlink()
     assert main(["sweep", small, *GRID, "--out", "serial"]) == 0
     assert len(processes.steps()) == 4 * 3 * 4  # The three finished points did not run again.
+    written = Path("serial/small.nc").stat().st_mtime_ns
+    assert main(["sweep", small, *GRID, "--out", "serial"]) == 0
+    assert Path("serial/small.nc").stat().st_mtime_ns == written  # Nor is it merged again.
     serial = without_times("serial/small.nc")
     assert serial["fit"].loss.dims == ("seed", "lr", "repeat", "step")
     assert len(pd.read_csv("serial/small.claims.csv").query("verdict != 'not made'")) == 4
@@ -159,11 +175,11 @@ def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
         with suppress(psutil.Error):  # A kernel may just have ended.
             listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
     assert local.wait() == 0
-    assert listening == {"127.0.0.1"}
+    assert listening <= {"127.0.0.1"}  # A kernel has one such port, while it runs.
     assert {step[1] for step in processes.steps()} == {"1"}
     xr.testing.assert_identical(without_times("local/small.nc"), serial)
 
-    address, workers = start_cluster(processes, 2)
+    address, workers = start_cluster(processes)
     with distributed.Client(address, timeout=60) as client:
         client.wait_for_workers(2)
     remote = processes.start(

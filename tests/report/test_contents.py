@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from datetime import datetime, timedelta
 from pathlib import Path
 
 import nbformat
@@ -12,9 +11,9 @@ import pytest
 import xarray as xr
 
 import analysis
-from analysis import catalogue, plotting
+from analysis import catalogue, files, plotting
 from analysis.cli import main
-from analysis.notebook import claims, drawing, evidence
+from analysis.notebook import claims, evidence
 from analysis.report.page import write_report
 from analysis.tracking.plots import plot_group
 
@@ -85,7 +84,7 @@ def test_a_notebooks_own_figures_are_kept_until_the_result_changes(small, monkey
     own = report(small=Path(small))
     assert OWN_CAPTION in own and "A small study" in own
     with monkeypatch.context() as patch:
-        patch.setattr(drawing, "gathered", None)  # Nothing is drawn twice.
+        patch.setattr("analysis.report.contents.Saved", None)  # Nothing is drawn twice.
         assert report() == report(small=Path(small)) == own
     save_own(loss=0.5)
     assert "standard layout" in (changed := report()) and pictures(changed) != pictures(own)
@@ -102,15 +101,18 @@ def test_a_copy_of_the_replications_draws_only_when_its_notebook_has_run(shipped
     assert "My caption." in report() and not Path("was_run").exists()
 
 
-@pytest.mark.parametrize(("hours_later", "is_record"), [(0, True), (-1, False), (1, False)])
-def test_only_the_notebook_that_made_the_result_is_linked(hours_later, is_record):
-    saved = datetime.fromisoformat(save_own().attrs["created"])
-    start = saved + timedelta(hours=hours_later, seconds=-5)
-    times = {"start_time": str(start), "end_time": str(start + timedelta(seconds=9))}
+@pytest.mark.parametrize("replaced", [None, "result", "notebook"])
+def test_only_the_notebook_that_made_the_result_is_linked(replaced):
+    save_own()
     output = nbformat.v4.new_output("display_data", {"image/png": "b2xkIHBpY3R1cmU="})
     cells = [nbformat.v4.new_code_cell(outputs=[output]), nbformat.v4.new_markdown_cell("$x^2$")]
-    metadata = {"papermill": times, "analysis": {"preset": "full", "changed": ["seed"]}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), "small.ipynb")
+    note = {"result": files.digest("small.nc"), "choice": "preset full, but for seed"}
+    files.write(Path("small.ipynb"), nbformat.writes(nbformat.v4.new_notebook(cells=cells)), note)
+    if replaced == "result":
+        save_own(loss=0.5)
+    elif replaced == "notebook":
+        nbformat.write(nbformat.v4.new_notebook(cells=cells[:1]), "small.ipynb")
+    is_record = replaced is None
     page = report()
     assert "b2xkIHBpY3R1cmU=" not in page and len(pictures(page)) == 1
     assert ("small.ipynb.html" in page) == ("preset full, but for seed" in page) == is_record

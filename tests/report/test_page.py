@@ -22,7 +22,7 @@ def folder(tmp_path_factory):
     tree["claims"] = found.isel(claim=found.experiment.isin(EXPERIMENTS).values)
     analysis.save(tree, folder / f"{NAME}.nc")
     assert main(["report", str(folder)]) == 0
-    for name in (f"{NAME}.nc", f".resume/{NAME}.report"):
+    for name in (f"{NAME}.nc", f".resume/{NAME}.nc.report", f".resume/written/{NAME}.nc.report"):
         shutil.copy(folder / name, folder / name.replace(NAME, "other #2"))
     assert main(["report", str(folder)]) == 0
     return folder
