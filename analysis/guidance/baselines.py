@@ -53,7 +53,8 @@ class Distillation(_Wrapper):
     def forward(self, x: Any) -> tuple[Tensor, Tensor]:
         with probing.borrowed(self._teacher[0], precision=None) as teacher:
             taught = probing.run(teacher, x)
-        self._inputs, logits = x, probing.main_tensor(probing.call(self.target, x))
+        self._inputs = x
+        logits = probing.main_tensor(probing.call(self.target, x))
         return logits, taught.to(logits)
 
     def loss(self, output: tuple[Tensor, Tensor], y: Tensor) -> Tensor:
@@ -101,14 +102,16 @@ class AuxiliaryLosses(_Wrapper):
         self.weight = checks.real("weight", weight, closed=True)
         probing.check_layer_names(self.target, self.layers)
         with probing.borrowed(target):
-            logits, features = self._read(x := probing.placed(x, target))
+            x = probing.placed(x, target)
+            logits, features = self._read(x)
         self._axis = probing.infer_task(self.target, x, logits, None, task).class_axis or 1
         device, dtype = probing.placement(target)
         size = logits.shape[self._axis] if logits.ndim > 1 else 1
         self.heads = nn.ModuleList(nn.Linear(f.shape[-1], size) for f in features).to(device, dtype)
 
     def forward(self, x: Any) -> tuple[Tensor, ...]:
-        self._inputs, (logits, features) = x, self._read(x)
+        self._inputs = x
+        logits, features = self._read(x)
         guesses = (head(f) for head, f in zip(self.heads, features, strict=True))
         return logits, *(g.movedim(-1, self._axis).reshape(logits.shape) for g in guesses)
 
@@ -130,10 +133,8 @@ class AuxiliaryLosses(_Wrapper):
             logits = probing.main_tensor(probing.call(self.target, x))
         if missing := [label for label in self.layers if label not in seen]:
             raise ValueError(f"Layer {missing[0]!r} was not called. Name one that the model calls.")
-        features, real = (
-            (seen[label] for label in self.layers),
-            probing.real_positions(self.target, x),
-        )
+        features = [seen[label] for label in self.layers]
+        real = probing.real_positions(self.target, x)
         return logits, [_mean(f, real) if f.ndim > max(2, logits.ndim) else f for f in features]
 
 

@@ -1,8 +1,9 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,12 @@ from torch import Tensor, nn
 from analysis import checks, probing, training
 from analysis.cache import keys
 from analysis.guidance.safeguard import Safeguard
-from analysis.guidance.similarity import Similarity, resolve
-from analysis.guidance.taps import (
-    COLLISIONS,
-    Pairs,
-    Taps,
-    checked_pairs,
-    default_pairs,
-    masks,
-    resolved,
-)
-from analysis.runtime import CPU, derive_seed, generator, seeded, to_float64, to_numpy
+from analysis.guidance.similarity import Similarity, as_metric
+from analysis.guidance.taps import COLLISIONS, Layers, Taps, checked_pairs, default_pairs, masks
+from analysis.runtime import CPU, derive_seed, generator, seeded, to_numpy
 
+NOISES = ["gaussian", "uniform"]
+CACHE_BYTES = 2**30
 _PATIENCE = 5  # Short batches before the first guided one. A few may be the remainders of buckets.
 
 
@@ -77,21 +72,22 @@ class Guidance:
         self.disconnect = None if disconnect is None else checks.whole("disconnect", disconnect, 0)
         if cache and guide_mode == "train":
             raise ValueError("A guide in training mode is random. Turn cache off, or use 'eval'.")
-        self.pairs = None if pairs is None else resolved(checked_pairs(pairs), collisions)
+        self.pairs = None if pairs is None else checked_pairs(pairs, collisions)
         self.similarity: Tensor | None = None
         self.step = 0
         self._short_batches = 0
 
         target_axis, guide_axis = batch_axis if isinstance(batch_axis, tuple) else [batch_axis] * 2
-        named = self.pairs is not None
-        guides, targets = ([pair[side] for pair in self.pairs or []] for side in (0, 1))
-        self._guide_taps = Taps(guide, guides if named else None, guide_axis)
-        self._target_taps = Taps(target, targets if named else None, target_axis)
+        guides, targets = (None, None) if pairs is None else self._paired_layers()
+        self._guide_taps = Taps(guide, guides, guide_axis)
+        self._target_taps = Taps(target, targets, target_axis)
         probing.refuse_opaque(self._target_taps.model)
-        self._metric = resolve(metric)
+        self._metric = as_metric(metric)
         self._metric_name = getattr(metric, "__name__", str(metric))
-        self._cache = BatchCache() if cache else None
-        self._log = Log()
+        self._is_caching, self._cached_bytes = cache, 0
+        self._cache: dict[str, Layers] = {}  # By a batch's contents.
+        # The log stays on the device, so that no step waits for a GPU.
+        self._log, self._logged_steps = probing.Rows(0), list[int]()
 
     def __call__(self, x: Any, guide_input: Any = None) -> tuple[Any, Tensor]:
         """`guide_input` is the same examples as the guide needs them, if that differs from x."""
@@ -109,9 +105,11 @@ class Guidance:
             penalty = self.weight * getattr(1 - similarity, self.reduction)()
             self.similarity = similarity.detach()
             if torch.is_grad_enabled():
-                self._log.append(self.step, self.similarity)
+                self._log.append(self.similarity[None])
+                self._logged_steps.append(self.step)
         else:
-            self._short_batches += connected and torch.is_grad_enabled()
+            if connected and torch.is_grad_enabled():
+                self._short_batches += 1
             if self.similarity is None and self._short_batches >= _PATIENCE:
                 raise ValueError(
                     f"No batch has been guided, since the metric needs {fewest} examples and this "
@@ -124,12 +122,12 @@ class Guidance:
 
     def history(self) -> xr.Dataset:
         """similarity(step, pair) at each guided step so far, before that step's update."""
-        guides, targets = ([pair[side] for pair in self.pairs or []] for side in (0, 1))
-        steps, values = self._log.read(len(guides))
+        guides, targets = self._paired_layers()
+        values = to_numpy(self._log.joined) if self._log else np.empty((0, len(guides)))
         return xr.Dataset(
-            {"similarity": (("step", "pair"), values)},
+            {"similarity": (("step", "pair"), values.astype(float))},
             {
-                "step": steps,
+                "step": np.array(self._logged_steps, int),
                 "pair": np.arange(len(guides)),
                 "guide_layer": ("pair", np.array(guides, str)),
                 "target_layer": ("pair", np.array(targets, str)),
@@ -140,56 +138,66 @@ class Guidance:
 
     def state_dict(self) -> dict[str, Any]:
         """What to save beside the target's weights, so that a resumed run counts on."""
-        state = {"step": self.step, "disconnect": self.disconnect, "log": self._log.state()}
+        log = {"steps": self._logged_steps, "rows": self._log.joined if self._log else None}
+        state = {"step": self.step, "disconnect": self.disconnect, "log": log}
         return state | {"safeguard": self.safeguard}  # The first loss does not tell it.
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.disconnect = state["step"], state["disconnect"]
-        self._log.restore(state["log"], probing.placement(self.target)[0])
+        self._log, self._logged_steps = probing.Rows(0), list(state["log"]["steps"])
+        if self._logged_steps:
+            self._log.append(state["log"]["rows"].to(probing.placement(self.target)[0]))
+
+    def _paired_layers(self) -> tuple[list[str], list[str]]:
+        return [g for g, _ in self.pairs or []], [t for _, t in self.pairs or []]
 
     def _compare(self, x: Any, guide_input: Any) -> tuple[Any, Tensor]:
         # The guide goes first, since the target may overwrite its input.
-        key = self._cache.key(guide_input, self.guide) if self._cache else ""
-        theirs = self._cache.get(key) if self._cache else None
+        key = self._cache_key(guide_input) if self._is_caching else ""
         real, guide_real = masks(self._target_taps, self._guide_taps, x, guide_input)
-        guide_layers = self._read_guide(guide_input, guide_real) if theirs is None else {}
+        theirs = self._cache.get(key) or self._read_guide(guide_input, guide_real)
         safeguard = Safeguard(self._target_taps, self.weight) if self.safeguard else None
         with probing.eager():
             if safeguard:
                 output, plain = safeguard.run(self.target, x, real)
-                rows = {layer: self._metric.hold(values) for layer, values in plain.items()}
+                ours = {layer: self._metric.hold(rows) for layer, rows in plain.items()}
             else:
-                with self._target_taps.reading(x, self._metric.hold, real) as rows:
+                with self._target_taps.reading(x, self._metric.hold, real) as ours:
                     output = probing.call(self.target, x)
-        pairs = self.pairs or self._settle_pairs(list(guide_layers), list(rows))
-        if theirs is None:
-            theirs = self._metric.gather([guide_layers[g] for g, _ in pairs])
-            if self._cache:
-                self._cache.put(key, theirs)
-        layers = [t for _, t in pairs]
-        similarity = self._metric.compare([rows[layer] for layer in layers], theirs)
-        return output, safeguard.credit(similarity, layers, plain) if safeguard else similarity
+        if self.pairs is None:
+            self.pairs = default_pairs(list(theirs), list(ours), self.collisions)
+            self._guide_taps.keep_only([g for g, _ in self.pairs])
+            self._target_taps.keep_only([t for _, t in self.pairs])
+        guides, targets = self._paired_layers()
+        if key and key not in self._cache:
+            self._remember(key, {g: theirs[g] for g in guides})
+        similarity = self._metric.compare([ours[t] for t in targets], [theirs[g] for g in guides])
+        return output, safeguard.credit(similarity, targets, plain) if safeguard else similarity
 
-    def _read_guide(self, inputs: Any, real: Tensor | None) -> dict[str, Tensor]:
-        training = self.guide_mode == "train"
-        with probing.borrowed(self.guide, precision=None, training=training), self._chance():
+    def _read_guide(self, inputs: Any, real: Tensor | None) -> Layers:
+        is_random = self.guide_mode == "train"
+        with probing.borrowed(self.guide, precision=None, training=is_random), ExitStack() as stack:
+            if is_random:  # Dropout needs fresh masks, not drawn from the target's stream.
+                seed = derive_seed(torch.initial_seed(), "guide", self.step)
+                stack.enter_context(seeded(seed, probing.placement(self.guide)[0]))
             return self._guide_taps.read(inputs, self._metric.reduce, real)
 
-    def _chance(self) -> AbstractContextManager[None]:
-        """A guide's dropout needs fresh masks at each step, not drawn from the target's stream."""
-        if self.guide_mode == "eval":
-            return nullcontext()
-        seed = derive_seed(torch.initial_seed(), "guide", self.step)
-        return seeded(seed, probing.placement(self.guide)[0])
+    def _cache_key(self, inputs: Any) -> str:
+        """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
+        sums = [x.detach().sum() for x in [*self.guide.parameters(), *self.guide.buffers()]]
+        return keys.of_tensors([*probing.tensors_in(inputs), *sums])
 
-    def _settle_pairs(self, guide_layers: list[str], target_layers: list[str]) -> Pairs:
-        self.pairs = default_pairs(guide_layers, target_layers, self.collisions)
-        self._guide_taps.keep_only([g for g, _ in self.pairs])
-        self._target_taps.keep_only([t for _, t in self.pairs])
-        return self.pairs
-
-
-NOISES = ["gaussian", "uniform"]
+    def _remember(self, key: str, layers: Layers) -> None:
+        if self._cached_bytes > CACHE_BYTES:
+            return
+        self._cache[key] = layers
+        self._cached_bytes += sum(x.nbytes for x in layers.values())
+        if self._cached_bytes > CACHE_BYTES:
+            warnings.warn(
+                f"The guide's cache is full after {len(self._cache):,} batches, and takes no "
+                "more. If the batches are reshuffled or augmented, turn cache off.",
+                stacklevel=4,
+            )
 
 
 def align_on_noise(
@@ -212,7 +220,6 @@ def align_on_noise(
         raise ValueError("On noise the guide is all there is. Use a Guidance without disconnect.")
     source = generator(seed, "noise")
     like = probing.mapped(lambda x: x.detach().to(CPU), like)
-
     first, real = probing.tensors_in(like)[0], probing.real_positions(None, like)
 
     def draw(x: Tensor) -> Tensor:
@@ -225,13 +232,9 @@ def align_on_noise(
             return torch.empty_like(x).uniform_(low, high, generator=source)
         return torch.empty_like(x).normal_(generator=source)
 
-    def batches() -> Iterator[probing.Batch]:
-        while True:
-            yield probing.Batch(probing.mapped(draw, like), first)
-
     training.train(
         guided.target,
-        batches(),
+        (probing.Batch(probing.mapped(draw, like), first) for _ in count()),
         steps=steps,
         lr=lr,
         batch_size=probing.count_examples(like),
@@ -240,64 +243,3 @@ def align_on_noise(
         seed=seed,
     )
     return guided.history()
-
-
-CACHE_BYTES = 2**30
-
-
-class BatchCache:
-    """Keyed by a batch's contents, so a reshuffled or augmented batch is never mistaken."""
-
-    def __init__(self) -> None:
-        self._entries: dict[str, Any] = {}
-        self._bytes = 0
-
-    @staticmethod
-    def key(batch: Any, guide: nn.Module) -> str:
-        """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
-        sums = [tensor.detach().sum() for tensor in [*guide.parameters(), *guide.buffers()]]
-        return keys.of_tensors([*probing.tensors_in(batch), *sums])
-
-    def get(self, key: str) -> Any:
-        return self._entries.get(key)
-
-    def put(self, key: str, value: Any) -> None:
-        if self._bytes > CACHE_BYTES:
-            return
-        self._bytes += sum(tensor.nbytes for tensor in probing.tensors_in(value))
-        self._entries[key] = value
-        if self._bytes > CACHE_BYTES:
-            warnings.warn(
-                f"The guide's cache is full after {len(self._entries):,} batches, and takes no "
-                "more. If the batches are reshuffled or augmented, turn cache off.",
-                stacklevel=4,
-            )
-
-
-class Log:
-    """A row for each step, left on its device so that logging never waits for a GPU."""
-
-    def __init__(self) -> None:
-        self._steps: list[int] = []
-        self._rows: Tensor | None = None  # One block: many small tensors would fragment the heap.
-
-    def append(self, step: int, row: Tensor) -> None:
-        if self._rows is None:
-            self._rows = row.new_empty(256, len(row))
-        if len(self._steps) == len(self._rows):
-            self._rows = self._rows.repeat(2, 1)
-        self._rows[len(self._steps)] = row
-        self._steps.append(step)
-
-    def read(self, width: int) -> tuple[np.ndarray, np.ndarray]:
-        steps = np.array(self._steps, int)
-        if self._rows is None:
-            return steps, np.empty((0, width))
-        return steps, to_numpy(to_float64(self._rows[: len(steps)])).copy()
-
-    def state(self) -> dict[str, Any]:
-        return {"steps": self._steps, "rows": self._rows}
-
-    def restore(self, state: dict[str, Any], device: Any) -> None:
-        self._steps = list(state["steps"])
-        self._rows = None if state["rows"] is None else state["rows"].to(device, copy=True)

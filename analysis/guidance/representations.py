@@ -10,19 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
-from analysis import checks, probing, runtime
-from analysis.guidance.similarity import (
-    doubly_centred,
-    from_first,
-    gram,
-    rescaled,
-    ridge_prediction,
-    z_scores,
-)
-from analysis.guidance.taps import Taps, masks
+from analysis import checks, probing
+from analysis.guidance import similarity
+from analysis.guidance.similarity import gram
+from analysis.guidance.taps import Layers, Taps, masks
 from analysis.probing import Rows
 from analysis.products import row_products
 from analysis.progress import progress
@@ -53,14 +48,18 @@ def compare_layers(
     checks.whole("batch_size", batch_size, least=fewest)
     taps_a, taps_b = Taps(a, layers_a), Taps(b, layers_b)
     sums: Any = 0
-    names: list[list[str]] = []
     total, first = 0, None
 
     with probing.borrowed(a), probing.borrowed(b):
         stream = _side_by_side(taps_a.model, taps_b.model, data, data_b, batch_size, fewest)
         for batch, x_b in progress(stream, "comparing layers"):
-            n = probing.count_examples(x_a := batch.inputs)
-            if first and _are_unlike(first, batch):
+            x_a, n = batch.inputs, probing.count_examples(batch.inputs)
+            if n < fewest:
+                raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
+            if first is None:
+                first = batch
+                _require_room_for_cka([(taps_a, x_a), (taps_b, x_b)], n)
+            elif _are_unlike(first, batch):
                 if data_b is not None or isinstance(data, Iterator):
                     raise ValueError(
                         "The examples come sorted, and CKA compares only those of one batch. "
@@ -70,26 +69,19 @@ def compare_layers(
                 mixed = probing.sample(data, max(most, n), model=taps_a.model)
                 options: Any = {"debiased": debiased, "batch_size": batch_size}
                 return compare_layers(a, b, mixed, layers_a=layers_a, layers_b=layers_b, **options)
-            first = first or batch
-            if n < fewest:
-                raise ValueError(f"CKA needs batches of {fewest} or more examples, and got {n}.")
-            if not total:
-                require_room_for_cka([(taps_a, x_a), (taps_b, x_b)], n)
             real_a, real_b = masks(taps_a, taps_b, x_a, x_b)
             grams = [taps_a.read(x_a, gram, real_a), taps_b.read(x_b, gram, real_b)]
-            if names and names != [list(side) for side in grams]:
-                raise ValueError("A model calls other layers for other batches. Name the layers.")
-            names = [list(side) for side in grams]
-            sums = sums + _products([*grams[0].values(), *grams[1].values()], debiased)
+            names_a, names_b = map(list, grams)
+            sums += _products([*grams[0].values(), *grams[1].values()], debiased)
             total += n
             del grams  # Or they are held beside the next batch's.
 
-    n_a, sums = len(names[0]), to_numpy(sums)
-    cross, (own_a, own_b) = sums[:n_a, n_a:], np.split(sums.diagonal(), [n_a])
-    norm_a, norm_b = _norms(own_a, names[0], "a"), _norms(own_b, names[1], "b")
+    products, n_a = to_numpy(sums), len(names_a)
+    own_a, own_b = np.split(products.diagonal(), [n_a])
+    norms = np.outer(_norms(own_a, names_a, "a"), _norms(own_b, names_b, "b"))
     return xr.Dataset(
-        {"similarity": (("layer_a", "layer_b"), cross / np.outer(norm_a, norm_b))},
-        {"layer_a": names[0], "layer_b": names[1]},
+        {"similarity": (("layer_a", "layer_b"), products[:n_a, n_a:] / norms)},
+        {"layer_a": names_a, "layer_b": names_b},
         {"debiased": debiased, "batch_size": batch_size, "n_examples": total},
     )
 
@@ -112,9 +104,8 @@ def _products(grams: list[Tensor], debiased: bool) -> Tensor:
     scales = stack.diagonal(0, 1, 2).amax(1)
     scales = scales.clamp_min(torch.finfo(scales.dtype).tiny)
     stack *= 1 / scales[:, None, None]
-    centred = doubly_centred(stack, debiased, in_place=True).flatten(1)
-    scales = to_float64(scales)
-    return to_float64(centred @ centred.T) * scales * scales[:, None]
+    rows, scales = similarity.doubly_centred(stack, debiased).flatten(1), to_float64(scales)
+    return to_float64(rows @ rows.T) * scales * scales[:, None]
 
 
 def _side_by_side(
@@ -145,12 +136,8 @@ def _norms(squares: np.ndarray, names: list[str], side: str) -> np.ndarray:
     return np.sqrt(np.where(usable, squares, np.nan))
 
 
-def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
-    """For `compare_layers` on batches of n. Two of each model's inputs show its layers' sizes."""
-    device = probing.placement(sides[0][0].model)[0]
-    is_small = n <= 256 and all(_is_small(taps.model, inputs) for taps, inputs in sides)
-    if is_small and runtime.free_memory(device) > 4e9:
-        return  # Finding the sizes would take a twentieth of the time.
+def _require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
+    """For batches of n. Two of each model's inputs show its layers' sizes."""
     count, grams, forward = 0, 0, 0.0
     for taps, inputs in sides:
         two = next(probing.batches(probing.Batch(inputs, None), 2)).inputs
@@ -165,15 +152,11 @@ def require_room_for_cka(sides: list[tuple[Taps, Any]], n: int) -> None:
     # The matrices are stacked, and the heap keeps some of what was freed.
     n_bytes = int(grams + max(forward, grams + min(3 * grams, 7e7)))
     request = f"CKA of {count} layers on batches of {n:,}"
+    device = probing.placement(sides[0][0].model)[0]
     require_memory(n_bytes, device, request, "Lower batch_size, or name fewer layers.")
 
 
-def _is_small(model: nn.Module, inputs: Any) -> bool:
-    is_little = isinstance(inputs, Tensor) and inputs.is_floating_point() and inputs.numel() < 2**18
-    return is_little and sum(weight.numel() for weight in model.parameters()) < 2**18
-
-
-def effective_rank(x: Any) -> float:
+def effective_rank(x: ArrayLike) -> float:
     """exp of the entropy of s / Σ s, for the singular values s of the centred (example, ...) x.
 
     After Roy and Vetterli (2007). A constant x has rank 0.
@@ -181,13 +164,13 @@ def effective_rank(x: Any) -> float:
     return _effective_rank(_singular_values(x))
 
 
-def intrinsic_dimension(x: Any, *, share: float = 0.95) -> float:
+def intrinsic_dimension(x: ArrayLike, *, share: float = 0.95) -> float:
     """The fewest principal components of (example, ...) x that hold this share of its variance."""
     return _dimension(_singular_values(x), checks.real("share", share, 0, 1))
 
 
 def dimension_penalty(
-    x: Any, dimension: int, *, share: float = 0.95, sharpness: float = 20.0
+    x: ArrayLike, dimension: int, *, share: float = 0.95, sharpness: float = 20.0
 ) -> Tensor:
     """A differentiable loss, least where (example, ...) x has this intrinsic dimension t.
 
@@ -195,8 +178,8 @@ def dimension_penalty(
     of the variance in the first j principal components (the guidance paper's Eqs. 10 to 14).
     """
     checks.whole("dimension", dimension)
-    x = from_first(probing.as_tensor(x, "x")).reshape(len(x), -1)
-    x = rescaled(x - x.mean(0))
+    x = probing.as_tensor(x, "x")
+    x = similarity.rescaled(similarity.centred(x.reshape(len(x), -1)))
     products = row_products(x if len(x) < x.shape[1] else x.T).nan_to_num()  # Or eigvalsh raises.
     variances = torch.linalg.eigvalsh(products.to(float64_device(x.device))).to(x.device).flip(0)
     held = (variances.cumsum(0) / (variances.sum() + 1e-12))[:dimension]
@@ -252,9 +235,9 @@ def linear_probes(
     task, targets = _probe_task(both.labels)
     rows, found = _collect(model, both.inputs, layers, batch_size, n), []
     for x in progress(rows.values(), "probes"):
-        x_fit, x_new = z_scores(to_float64(x), n)
-        y_fit, y_new = to_float64(targets).to(x_fit).tensor_split([n])
-        guess = y_fit.mean(0) + ridge_prediction(x_fit, y_fit - y_fit.mean(0), x_new, penalty)
+        z = similarity.z_scores(to_float64(x), n)
+        y_fit, y_new = to_float64(targets).to(z).tensor_split([n])
+        guess = y_fit.mean(0) + similarity.ridge_prediction(z, y_fit - y_fit.mean(0), penalty)
         ((name, score),) = task.scores(task.tally(guess, y_new, 1)).items()
         found.append(score if guess.isfinite().all() else math.nan)
     return xr.Dataset(
@@ -280,23 +263,23 @@ def _probe_task(y: Any) -> tuple[probing.Task, Tensor]:
 
 def _collect(
     model: nn.Module, inputs: Any, layers: Sequence[str] | None, size: int, n_fit: int | None = None
-) -> dict[str, Tensor]:
+) -> Layers:
     """Each layer's rows. The first `n_fit` give the means that stand in for padding."""
-    taps, parts = Taps(model, layers), dict[str, Rows]()
+    taps, parts = Taps(model, layers, fill=False), dict[str, Rows]()
     total = probing.count_examples(inputs)
     with probing.borrowed(model):
         for x, _ in progress(probing.batches(probing.Batch(inputs, None), size), "reading layers"):
-            part = taps.read(x, torch.clone, real := taps.real_positions(x), fill=False)
+            real = taps.real_positions(x)
+            part = taps.read(x, torch.clone, real)
             if not parts:
                 _require_room(list(part.values()), total, n_fit or 0)
                 parts = {layer: Rows(total) for layer in part}
-            elif part.keys() != parts.keys():
-                raise ValueError("A model calls other layers for other batches. Name the layers.")
             for layer in list(part):
                 parts[layer].append(part.pop(layer))
     rows = {layer: parts.pop(layer).joined for layer in list(parts)}
-    for layer, x in rows.items() if real is not None else ():
-        rows[layer] = probing.filled(x[:, ~x.isnan().all(0)], n_fit)
+    if real is not None:
+        for layer, x in rows.items():
+            rows[layer] = probing.filled(x[:, ~x.isnan().all(0)], n_fit)
     if broken := [layer for layer, x in rows.items() if not x.isfinite().all()]:
         warnings.warn(f"Layer {broken[0]!r} is not finite, so its reading is NaN.", stacklevel=3)
     return rows
@@ -311,14 +294,13 @@ def _require_room(batch: list[Tensor], total: int, n_fit: int) -> None:
     require_memory(n_bytes, batch[0].device, request, "Name fewer layers, or lower n_examples.")
 
 
-def _singular_values(x: Any) -> Tensor:
+def _singular_values(x: ArrayLike) -> Tensor:
     x = to_float64(probing.as_tensor(x, "x").detach())
     if not x.ndim or len(x) < 2:
         raise ValueError(f"Give two or more examples along the first axis, not {tuple(x.shape)}.")
     if not x.isfinite().all():
         return x.new_full((1,), math.nan)
-    x = (x - x[:1]).reshape(len(x), -1)  # Makes a constant column exactly 0.
-    return torch.linalg.svdvals(x - x.mean(0))
+    return torch.linalg.svdvals(similarity.centred(x.reshape(len(x), -1)))
 
 
 def _effective_rank(values: Tensor) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 
 from analysis import probing
-from analysis.guidance.similarity import floating, from_first
+from analysis.guidance.similarity import centred, floating
 from analysis.guidance.taps import Taps
 from analysis.probing.torch_internals import base_of, tree_leaves, tree_map
 
@@ -23,8 +23,8 @@ LIFT = 0.01
 
 def variation(rows: Tensor) -> Tensor:
     """The deviation between examples, over the root mean square held between 0.1 and 1."""
-    shifted = from_first(rows)
-    return _root_mean_square(shifted - shifted.mean(0)) / _root_mean_square(rows).clamp(0.1, 1)
+    deviation, size = (_norm(x) / x.numel() ** 0.5 for x in (centred(rows), rows))
+    return deviation / size.clamp(0.1, 1)
 
 
 class Safeguard:
@@ -117,10 +117,6 @@ class _Fork(torch.autograd.Function):
                 factor = ctx.safeguard.factor(ctx.label, ctx.task_norm, _norm(penalty.detach()))
                 onward[i] = penalty * factor if task is None else task + penalty * factor
         return None, None, *onward
-
-
-def _root_mean_square(x: Tensor) -> Tensor:
-    return _norm(x) / x.numel() ** 0.5
 
 
 def _norm(x: Tensor) -> Tensor:

@@ -11,16 +11,16 @@ from analysis import checks, probing
 from analysis.probing import torch_internals
 
 Reduce = Callable[[Tensor], Tensor]
+Layers = dict[str, Tensor]
+Pairs = list[tuple[str, str]]  # Of (guide layer, target layer).
+
+COLLISIONS = ["sum", "last"]
 
 _TAPPED = (
     *(nn.Linear, torch_internals.Convolution, nn.AdaptiveAvgPool2d, nn.RNNBase, nn.LayerNorm),
     *(nn.MultiheadAttention, nn.TransformerDecoderLayer),
 )
 _UNTAPPED = (torch_internals.BatchOrInstanceNorm, nn.Embedding, nn.EmbeddingBag, nn.PReLU)
-_NO_GRADIENT = (
-    "Layer {!r} runs without gradients, so it cannot be guided. If it is checkpointed, "
-    "pass use_reentrant=False there. If it is frozen, leave it out of `pairs`."
-)
 
 
 def tapped_layers(model: nn.Module, x: Any) -> list[str]:
@@ -30,10 +30,16 @@ def tapped_layers(model: nn.Module, x: Any) -> list[str]:
 
 
 class Taps:
-    """Reads layers of one model as (example, feature) rows. `labels=None` taps the usual layers."""
+    """Reads layers of one model as (example, feature) rows.
 
-    def __init__(self, model: nn.Module, labels: Sequence[str] | None, batch_axis: int = 0) -> None:
-        self.model = probing.unwrap(model)
+    With `labels=None`, those are the layers of the usual kinds that the first batch reaches.
+    Padding is `probing.filled`, or without `fill` left blank.
+    """
+
+    def __init__(
+        self, model: nn.Module, labels: Sequence[str] | None, batch_axis: int = 0, fill: bool = True
+    ) -> None:
+        self.model, self._fill = probing.unwrap(model), fill
         self._batch_axis = checks.whole("batch_axis", batch_axis, least=0)
         # Names taken from a compiled or parallel wrapper carry its prefix.
         prefix = next(f"{name}." for name, module in model.named_modules() if module is self.model)
@@ -61,52 +67,49 @@ class Taps:
         return probing.real_positions(self.model, self._examples_first(inputs))
 
     @contextmanager
-    def reading(
-        self, inputs: Any, reduce: Reduce, real: Tensor | None = None, *, fill: bool = True
-    ) -> Iterator[dict[str, Tensor]]:
-        """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows.
-
-        Where `real` is false the rows are `probing.filled`, or without `fill` left blank.
-        """
+    def reading(self, inputs: Any, reduce: Reduce, real: Tensor | None) -> Iterator[Layers]:
+        """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows."""
         n, learning = self.count(inputs), torch.is_grad_enabled()
-        seen: dict[str, Tensor] = {}
-        unclear = []
+        seen: Layers = {}
+        postponed = []
         if real is not None and self._positions is None:
             self._find_positions(self._examples_first(inputs), real)
 
         def take(label: str, output: Tensor) -> None:
-            if self._axes is None:
-                seen[label] = reduce(probing.as_rows(output, 0, n))
-            elif label not in self._axes:  # It does not depend on the examples.
+            axis = 0 if self._axes is None else self._axes.get(label)
+            if axis is None:  # It does not depend on the examples.
                 seen.pop(label, None)
             elif real is None or self._positions is None:
-                seen[label] = reduce(probing.as_rows(output, self._axes[label], n))
+                seen[label] = reduce(probing.as_rows(output, axis, n))
             else:
-                output = probing.by_example(output, self._axes[label], n)
-                rows = self._positions.blanked(label, output, real)
-                seen[label] = reduce(probing.filled(rows) if fill else rows)
+                rows = self._positions.blanked(label, probing.by_example(output, axis, n), real)
+                seen[label] = reduce(probing.filled(rows) if self._fill else rows)
 
         def see(label: str, output: Tensor) -> None:
             if self.asked and label not in self.asked:
                 return
             output = _real(output)
             if learning and not torch.is_grad_enabled():
-                raise ValueError(_NO_GRADIENT.format(label))
+                raise ValueError(
+                    f"Layer {label!r} runs without gradients, so it cannot be guided. If it is "
+                    "checkpointed, pass use_reentrant=False there. If it is frozen, leave it out "
+                    "of `pairs`."
+                )
             is_plain = not self._batch_axis and _plainly_batch_first(output, n)
             # Arithmetic inside a hook would upset activation checkpointing.
             if (self._axes is None and not is_plain) or (learning and real is not None):
                 seen[label] = output.clone()
-                unclear.append(label)
+                postponed.append(label)
             else:
                 take(label, output)
 
-        taps: dict[str, Tensor] = {}
+        taps: Layers = {}
         with probing.watching_layers(self.model, self.modules, see):
             yield taps
-        if unclear and self._axes is None:
+        if postponed and self._axes is None:
             with probing.borrowed(self.model):
                 self._axes = probing.example_axes(self._outputs, self._examples_first(inputs))
-        for label in unclear:
+        for label in postponed:
             take(label, seen[label])
         if missing := [label for label in self.asked if label not in seen]:
             raise ValueError(
@@ -115,18 +118,17 @@ class Taps:
             )
         if not seen:
             raise ValueError("None of the usual layers was called. Name the layers to read.")
-        taps |= {given: seen[label] for label, given in self.asked.items()} or seen
+        self.asked = self.asked or {label: label for label in seen}
+        taps |= {given: seen[label] for label, given in self.asked.items()}
 
-    def read(
-        self, inputs: Any, reduce: Reduce, real: Tensor | None = None, *, fill: bool = True
-    ) -> dict[str, Tensor]:
+    def read(self, inputs: Any, reduce: Reduce, real: Tensor | None = None) -> Layers:
         """Run the model, which the caller has borrowed, and return its taps."""
-        with self.reading(inputs, reduce, real, fill=fill) as taps:
+        with self.reading(inputs, reduce, real) as taps:
             probing.call(self.model, probing.placed(inputs, self.model))
         return taps
 
     def _find_positions(self, examples: Any, real: Tensor) -> None:
-        def record(two: Any) -> dict[str, Tensor]:
+        def record(two: Any) -> Layers:
             outputs = self._outputs(two)
             return {label: probing.by_example(outputs[label], a, 2) for label, a in axes.items()}
 
@@ -143,7 +145,7 @@ class Taps:
             raise ValueError(f"An input has no axis {self._batch_axis}. Lower batch_axis.")
         return probing.mapped(lambda x: x.movedim(self._batch_axis, 0) if x.ndim else x, inputs)
 
-    def _outputs(self, examples: Any) -> dict[str, Tensor]:
+    def _outputs(self, examples: Any) -> Layers:
         inputs = probing.mapped(lambda x: x.movedim(0, self._batch_axis), examples)
         outputs = {}
 
@@ -177,16 +179,10 @@ def _is_tap(module: nn.Module) -> bool:
     return isinstance(module, _TAPPED) or (weighted_leaf and not isinstance(module, _UNTAPPED))
 
 
-Pairs = list[tuple[str, str]]
-
-COLLISIONS = ["sum", "last"]
-
-
 def layer_pairs(
     target: nn.Module, guide: nn.Module, x: Any, *, collisions: str = "sum", guide_input: Any = None
 ) -> Pairs:
     """The (guide layer, target layer) pairs that Guidance would use, to look at or to edit."""
-    checks.one_of("collisions", collisions, COLLISIONS)
     theirs = tapped_layers(guide, x if guide_input is None else guide_input)
     return default_pairs(theirs, tapped_layers(target, x), collisions)
 
@@ -204,15 +200,14 @@ def default_pairs(guide: Sequence[str], target: Sequence[str], collisions: str) 
     for layers in (guide, target):
         if len(layers) < 2:
             raise ValueError(f"A model has only the one layer {layers[0]!r}. Name it in `pairs`.")
-    return resolved(spread_pairs(guide[:-1], target[:-1]), collisions)
+    return checked_pairs(spread_pairs(guide[:-1], target[:-1]), collisions)
 
 
-def resolved(pairs: Pairs, collisions: str) -> Pairs:
-    return pairs if collisions == "sum" else list({t: (g, t) for g, t in pairs}.values())
-
-
-def checked_pairs(pairs: Sequence[tuple[str, str]]) -> Pairs:
+def checked_pairs(pairs: Sequence[tuple[str, str]], collisions: str) -> Pairs:
+    """If `collisions` is "last", each target layer keeps only its last guide layer."""
     pairs = list(pairs)
     if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
         raise ValueError("pairs must be a list of (guide layer, target layer) tuples.")
+    if checks.one_of("collisions", collisions, COLLISIONS) == "last":
+        return list({t: (g, t) for g, t in pairs}.values())
     return [(g, t) for g, t in pairs]

@@ -84,10 +84,10 @@ def layer_matrix(name, a, b, x, batch_size, layers=None):
 def loss(n, p, q, n_pairs, device):
     targets = [torch.randn(n, p, requires_grad=True, device=device) for _ in range(n_pairs)]
     guides = [torch.randn(n, q, device=device) for _ in range(n_pairs)]
-    cka = similarity.resolve("cka")
+    cka = similarity.as_metric("cka")
 
     def ours():
-        theirs = cka.gather([cka.reduce(rows) for rows in guides])
+        theirs = [cka.reduce(rows) for rows in guides]
         values = cka.compare([cka.hold(rows) for rows in targets], theirs)
         return torch.autograd.grad((1 - values).sum(), targets)
 
