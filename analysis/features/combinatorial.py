@@ -1,6 +1,7 @@
 """The combinatorial model of feature learning, in closed form and played out by chance.
 
-With two classes and no shift these are the paper's two propositions (§5.1). The rest is ours.
+With two classes and no shift, `feature_model` is the paper's two propositions (§5.1). The rest is
+ours, and so are the models with a whole spectrum of features in place of two types.
 """
 
 from collections.abc import Callable
@@ -9,21 +10,26 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from analysis import checks
 from analysis.progress import progress
 from analysis.runtime import derive_seed
 
+Count = np.ndarray | int
+Zeta = Callable[[int], float]
+Draw = Callable[[np.random.Generator, int], np.ndarray]  # Gives flags (draw, feature).
+
 _ROUNDING = 1e-12
+_NEGLIGIBLE = 1e-18  # ζ is not asked about overlaps that are less likely than this.
+_CHUNK = 2**21  # Flags that are simulated at a time.
 
 
 class Grid(dict[str, np.ndarray]):
     """Each parameter as an array of one shape. A function ζ is kept aside as `zeta_of`."""
 
     def __init__(self, **arguments: Any) -> None:
-        self.zeta_of: Callable[[int], float] | None = None
-        if callable(arguments["zeta"]):
-            self.zeta_of = arguments.pop("zeta")
+        self.zeta_of: Zeta | None = arguments.pop("zeta") if callable(arguments["zeta"]) else None
         self._labelled = _labelled(arguments)
         self._settings = {name: float(v) for name, v in arguments.items() if np.ndim(v) == 0}
         super().__init__({name: array.values for name, array in self._labelled.items()})
@@ -54,7 +60,7 @@ class Grid(dict[str, np.ndarray]):
         )
 
 
-def zeta_table(zeta: Callable[[int], float], most: Any, chance: Any) -> np.ndarray:
+def _zeta_table(zeta: Zeta, most: Count, chance: np.ndarray | float) -> np.ndarray:
     """ζ(1), ..., ζ(most). `most` and `chance` may differ over a grid."""
     table = np.array([float(zeta(k)) for k in range(1, int(np.max(most)) + 1)])
     for k, value in enumerate(table, 1):
@@ -106,22 +112,34 @@ def feature_model(
     agree with probability `zeta`, a number or a function of k. A share `shift` of the examples
     holds only features that no model has.
     """
-    sizes = {"t_d": t_d, "t_r": t_r, "n_d": n_d, "n_r": n_r, "c_d": c_d, "c_r": c_r}
-    grid = two_type_grid(
-        p_d=p_d, **sizes, capacity=capacity, zeta=zeta, classes=classes, shift=shift
-    )
-    return grid.result(*_expectations(grid, grid.zeta_of))
+    sizes = {"p_d": p_d, "t_d": t_d, "t_r": t_r, "n_d": n_d, "n_r": n_r, "c_d": c_d, "c_r": c_r}
+    grid = _two_type_grid(**sizes, capacity=capacity, zeta=zeta, classes=classes, shift=shift)
+    chance, seen = 1 / grid["classes"], 1 - grid["shift"]
+    # The share of each kind of example, and its numbers of dominant and rare features.
+    kinds: list[tuple[np.ndarray, Count, Count]] = [
+        (seen * grid["p_d"], grid["n_d"], 0),
+        (seen * (1 - grid["p_d"]), 0, grid["n_r"]),
+        (grid["shift"], 0, 0),
+    ]
+    accuracy, agreement = chance, chance
+    for share, n_dominant, n_rare in kinds:
+        miss = _overlap(0, grid["t_d"], grid["c_d"], n_dominant)
+        miss = miss * _overlap(0, grid["t_r"], grid["c_r"], n_rare)
+        above_chance = _excess(grid, grid["t_d"] - n_dominant, grid["t_r"] - n_rare)
+        accuracy = accuracy + share * (1 - miss) * (1 - chance)
+        agreement = agreement + share * ((1 - miss) ** 2 * (1 - chance) + miss**2 * above_chance)
+    return grid.result(accuracy, agreement)
 
 
-def two_type_grid(*, capacity: Any = None, c_d: Any = None, c_r: Any = None, **others: Any) -> Grid:
+def _two_type_grid(**given: Any) -> Grid:
     """The checked parameters of `feature_model`, always with c_d and c_r."""
-    if [capacity is None] * 2 != [c_d is not None, c_r is not None]:
+    held = [name for name in ("capacity", "c_d", "c_r") if given.get(name) is not None]
+    if held not in (["capacity"], ["c_d", "c_r"]):
         raise ValueError(
             "Give either capacity (over all classes), or both c_d and c_r (per class)."
         )
-    held = {"c_d": c_d, "c_r": c_r} if capacity is None else {"capacity": capacity}
     order = ["p_d", "t_d", "t_r", "n_d", "n_r", "classes", *held, "shift", "zeta"]  # Of the axes.
-    grid = Grid(**{name: (others | held)[name] for name in order})
+    grid = Grid(**{name: given[name] for name in order})
     grid.require_share("p_d")
     for name in ["t_d", "t_r", "n_d", "n_r", *held]:
         grid.require_whole(name)
@@ -139,49 +157,28 @@ def two_type_grid(*, capacity: Any = None, c_d: Any = None, c_r: Any = None, **o
     return grid
 
 
-def _expectations(grid: Grid, zeta: Callable[[int], float] | None) -> tuple[np.ndarray, np.ndarray]:
-    chance, seen = 1 / grid["classes"], 1 - grid["shift"]
-    # The share of each kind of example, and its numbers of dominant and rare features.
-    kinds: list[tuple[Any, Any, Any]] = [
-        (seen * grid["p_d"], grid["n_d"], 0),
-        (seen * (1 - grid["p_d"]), 0, grid["n_r"]),
-        (grid["shift"], 0, 0),
-    ]
-    accuracy, agreement = chance.copy(), chance.copy()
-    for share, n_d, n_r in kinds:
-        # A model that misses draws all its features from those outside the example.
-        dominant, rare = (grid["t_d"] - n_d, grid["c_d"]), (grid["t_r"] - n_r, grid["c_r"])
-        miss = np.exp(
-            _log_binomial(*dominant)
-            + _log_binomial(*rare)
-            - _log_binomial(grid["t_d"], grid["c_d"])
-            - _log_binomial(grid["t_r"], grid["c_r"])
-        )
-        if zeta is None:
-            above_chance = (grid["zeta"] - chance) * (
-                1 - _overlap(0, *dominant) * _overlap(0, *rare)
-            )
-        else:
-            above_chance = _mean_excess(zeta, chance, dominant, rare)
-        accuracy = accuracy + share * (1 - miss) * (1 - chance)
-        agreement = agreement + share * ((1 - miss) ** 2 * (1 - chance) + miss**2 * above_chance)
-    return accuracy, agreement
-
-
-def _mean_excess(
-    zeta: Callable[[int], float], chance: np.ndarray, *types: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """The mean of ζ(k) − chance, where k sums the overlaps in dominant and in rare features."""
+def _excess(grid: Grid, t_d: np.ndarray, t_r: np.ndarray) -> np.ndarray:
+    """The mean of ζ(k) − chance, for two models that draw from t_d and t_r features and share k."""
+    chance, types = 1 / grid["classes"], [(t_d, grid["c_d"]), (t_r, grid["c_r"])]
+    share_any = 1 - np.prod([_overlap(0, t, c, c) for t, c in types], axis=0)
+    if grid.zeta_of is None:
+        return (grid["zeta"] - chance) * share_any
     dominant, rare = (
-        _overlap(np.arange(c.max() + 1), t[..., None], c[..., None]) for t, c in types
+        _overlap(np.arange(c.max() + 1), t[..., None], c[..., None], c[..., None]) for t, c in types
     )
-    table = np.append(0, zeta_table(zeta, types[0][1] + types[1][1], chance))
+    table = np.append(0, _zeta_table(grid.zeta_of, grid["c_d"] + grid["c_r"], chance))
     total = np.add.outer(np.arange(dominant.shape[-1]), np.arange(rare.shape[-1]))
     mean = ((dominant @ table[np.minimum(total, len(table) - 1)]) * rare).sum(-1)
-    return mean - chance * (1 - dominant[..., 0] * rare[..., 0])
+    return mean - chance * share_any
 
 
-def _log_binomial(n: Any, k: Any) -> np.ndarray:
+def _overlap(shared: Count, t: np.ndarray, a: np.ndarray, b: Count) -> np.ndarray:
+    """The chance that random subsets of a and b out of t have `shared` elements in common."""
+    t = np.maximum(t, a)  # Where t < a no model can miss, and the value is not used.
+    return np.exp(_log_binomial(b, shared) + _log_binomial(t - b, a - shared) - _log_binomial(t, a))
+
+
+def _log_binomial(n: Count, k: Count) -> np.ndarray:
     from scipy.special import gammaln
 
     possible = (k >= 0) & (k <= n)
@@ -189,24 +186,15 @@ def _log_binomial(n: Any, k: Any) -> np.ndarray:
     return np.where(possible, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1), -np.inf)
 
 
-def _overlap(shared: Any, t: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """The chance that two random c-subsets of t have `shared` elements in common."""
-    t = np.maximum(t, c)  # Where t < c no model can miss, and the value is not used.
-    return np.exp(_log_binomial(c, shared) + _log_binomial(t - c, c - shared) - _log_binomial(t, c))
-
-
-_NEGLIGIBLE = 1e-18  # ζ is not asked about overlaps that are less likely than this.
-
-
 def spectrum_model(
-    alpha: Any, beta: Any, *, zeta: Any, classes: Any = 2, shift: Any = 0.0
+    alpha: ArrayLike, beta: ArrayLike, *, zeta: Any, classes: Any = 2, shift: Any = 0.0
 ) -> xr.Dataset:
     """The expected `accuracy`, `agreement` and `gap` when features occur independently.
 
     Feature j of a class is in an example with probability alpha[j], and in a model with beta[j].
     The other arguments are those of `feature_model`, and broadcast.
     """
-    chances = checked_spectra(alpha, beta)
+    chances = _checked_spectra(alpha, beta)
     return _over(Grid(classes=classes, shift=shift, zeta=zeta), lambda point: chances)
 
 
@@ -245,7 +233,7 @@ def zipf_spectrum(t: int, total: float, exponent: float) -> np.ndarray:
     return spectrum(brentq(lambda s: spectrum(s).sum() - total, *ends, xtol=1e-14))
 
 
-def checked_spectra(alpha: Any, beta: Any) -> list[np.ndarray]:
+def _checked_spectra(alpha: ArrayLike, beta: ArrayLike) -> list[np.ndarray]:
     spectra = [np.asarray(chances, float) for chances in (alpha, beta)]
     if spectra[0].ndim != 1 or spectra[0].shape != spectra[1].shape:
         shapes = [chances.shape for chances in spectra]
@@ -262,16 +250,12 @@ def _over(grid: Grid, spectra: Callable[[dict[str, float]], list[np.ndarray]]) -
         point = {name: array[index].item() for name, array in grid.items()}
         (alpha, beta), zeta = spectra(point), grid.zeta_of or point["zeta"]
         # An example of unseen features is one that holds none of these.
-        seen, unseen = (
-            _spectrum_expectations(a, beta, zeta, 1 / point["classes"]) for a in (alpha, 0 * alpha)
-        )
+        seen, unseen = (_expected(a, beta, zeta, 1 / point["classes"]) for a in (alpha, 0 * alpha))
         values[:, *index] = (1 - point["shift"]) * seen + point["shift"] * unseen
     return grid.result(*values)
 
 
-def _spectrum_expectations(
-    alpha: np.ndarray, beta: np.ndarray, zeta: Any, chance: float
-) -> np.ndarray:
+def _expected(alpha: np.ndarray, beta: np.ndarray, zeta: Zeta | float, chance: float) -> np.ndarray:
     miss = np.prod(1 - alpha * beta)
     # For each feature, the chance that it serves neither model, without and with both holding it.
     apart, shared = alpha * (1 - beta) ** 2 + (1 - alpha) * (1 - beta**2), (1 - alpha) * beta**2
@@ -281,16 +265,11 @@ def _spectrum_expectations(
         for factor in zip(apart, shared, strict=True):
             overlaps = np.convolve(overlaps, factor)
             overlaps = overlaps[: 1 + np.flatnonzero(overlaps > _NEGLIGIBLE).max(initial=0)]
-        above_chance = overlaps[1:] @ (zeta_table(zeta, len(overlaps) - 1, chance) - chance)
+        above_chance = overlaps[1:] @ (_zeta_table(zeta, len(overlaps) - 1, chance) - chance)
     else:
         above_chance = (both_miss - np.prod(apart)) * (zeta - chance)
     both_hit = 1 - 2 * miss + both_miss
     return np.array([1 - miss * (1 - chance), chance + both_hit * (1 - chance) + above_chance])
-
-
-Draw = Callable[[np.random.Generator, int], np.ndarray]  # Gives flags (draw, feature).
-
-_CHUNK = 2**21  # Flags at a time.
 
 
 def simulate_feature_model(
@@ -303,7 +282,7 @@ def simulate_feature_model(
     needed = {"p_d", "t_d", "t_r", "n_d", "n_r", "zeta"}
     if wrong := sorted((parameters.keys() - {"capacity", "c_d", "c_r"}) ^ needed):
         raise TypeError(f"{wrong} are missing or unknown. Give the arguments of feature_model.")
-    grid = _single(two_type_grid(**parameters, classes=classes, shift=shift))
+    grid = _single(_two_type_grid(**parameters, classes=classes, shift=shift))
 
     def subsets(random: np.random.Generator, n: int, size: str) -> list[np.ndarray]:
         ranks = {kind: np.tile(np.arange(int(grid[f"t_{kind}"])), (n, 1)) for kind in "dr"}
@@ -320,10 +299,10 @@ def simulate_feature_model(
 
 
 def simulate_spectrum_model(
-    alpha: Any,
-    beta: Any,
+    alpha: ArrayLike,
+    beta: ArrayLike,
     *,
-    zeta: Any,
+    zeta: Zeta | float,
     classes: int = 2,
     shift: float = 0.0,
     draws: int = 100_000,
@@ -334,9 +313,9 @@ def simulate_spectrum_model(
     def independently(chances: np.ndarray) -> Draw:
         return lambda random, n: random.random((n, len(chances))) < chances
 
-    examples, models = map(independently, checked_spectra(alpha, beta))
+    examples, models = map(independently, _checked_spectra(alpha, beta))
     grid = _single(Grid(classes=classes, shift=shift, zeta=zeta))
-    return _play(examples, models, len(alpha), grid, draws, seed)
+    return _play(examples, models, np.size(alpha), grid, draws, seed)
 
 
 def _single(grid: Grid) -> Grid:
@@ -359,7 +338,7 @@ def _play(
         hit, shared = (pair & example).any(2), pair.all(0).sum(1)
         guess = random.integers(classes, size=(2, n))
         # Copying at this rate keeps each guess uniform, and makes the two agree at the rate ζ.
-        agree = np.append(chance, zeta_table(zeta, shared.max(), chance))[shared]
+        agree = np.append(chance, _zeta_table(zeta, shared.max(), chance))[shared]
         copies = ~hit.any(0) & (random.random(n) < (agree - chance) / (1 - chance))
         guess[1, copies] = guess[0, copies]
         answer = np.where(hit, 0, guess)  # The example is of class 0.

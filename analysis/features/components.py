@@ -6,25 +6,24 @@ from typing import Any
 
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from analysis import checks, probing
-from analysis.probing import Rows, Task, as_tensor
+from analysis.probing import Rows, Task
 from analysis.products import own_precision, row_products
 from analysis.progress import progress
 from analysis.runtime import CPU, require_memory, to_float64, to_numpy
 
 
-def principal_components(activations: Iterable[Any], *, k: int = 50) -> xr.Dataset:
+def principal_components(activations: Iterable[ArrayLike], *, k: int = 50) -> xr.Dataset:
     """The `score` of each example on each model's top `k` components, and their `correlation`.
 
     `activations` has one (example, unit) array per model. Scores are centred and of length 1 over
     the examples. This is the costly part of the interaction tensor, and has no threshold.
     """
     checks.whole("k", k)
-    parts = [
-        component_scores(h, k, index) for index, h in enumerate(progress(activations, "components"))
-    ]
+    parts = [component_scores(h, k, i) for i, h in enumerate(progress(activations, "components"))]
     if len(parts) < 2 or len({len(z) for z in parts}) > 1:
         raise ValueError(
             "Give the activations of at least two models on the same examples, not of "
@@ -46,14 +45,13 @@ def principal_components(activations: Iterable[Any], *, k: int = 50) -> xr.Datas
     )
 
 
-def soft_overlap(a: Any, b: Any, *, k: int = 10) -> float:
+def soft_overlap(a: ArrayLike, b: ArrayLike, *, k: int = 10) -> float:
     """The share of their top `k` components that two models' activations have in common.
 
     It is the sum of the squared correlations over k: 1 for one subspace, k / examples by chance.
     """
-    first, second = (
-        component_scores(h, checks.whole("k", k), i, at_most=True) for i, h in enumerate([a, b])
-    )
+    checks.whole("k", k)
+    first, second = (component_scores(h, k, i, at_most=True) for i, h in enumerate([a, b]))
     if len(first) != len(second):
         raise ValueError(f"Give the same examples to both, not {len(first)} and {len(second)}.")
     correlations = to_float64(first).T @ to_float64(second.to(first))
@@ -62,7 +60,7 @@ def soft_overlap(a: Any, b: Any, *, k: int = 10) -> float:
 
 def component_scores(activations: Any, k: int, index: int = 0, at_most: bool = False) -> Tensor:
     """(example, component) of the model numbered `index`. `at_most` gives fewer at a lower rank."""
-    h = as_tensor(activations, "activations").detach()
+    h = probing.as_tensor(activations, "activations").detach()
     if h.ndim < 2:
         raise ValueError("activations must be a list with one (example, unit) array per model.")
     h = h.flatten(1).to(torch.promote_types(h.dtype, torch.float32))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from analysis import checks, probing, training
@@ -16,11 +17,14 @@ from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, generator, to_numpy
 
 SUBSETS = ["disjoint", "pooled", "shared"]
+_BINS = 10
+_MOST_GROUPS = 20  # Of models, left out in turn.
+_RANGES = {"gap": (-1, 1), "calibration_error": (0, 2)}  # The others are shares.
 
 
 def train_ensemble(
     models: Iterable[nn.Module],
-    data: Any,
+    data: Split | tuple[ArrayLike, ArrayLike],
     *,
     steps: int,
     n_examples: int | None = None,
@@ -48,13 +52,11 @@ def train_ensemble(
             "Give a list of separate models that share no trained layer. [model] * n repeats a "
             "single one."
         )
-    if not isinstance(data, Split):
-        if not isinstance(data, tuple) or len(data) != 2:
-            raise TypeError(
-                "Subsets are drawn from data in memory. Pass a Split or an (x, y) tuple."
-            )
-        probing.count_examples(data)
+    if isinstance(data, tuple) and len(data) == 2:
+        probing.count_examples(data)  # Refuses unequal lengths.
         data = Split(*map(probing.as_tensor, data))
+    if not isinstance(data, Split):
+        raise TypeError("Subsets are drawn from data in memory. Pass a Split or an (x, y) tuple.")
     size = max(len(data) // len(members), 1) if n_examples is None else n_examples
     rows = _rows(len(data), len(members), checks.whole("n_examples", size), subsets, pool, seed)
     seeds = [derive_seed(seed, "member", i) for i in range(len(members))]
@@ -70,9 +72,9 @@ def train_ensemble(
             stacking.train(together, data, rows[group], [seeds[i] for i in group], options)
         else:
             training.train(members[group[0]], data[rows[group[0]]], seed=seeds[group[0]], **options)
-    task = options.get("task")
     fits = [
-        training.evaluate(m, data[own], task=task) for m, own in zip(members, rows, strict=True)
+        training.evaluate(member, data[own], task=options.get("task"))
+        for member, own in zip(members, rows, strict=True)
     ]
     score = "r2" if "r2" in fits[0] else "accuracy"
     return xr.Dataset(
@@ -103,12 +105,7 @@ def _rows(total: int, members: int, size: int, subsets: str, pool: int | None, s
     return drawn.reshape(size, members).T if subsets == "disjoint" else drawn.repeat(members, 1)
 
 
-_BINS = 10
-_MOST_GROUPS = 20  # Of models, left out in turn.
-_RANGES = {"gap": (-1, 1), "calibration_error": (0, 2)}  # The others are shares.
-
-
-def agreement(predictions: Any, labels: Any = None) -> xr.Dataset:
+def agreement(predictions: ArrayLike, labels: ArrayLike | None = None) -> xr.Dataset:
     """`agreement`: the chance that two different models predict the same class for an example.
 
     `predictions` is (model, example). With labels, also the members' mean `accuracy`,
@@ -196,7 +193,7 @@ def _right(votes: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return votes == truth
 
 
-def _classes(values: Any, name: str) -> np.ndarray:
+def _classes(values: ArrayLike, name: str) -> np.ndarray:
     if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
         values = [to_numpy(row) for row in values]
     array = to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)

@@ -1,10 +1,12 @@
 """The interaction tensor: which feature is in which model and which example."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import nn
 
 from analysis import checks
@@ -13,12 +15,28 @@ from analysis.features.ensembles import agreement
 from analysis.probing import Task
 from analysis.runtime import CPU, require_memory, to_numpy
 
-_HIGHEST_PERCENTILE_VALUE = 0.999  # Above it, copies of one component differ only by rounding.
+_HIGHEST_CORRELATION = 0.999  # Above it, copies of one component differ only by rounding.
+_MODELS = ("model", "other_model")
 _PAIRS = ("model", "component", "other_model", "other_component")
 
 
+@dataclass(frozen=True)
+class _Thresholds:
+    corr_threshold: float | None = None
+    data_threshold: float | None = None
+    corr_percentile: float = 99
+    data_percentile: float = 90
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("percentile"):
+                checks.real(name, value, 0, 100)
+            elif value is not None:
+                checks.real(f"{name} (a value, not a percentile)", value, 0, 1, closed=True)
+
+
 def interaction_tensor(
-    activations: Iterable[Any],
+    activations: Iterable[ArrayLike],
     *,
     k: int = 50,
     corr_threshold: float | None = None,
@@ -35,8 +53,8 @@ def interaction_tensor(
     The tensor is kept factored, as cluster(model, component) and active(model, example, component);
     `expand` multiplies it out. docs/features.md lists its summaries.
     """
-    thresholds = _checked(corr_threshold, data_threshold, corr_percentile, data_percentile)
-    return _tensor(principal_components(activations, k=k), *thresholds)
+    thresholds = _Thresholds(corr_threshold, data_threshold, corr_percentile, data_percentile)
+    return _tensor(principal_components(activations, k=k), thresholds)
 
 
 def tensor_of_models(
@@ -46,7 +64,7 @@ def tensor_of_models(
     k: int = 50,
     batch_size: int = 1024,
     task: str | Task | None = None,
-    **thresholds: Any,
+    **thresholds: float,
 ) -> xr.Dataset:
     """The interaction tensor of models, from what their last linear layers receive.
 
@@ -54,21 +72,21 @@ def tensor_of_models(
     each example has one class, it holds the predictions and their agreement, and with labels the
     summaries of the errors.
     """
-    _checked(**thresholds)
+    _Thresholds(**thresholds)  # Refuses a bad one before the work.
     activations, predictions, labels = read_out_all(list(models), data, batch_size, task)
     components = principal_components(activations, k=k)
     if predictions.ndim == 2 and not predictions.is_floating_point():
         components["prediction"] = ("model", "example"), to_numpy(predictions)
         if labels is not None:
             components["label"] = "example", to_numpy(labels)
-            components.update(of_errors(components.prediction, components.label))
+            components.update(error_summaries(components.prediction, components.label))
         components.update(agreement(predictions, labels))
-    tensor = tensor_of_components(components, **thresholds)
+    tensor = tensor_of_components(components, k=k, **thresholds)
     return tensor.assign(components[["score", "correlation"]])
 
 
 def tensor_of_components(
-    components: xr.Dataset, *, k: int | None = None, **thresholds: Any
+    components: xr.Dataset, *, k: int | None = None, **thresholds: float
 ) -> xr.Dataset:
     """The tensor at other thresholds, or with fewer components, from the same correlations.
 
@@ -79,9 +97,8 @@ def tensor_of_components(
     held = components.sizes["component"]
     if k is not None and checks.whole("k", k) > held:
         raise ValueError(f"k={k} is above the {held} components that were kept. Compute them anew.")
-    tensor = _tensor(
-        components.head(component=k or held, other_component=k or held), *_checked(**thresholds)
-    )
+    kept = components.head(component=k or held, other_component=k or held)
+    tensor = _tensor(kept, _Thresholds(**thresholds))
     stale = [*tensor.variables, "score", "correlation", "other_component"]
     return tensor.assign(components.drop_vars(stale, errors="ignore"))
 
@@ -121,77 +138,49 @@ def top_examples(
     return xr.DataArray(ends, {"end": ["one end", "other end"]}, ("end", "place"))
 
 
-def _require_scores(components: Any) -> xr.Dataset:
+def _require_scores(components: xr.Dataset) -> xr.Dataset:
     if not isinstance(components, xr.Dataset) or "score" not in components:
         raise ValueError("This needs the result of principal_components or of tensor_of_models.")
     return components
 
 
-def _checked(
-    corr_threshold: float | None = None,
-    data_threshold: float | None = None,
-    corr_percentile: float = 99,
-    data_percentile: float = 90,
-) -> tuple[float | None, float | None, float, float]:
-    for name, value in [("corr_threshold", corr_threshold), ("data_threshold", data_threshold)]:
-        if value is not None:
-            checks.real(f"{name} (a value, not a percentile)", value, 0, 1, closed=True)
-    checks.real("corr_percentile", corr_percentile, 0, 100)
-    checks.real("data_percentile", data_percentile, 0, 100)
-    return corr_threshold, data_threshold, corr_percentile, data_percentile
-
-
-def _tensor(
-    components: xr.Dataset,
-    corr_threshold: float | None,
-    data_threshold: float | None,
-    corr_percentile: float,
-    data_percentile: float,
-) -> xr.Dataset:
+def _tensor(components: xr.Dataset, given: _Thresholds) -> xr.Dataset:
     strength = np.abs(components.score.transpose("model", "component", "example").values)
+    strength /= strength.max(2, keepdims=True)
     n_models, k, _ = strength.shape
     correlation = components.correlation.transpose(*_PAIRS).values
     similarity = np.abs(correlation).reshape(n_models * k, -1)
-    if corr_threshold is None:
-        corr_threshold = _percentile_threshold(similarity, corr_percentile)
-    cluster = greedy_clusters(similarity, corr_threshold).reshape(n_models, k)
 
-    strength /= strength.max(2, keepdims=True)
+    corr_threshold, data_threshold = given.corr_threshold, given.data_threshold
+    if corr_threshold is None:
+        if n_models * k * (100 - given.corr_percentile) <= 100:
+            raise ValueError(
+                f"With only {n_models * k} components, percentile {given.corr_percentile:g} falls "
+                "on their correlations with themselves. Lower corr_percentile, or give "
+                "corr_threshold."
+            )
+        corr_threshold = min(_percentile(similarity, given.corr_percentile), _HIGHEST_CORRELATION)
     if data_threshold is None:
-        data_threshold = _percentile(strength, data_percentile)
+        data_threshold = _percentile(strength, given.data_percentile)
+
+    cluster = greedy_clusters(similarity, corr_threshold).reshape(n_models, k)
     active = strength > data_threshold
+    coords = {name: components[name].values for name in ("model", "other_model", "component")}
     return xr.Dataset(
         {
             "cluster": (("model", "component"), cluster),
             "active": (("model", "example", "component"), active.transpose(0, 2, 1)),
-            **of_tensor(cluster, active),
-            "soft_overlap": (("model", "other_model"), np.square(correlation).sum((1, 3)) / k),
+            **_summaries(cluster, active),
+            "soft_overlap": (_MODELS, np.square(correlation).sum((1, 3)) / k),
         },
-        {
-            **{name: components[name].values for name in ("model", "other_model", "component")},
-            "feature": range(cluster.max() + 1),
-        },
+        coords | {"feature": np.arange(cluster.max() + 1)},
         {"k": k, "corr_threshold": corr_threshold, "data_threshold": data_threshold},
     )
 
 
 def _percentile(values: np.ndarray, percentile: float) -> float:
-    """NumPy's, which it finds several times faster among just the values above a sampled bound."""
-    flat = values.ravel(order="K")
-    place = (len(flat) - 1) * percentile / 100
-    upper = flat[flat >= np.percentile(flat[::101], max(percentile - 1, 0))]
-    if (below := len(flat) - len(upper)) > place or len(upper) < 2:  # The sample misled.
-        return float(np.percentile(flat, percentile))
-    return float(np.quantile(upper, min((place - below) / (len(upper) - 1), 1)))
-
-
-def _percentile_threshold(correlation: np.ndarray, percentile: float) -> float:
-    if len(correlation) * (100 - percentile) <= 100:
-        raise ValueError(
-            f"With only {len(correlation)} components, percentile {percentile:g} falls on their "
-            "correlations with themselves. Lower corr_percentile, or give corr_threshold."
-        )
-    return min(_percentile(correlation, percentile), _HIGHEST_PERCENTILE_VALUE)
+    # Given a plain float, NumPy would work out the rank in float32.
+    return float(np.percentile(values.ravel(order="K"), np.float64(percentile)))
 
 
 def greedy_clusters(similarity: np.ndarray, threshold: float) -> np.ndarray:
@@ -211,10 +200,7 @@ def greedy_clusters(similarity: np.ndarray, threshold: float) -> np.ndarray:
     return clusters
 
 
-_MODELS = ("model", "other_model")
-
-
-def of_tensor(cluster: np.ndarray, active: np.ndarray) -> dict[str, Any]:
+def _summaries(cluster: np.ndarray, active: np.ndarray) -> dict[str, Any]:
     """From cluster(model, component) and active(model, component, example), without expanding."""
     (n_models, k, n_examples), n_features = active.shape, cluster.max() + 1
     cluster, active = cluster.ravel(), active.reshape(-1, n_examples)
@@ -238,7 +224,7 @@ def of_tensor(cluster: np.ndarray, active: np.ndarray) -> dict[str, Any]:
     }
 
 
-def of_errors(prediction: xr.DataArray, label: xr.DataArray) -> dict[str, Any]:
+def error_summaries(prediction: xr.DataArray, label: xr.DataArray) -> dict[str, Any]:
     """From prediction(model, example) and label(example)."""
     right = prediction == label
     votes, wrong = prediction.values, ~right.values

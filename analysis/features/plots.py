@@ -40,12 +40,8 @@ def plot_agreement(result: xr.Dataset, hue: str | None = None, *, ax: Axes | Non
 
 def plot_arms(values: xr.DataArray, x: str, *, ax: Axes | None = None) -> Axes:
     """A dot for each repeat and a bar at their mean, in the colours that `x` has as a hue."""
-    ax = plotting.dots(values, x, ax=ax)
     colours = [colour for colour, *_ in plotting.groups(values, x)]
-    dots, bars = ax.collections[-2:]
-    dots.set_color([colour for colour in colours for _ in range(values.sizes["repeat"])])
-    bars.set_color(colours)
-    return ax
+    return plotting.dots(values, x, ax=ax, colours=colours)
 
 
 def plot_estimates(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -75,9 +71,9 @@ def plot_images(images: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     """images(any, place, channel, height, width) as a mosaic, with a row for each `any`."""
     ax = ax or plotting.panels(1)[0]
     values = images.transpose(..., "place", "height", "width", "channel")
-    pixels = (
-        values.values if values.sizes["channel"] == 3 else values.values.mean(-1, keepdims=True)
-    )
+    pixels = values.values
+    if values.sizes["channel"] != 3:
+        pixels = pixels.mean(-1, keepdims=True)
     pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
     framed = np.pad(pixels, [(0, 0), (0, 0), (0, 1), (0, 1), (0, 0)], constant_values=1)
     n_rows, _, height = framed.shape[:3]

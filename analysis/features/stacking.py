@@ -17,7 +17,7 @@ _SEPARABLE = {"steps", "batch_size", "lr", "optimizer", "weight_decay", "schedul
 _MOST_WEIGHTS = 2**20  # Of one member. A larger one keeps the processor busy by itself.
 
 
-def shape_of(model: Any, data: Split, options: Mapping[str, Any]) -> Hashable | None:
+def shape_of(model: nn.Module, data: Split, options: Mapping[str, Any]) -> Hashable | None:
     """What members must have in common to be stacked, or None if this one cannot be."""
     if type(model) is not nn.Sequential or options.keys() - _SEPARABLE or data.y.ndim != 1:
         return None
@@ -83,12 +83,10 @@ class _Stack(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         x = self.inputs.index_select(0, rows.T.flatten()).unflatten(0, rows.T.shape).mT
         for i, column in enumerate(self.columns):
-            linear = str(i) in self.weights
-            x = (
-                torch.baddbmm(self.biases[str(i)], self.weights[str(i)], x)
-                if linear
-                else column[0](x)
-            )
+            if str(i) in self.weights:
+                x = torch.baddbmm(self.biases[str(i)], self.weights[str(i)], x)
+            else:
+                x = column[0](x)
         return x
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import analysis
 from analysis import features, models, runtime
-from analysis.features.interaction import _percentile, greedy_clusters, of_errors
+from analysis.features.interaction import error_summaries, greedy_clusters
 
 OWNED = [[0, 1, 2], [0, 1, 3], [0, 2, 4], [1, 0, 5]]
 SIZES = [400, 200, 100, 50, 20, 10]
@@ -153,7 +153,7 @@ def test_models_and_a_shuffling_loader_give_the_tensor_in_one_call(tmp_path):
 
 def test_two_wrong_answers_are_identical_only_if_they_name_one_class():
     votes = xr.DataArray([[1, 1, 2, 0, 0], [1, 2, 0, 0, 0]], dims=["model", "example"])
-    found = xr.Dataset(of_errors(votes, xr.DataArray([0] * 5, dims="example")))
+    found = xr.Dataset(error_summaries(votes, xr.DataArray([0] * 5, dims="example")))
     assert (found.shared_error[0, 1], found.identical_error[0, 1]) == (2 / 2.5, 1 / 2.5)
 
 
@@ -216,14 +216,6 @@ def test_read_out_gives_the_input_of_the_last_linear_layer():
     activations, predictions = features.read_out(model, x, batch_size=4)
     torch.testing.assert_close(activations, model[:-1](x))
     assert torch.equal(predictions, model(x).argmax(1))
-
-
-@pytest.mark.parametrize("percentile", [0.5, 50, 90, 99.9])
-def test_the_quick_percentile_is_numpys_also_where_its_sample_misleads(percentile):
-    values = np.random.default_rng(0).random(20_000)
-    misleading = values + 9 * (np.arange(20_000) % 101 == 0)
-    for case in (values, misleading, values[:3], values.round()):
-        assert _percentile(case, percentile) == pytest.approx(np.percentile(case, percentile))
 
 
 def test_a_percentile_that_falls_on_correlations_with_themselves_is_refused():
