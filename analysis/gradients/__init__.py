@@ -1,12 +1,7 @@
 """Does the training gradient serve unseen combinations? The formulas are our reconstruction."""
 
-from analysis.gradients.bias import (
-    adam_diagonal,
-    from_products,
-    from_vectors,
-    gradient_bias,
-    step_bias,
-)
+from analysis.gradients.backward import adam_diagonal
+from analysis.gradients.bias import from_products, from_vectors, gradient_bias, step_bias
 from analysis.gradients.distributions import (
     COLOURS,
     SPLITS,

@@ -15,7 +15,16 @@ from analysis.data import Data, Split, labels
 from analysis.probing import UNSCORED
 from analysis.runtime import CPU, derive_seed, gaussian, generator
 
+Pair = tuple[Tensor, Tensor]
+
 SPLITS = ["diagonal", "tile"]
+COLOURS = {
+    "red": (1.0, 0.0, 0.0),
+    "green": (0.0, 1.0, 0.0),
+    "blue": (0.0, 0.0, 1.0),
+    "yellow": (1.0, 1.0, 0.0),
+    "cyan": (0.0, 1.0, 1.0),
+}
 
 
 def seen_pairs(split: str, n_first: int, n_second: int | None = None) -> np.ndarray:
@@ -38,15 +47,6 @@ def diagonal_split(n_classes: int) -> tuple[list[int], list[int]]:
 
 def _most(n_classes: int) -> int:
     return min(checks.whole("n_classes", n_classes, least=2) // 2 + 1, n_classes - 1)
-
-
-COLOURS = {
-    "red": (1.0, 0.0, 0.0),
-    "green": (0.0, 1.0, 0.0),
-    "blue": (0.0, 0.0, 1.0),
-    "yellow": (1.0, 1.0, 0.0),
-    "cyan": (0.0, 1.0, 1.0),
-}
 
 
 class TwoFactors(ABC):
@@ -78,7 +78,7 @@ class TwoFactors(ABC):
         x = self._joined(ones, others[second * per_class + index])
         return Split(x, torch.stack([first, second], dim=1))
 
-    def stream(self, offsets: Any, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def stream(self, offsets: Any, size: int, seed: int) -> Iterator[Pair]:
         """Endless batches, each drawn afresh."""
         source = generator(seed, "stream")
         cycle = len(offsets) if np.ndim(offsets) == 1 else int(np.sum(offsets, axis=1).max())
@@ -100,9 +100,7 @@ class TwoFactors(ABC):
         """(factor, ...): 1 where each factor lies, and 0 elsewhere."""
 
     @abstractmethod
-    def _parts(
-        self, first: Tensor, second: Tensor, source: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def _parts(self, first: Tensor, second: Tensor, source: torch.Generator) -> Pair:
         """A part for each label of each factor."""
 
     @abstractmethod
@@ -135,15 +133,12 @@ class TwoFactorImages(TwoFactors):
         centre = pad(torch.ones(self.shape[1] - 2, self.shape[2] - 2, device=CPU), (1, 1, 1, 1))
         return torch.stack([centre, 1 - centre])
 
-    def _parts(
-        self, first: Tensor, second: Tensor, source: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def _parts(self, first: Tensor, second: Tensor, source: torch.Generator) -> Pair:
         pictures = self._pictures[0].new_empty(len(first), *self._pictures[0].shape[1:])
         for label, pool in enumerate(self._pictures):
             size = (int((first == label).sum()),)
-            pictures[first == label] = pool[
-                torch.randint(len(pool), size, generator=source, device=CPU)
-            ]
+            rows = torch.randint(len(pool), size, generator=source, device=CPU)
+            pictures[first == label] = pool[rows]
         colours = torch.tensor(list(COLOURS.values()), device=CPU)[second, :, None, None]
         return pictures, colours + self.noise * gaussian(source, len(second), *self.shape)
 
@@ -170,9 +165,7 @@ class TwoFactorText(TwoFactors):
     def regions(self) -> Tensor:
         return torch.eye(2, device=CPU).repeat_interleave(self.shape[0] // 2, dim=1)
 
-    def _parts(
-        self, first: Tensor, second: Tensor, source: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def _parts(self, first: Tensor, second: Tensor, source: torch.Generator) -> Pair:
         labels, per_factor = torch.stack([first, second])[..., None], self._WORDS * self.n_classes
         size = (2, len(first), self.shape[0] // 2)
         any_word = torch.randint(per_factor, size, generator=source, device=CPU)
@@ -233,21 +226,14 @@ class TwoLabelData:
         self.n_classes, self.shape = max(map(len, self.classes)), data.shape
         self.n_tokens = len(data.vocabulary or [])
 
-    def stream(self, seen: np.ndarray, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def stream(self, seen: np.ndarray, size: int, seed: int) -> Iterator[Pair]:
         """Endless batches of the seen combinations, reshuffled each epoch."""
-        examples = _among(self.train, seen, "seen combinations to train on")
-        for epoch in training.epochs(len(examples), size, seed):
-            yield from ((examples.x[rows], examples.y[rows]) for rows in epoch)
+        return _endless(_among(self.train, seen, "seen combinations to train on"), size, seed)
 
     def probes(self, seen: np.ndarray, per_class: int, seed: int) -> tuple[Split, Split, Split]:
-        """Seen combinations, unseen ones, and other examples of the seen ones as a control.
-
-        All have one size, so that the floor is as noisy as the gap.
-        """
+        """Seen combinations, unseen ones, and other examples of the seen ones as a control."""
         known, new = (_among(self.test, f, "held-out seen and unseen ones") for f in (seen, ~seen))
-        size = min(per_class * self.n_classes, len(known) // 2, len(new))
-        both = known.sample(2 * size, seed)
-        return both[:size], new.sample(size, seed), both[size:]
+        return _probes(known, new, per_class * self.n_classes, seed)
 
     def test_share(self, seen: np.ndarray) -> float:
         return float(1 - seen[*self.train.y.T.numpy()].mean())
@@ -258,6 +244,18 @@ def _among(split: Split, flags: np.ndarray, need: str) -> Split:
     if len(examples) < 2:
         raise ValueError(f"This split leaves too few {need}. Choose another, or add examples.")
     return examples
+
+
+def _endless(examples: Split, size: int, seed: int) -> Iterator[Pair]:
+    for epoch in training.epochs(len(examples), size, seed):
+        yield from ((examples.x[rows], examples.y[rows]) for rows in epoch)
+
+
+def _probes(known: Split, new: Split, most: int, seed: int) -> tuple[Split, Split, Split]:
+    """All have one size, so that the floor is as noisy as the gap."""
+    size = min(most, len(known) // 2, len(new))
+    both = known.sample(2 * size, seed)
+    return both[:size], new.sample(size, seed), both[size:]
 
 
 class ShiftedData:
@@ -290,22 +288,17 @@ class ShiftedData:
             )
         self.n_classes, self.shape = data.outputs, data.shape
         self.n_tokens = len(data.vocabulary or [])
-        self._shares = (
-            len(data.classes) or 5
-        )  # A regression's probes are as large as five classes'.
+        self._shares = len(data.classes) or 5  # A regression is probed like five classes.
 
-    def stream(self, seen: np.ndarray, size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def stream(self, seen: np.ndarray, size: int, seed: int) -> Iterator[Pair]:
         """Endless batches, reshuffled each epoch."""
         parts = [pair[0] for pair, flag in zip([self.known, self.new], seen, strict=True) if flag]
         x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
-        for epoch in training.epochs(len(x), size, seed):
-            yield from ((x[rows], y[rows]) for rows in epoch)
+        return _endless(Split(x, y), size, seed)
 
     def probes(self, seen: np.ndarray, per_class: int, seed: int) -> tuple[Split, Split, Split]:
         """Held-out examples, shifted ones, and more held-out ones as a control, of one size."""
-        size = min(per_class * self._shares, len(self.known[1]) // 2, len(self.new[1]))
-        both = self.known[1].sample(2 * size, seed)
-        return both[:size], self.new[1].sample(size, seed), both[size:]
+        return _probes(self.known[1], self.new[1], per_class * self._shares, seed)
 
     def test_share(self, seen: np.ndarray) -> float:
         return 0.5
@@ -330,20 +323,14 @@ def _like(data: Data, shifted: Data, split: Split) -> Split:
     x = split.x
     if data.vocabulary and data.vocabulary == shifted.vocabulary:
         x = torch.nn.functional.pad(x, (0, data.shape[0] - x.shape[1]), value=data.padding)
-    if (x.shape[1:], shifted.columns, shifted.vocabulary) != (
-        data.shape,
-        data.columns,
-        data.vocabulary,
-    ):
+    is_alike = (shifted.columns, shifted.vocabulary) == (data.columns, data.vocabulary)
+    if not is_alike or x.shape[1:] != data.shape:
         raise ValueError(
             f"The examples of {shifted.name}, {shifted.shape}, must have the shape, columns and "
             f"vocabulary of those of {data.name}, {data.shape}. Save both alike."
         )
-    if data.targets or shifted.targets:
-        if data.targets != shifted.targets:
-            raise ValueError(
-                f"{shifted.name} must have the targets of {data.name}. Save both alike."
-            )
+    if (data.targets or []) != (shifted.targets or []):
+        raise ValueError(f"{shifted.name} must have the targets of {data.name}. Save both alike.")
+    if data.targets:
         return Split(x, split.y)
-    y = torch.tensor([numbers[name] for name in shifted.classes], device=CPU)[split.y]
-    return Split(x, y)
+    return Split(x, torch.tensor([numbers[name] for name in shifted.classes], device=CPU)[split.y])

@@ -66,19 +66,10 @@ def plot_vectors(a: Any, b: Any, test_share: float = 0.5, *, ax: Axes | None = N
     a, b = np.asarray(a, float), np.asarray(b, float)
     arrows = {"a, training": a, "b, test": b, "c, all data": a + test_share * (b - a)}
     ax.plot(*np.stack([a, b]).T, label="mixtures of a and b", **plotting.REFERENCE)
-    for (label, tip), colour, width in zip(
-        arrows.items(), plotting.COLOURS, (5, 3, 1.5), strict=False
-    ):
-        ax.plot(
-            [0, tip[0]],
-            [0, tip[1]],
-            "o-",
-            color=colour,
-            label=label,
-            markevery=[1],
-            lw=width,
-            ms=4 + 1.5 * width,
-        )
+    for i, (label, (x, y)) in enumerate(arrows.items()):
+        colour, width = plotting.COLOURS[i], (5, 3, 1.5)[i]
+        marker: dict[str, Any] = {"marker": "o", "markevery": [1], "markersize": 4 + 1.5 * width}
+        ax.plot([0, x], [0, y], color=colour, linewidth=width, label=label, **marker)
     found = from_vectors(a, b, test_share)
     reach = 1.15 * max(3, np.abs([a, b]).max())
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
@@ -92,8 +83,9 @@ def plot_split(counts: xr.DataArray, seen: xr.DataArray, *, ax: Axes | None = No
     """The number of examples of each combination of two labels, shaded where it is `seen`."""
     ax = ax or plotting.panels(1)[0]
     ax.imshow(seen, cmap="Blues", vmin=0, vmax=3, aspect="auto")
-    for (row, column), count in np.ndenumerate(counts.values if counts.size <= 150 else []):
-        ax.text(column, row, f"{count:,}", ha="center", va="center", fontsize=8)
+    if counts.size <= 150:
+        for (row, column), count in np.ndenumerate(counts.values):
+            ax.text(column, row, f"{count:,}", ha="center", va="center", fontsize=8)
     for axis, name in zip([ax.yaxis, ax.xaxis], counts.dims, strict=True):
         axis.set_ticks(range(counts.sizes[name]), counts[name].values, parse_math=False)
         axis.set_label_text(plotting.literal(name))

@@ -9,7 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from analysis import features, probing
-from analysis.gradients import bias
+from analysis.gradients import backward
 
 SWITCHES = """
 import torch
@@ -93,7 +93,7 @@ def test_an_optimisers_step_leaves_mps_before_it_is_widened(on_mps):
     adam, weight.grad = torch.optim.Adam([weight]), torch.tensor([1.0, -2, 3])
     adam.step()
     gradient, names = {"gradient": torch.tensor([2.0, 1, -1])}, {id(weight): "gradient"}
-    expected = bias._next_step(adam, names, gradient)
+    expected = backward.next_step(adam, names, gradient)
     holder = gradient if on_mps == "gradient" else adam.state[weight]
     holder[on_mps] = holder[on_mps].as_subclass(OnMps)
-    torch.testing.assert_close(bias._next_step(adam, names, gradient), expected, rtol=0, atol=0)
+    torch.testing.assert_close(backward.next_step(adam, names, gradient), expected, rtol=0, atol=0)
