@@ -127,16 +127,18 @@ def _require_room(readers: list["_Reader"], n: int) -> None:
     first = [reader.rows.joined for reader in readers]
     n_bytes = sum((n - len(x)) * (x[0].nbytes + 32) for x in first)
     n_bytes += 4 * max(x.nbytes for x in first) + 2**24
-    n_bytes += 3 * n * max(r.rows.joined[0].nbytes * bool(r._positions) for r in readers)
+    n_bytes += 3 * n * max((r.rows.joined[0].nbytes for r in readers if r.positions), default=0)
     require_memory(n_bytes, first[0].device, "Holding the activations", "Use fewer examples.")
 
 
 class _Reader:
+    """Collects one borrowed model's activations and predictions, batch by batch."""
+
     def __init__(self, model: nn.Module, task: str | Task | None, n: int) -> None:
         self.model, self._task = model, task
         self.rows, self.predictions, self.labels = Rows(n), Rows(n), Rows(n)
-        self._positions: probing.Positions | None = None
-        self._are_finite: Any = True
+        self.positions: probing.Positions | None = None
+        self._are_finite: Tensor | bool = True
 
     def read(self, batch: probing.Batch) -> None:
         inputs, labels = batch
@@ -158,10 +160,10 @@ class _Reader:
         if real is None:
             self.rows.append(received.flatten(1))
         else:
-            self._positions = self._positions or probing.Positions(
+            self.positions = self.positions or probing.Positions(
                 lambda x: {"": self._traced(x)[1]}, self.model, inputs, real
             )
-            self.rows.append(self._positions.blanked("", received, real))
+            self.rows.append(self.positions.blanked("", received, real))
         self._are_finite &= ~output.isnan().any()
         self.predictions.append(task.predictions(output))
         if y is not None:
@@ -173,7 +175,7 @@ class _Reader:
         if not self._are_finite:
             raise ValueError("A model's output is NaN, so it predicts nothing. Did it diverge?")
         rows, self.rows = self.rows.joined, Rows(0)
-        return probing.filled(rows[:, ~rows.isnan().all(0)]) if self._positions else rows
+        return probing.filled(rows[:, ~rows.isnan().all(0)]) if self.positions else rows
 
     def _traced(self, inputs: Any) -> tuple[Tensor, Tensor]:
         output, origin = probing.traced(self.model, inputs)

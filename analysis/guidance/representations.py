@@ -16,9 +16,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 from analysis import checks, probing
 from analysis.guidance import similarity
-from analysis.guidance.similarity import gram
 from analysis.guidance.taps import Layers, Taps, masks
-from analysis.probing import Rows
 from analysis.products import row_products
 from analysis.progress import progress
 from analysis.runtime import float64_device, require_memory, to_float64, to_numpy
@@ -70,11 +68,12 @@ def compare_layers(
                 options: Any = {"debiased": debiased, "batch_size": batch_size}
                 return compare_layers(a, b, mixed, layers_a=layers_a, layers_b=layers_b, **options)
             real_a, real_b = masks(taps_a, taps_b, x_a, x_b)
-            grams = [taps_a.read(x_a, gram, real_a), taps_b.read(x_b, gram, real_b)]
-            names_a, names_b = map(list, grams)
-            sums += _products([*grams[0].values(), *grams[1].values()], debiased)
+            grams_a = taps_a.read(x_a, similarity.gram, real_a)
+            grams_b = taps_b.read(x_b, similarity.gram, real_b)
+            names_a, names_b = list(grams_a), list(grams_b)
+            sums += _products([*grams_a.values(), *grams_b.values()], debiased)
             total += n
-            del grams  # Or they are held beside the next batch's.
+            del grams_a, grams_b  # Or they are held beside the next batch's.
 
     products, n_a = to_numpy(sums), len(names_a)
     own_a, own_b = np.split(products.diagonal(), [n_a])
@@ -253,8 +252,8 @@ def _probe_task(y: Any) -> tuple[probing.Task, Tensor]:
         y = y.reshape(len(y), -1)
         if y.is_floating_point() and probing.kind_of_values(y) == "regression":
             return probing.Task("regression"), y
-        if y.shape[1] == 1 and len(classes := y.unique()) > 1:
-            return probing.Task("classes"), y == classes
+        if y.shape[1] == 1 and len(y.unique()) > 1:
+            return probing.Task("classes"), y == y.unique()
     raise ValueError(
         "A probe needs one class for each example, or real targets. Pass (x, y) with such labels, "
         "of at least two classes."
@@ -265,7 +264,7 @@ def _collect(
     model: nn.Module, inputs: Any, layers: Sequence[str] | None, size: int, n_fit: int | None = None
 ) -> Layers:
     """Each layer's rows. The first `n_fit` give the means that stand in for padding."""
-    taps, parts = Taps(model, layers, fill=False), dict[str, Rows]()
+    taps, parts = Taps(model, layers, fill=False), dict[str, probing.Rows]()
     total = probing.count_examples(inputs)
     with probing.borrowed(model):
         for x, _ in progress(probing.batches(probing.Batch(inputs, None), size), "reading layers"):
@@ -273,7 +272,7 @@ def _collect(
             part = taps.read(x, torch.clone, real)
             if not parts:
                 _require_room(list(part.values()), total, n_fit or 0)
-                parts = {layer: Rows(total) for layer in part}
+                parts = {layer: probing.Rows(total) for layer in part}
             for layer in list(part):
                 parts[layer].append(part.pop(layer))
     rows = {layer: parts.pop(layer).joined for layer in list(parts)}
