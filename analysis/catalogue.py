@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import symtable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -131,13 +131,6 @@ def parameters(notebook: Path, cells: list[Cell]) -> dict[str, tuple[str, str]]:
     return in_cell | {key: own for key, own in declared.items() if key not in in_cell}
 
 
-@cache
-def in_view(name: str) -> list[str]:
-    """The parameters that a shipped notebook lists in its cell."""
-    is_shipped = name in EVERY_NOTEBOOK
-    return assigned("".join(tagged(cells(find(name)), "parameters"))) if is_shipped else []
-
-
 def presets(notebook: Path, original: str) -> dict[str, Path]:
     """Those beside the notebook, and else those of the shipped `original`."""
     folders = [FOLDER / "presets" / original, notebook.parent / "presets" / original]
@@ -225,12 +218,13 @@ def bound(cell: str) -> set[str]:
 
 def used(cell: str) -> set[str]:
     """The names that it reads, also inside a lambda."""
-    nodes = ast.walk(ast.parse(cell)) if _symbols(cell) else ()
+    nodes = ast.walk(ast.parse(cell)) if assigned(cell) else ()
     return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
 
 def _symbols(cell: str) -> list[symtable.Symbol]:
     try:
-        return symtable.symtable(cell, "<cell>", "exec").get_symbols()
+        plain = re.sub(r"^[%!].*", "", cell, flags=re.MULTILINE)  # Without IPython's magics.
+        return symtable.symtable(plain, "<cell>", "exec").get_symbols()
     except SyntaxError:
         return []

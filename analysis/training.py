@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from analysis import checks, probing
 from analysis.cache import checkpoints as journals
+from analysis.cache.steps import Reader
 from analysis.data.feeding import Batches
 from analysis.data.feeding import epochs as epochs
 from analysis.probing import UNSCORED as UNSCORED
@@ -65,6 +66,7 @@ def train(
     measure: Callable[[nn.Module], Mapping[Any, Any]] | None = None,
     at: Iterable[int] | None = None,
     seed: int = 0,
+    checkpoints: Reader | None = None,
 ) -> xr.Dataset:
     """Train the model in place, and return what `measure(model)` gave, along `step`.
 
@@ -72,6 +74,7 @@ def train(
     `batch_size`; or a loader, which keeps its own batches and starts again when it ends. The `loss`
     defaults to the task's. Step 0 is before any update; `at` defaults to the last step.
     `guided(x)` replaces the forward pass, and returns the output and a penalty to add to the loss.
+    In an experiment, `checkpoints=p` lets a run that was cut off go on from its last checkpoint.
     """
     steps = checks.whole("steps", steps, least=0)
     moments = {steps} if at is None else {checks.whole("at", step, least=0) for step in at}
@@ -120,7 +123,9 @@ def train(
     with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
         record(0)
         if steps:
-            journal, first = journals.start(parts, settings, stream, partial(advance, 1))
+            journal, first = journals.start(
+                checkpoints, parts, settings, stream, partial(advance, 1)
+            )
             resumed = journal and journal.replay(settings["at"] or [], record, stream.go_to)
             done, last = resumed or (1, first)
             for step in progress(range(done + 1, steps + 1), "training"):

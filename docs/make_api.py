@@ -6,7 +6,7 @@ from typing import Any
 
 from analysis.notebook.claims import Claim
 from analysis.notebook.experiments import Experiment
-from analysis.notebook.replication import Replication
+from analysis.notebook.live import Replication
 from analysis.notebook.setting import Setting
 
 MODULES = ["", "data", "models", "training", "forecast", "geometry", "partition", "guidance"]

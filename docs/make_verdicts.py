@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import analysis
-from analysis.notebook import claims, evidence, tables
+from analysis.notebook import claims, saving, tables
 from analysis.report import scorecard
 
 DOCS = Path(__file__).parent
@@ -21,7 +21,7 @@ PAPERS = [*PAGES][:5]
 
 
 def claims_of(name):
-    return analysis.load(evidence.path_of(name))["claims"].to_dataset()
+    return analysis.load(saving.shipped_path(name))["claims"].to_dataset()
 
 
 def grouped(name):

@@ -33,17 +33,6 @@ def repeatable(monkeypatch):
     torch.manual_seed(0)
 
 
-@pytest.fixture(scope="session")
-def collected_modules():
-    return {name: module for name, module in sys.modules.items() if name.startswith("tests.")}
-
-
-@pytest.fixture(autouse=True)
-def same_modules(collected_modules):
-    """A study that sees an edited model unloads the user's modules, and ours count among them."""
-    sys.modules.update(collected_modules)
-
-
 @pytest.fixture
 def small(tmp_path, monkeypatch):
     """Moves into a folder with small.ipynb, its data, and its model in two files."""

@@ -8,12 +8,12 @@ package's numbers, give --again.
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
 from analysis import catalogue, results
-from analysis.notebook import definitions, evidence, protocols, saving
+from analysis.cache.code import Reach
+from analysis.notebook import definitions, saving
 
 # Megabytes that only the explorers read, and no claim or figure.
 LEFT_OUT = {"interaction": ["active", "in_example", "score", "correlation", "picture"]}
@@ -24,25 +24,23 @@ LARGEST_DEFAULT = 50_000  # Values in a variable. No sentence rests on a larger 
 class Evidence:
     def __init__(self, name, notebook=None, output_dir="build/evidence", is_default=False):
         notebook, self.is_default = notebook or catalogue.find(name), is_default
-        self.path = DEFAULT_RUNS / f"{name}.nc" if is_default else evidence.path_of(name)
+        self.path = DEFAULT_RUNS / f"{name}.nc" if is_default else saving.shipped_path(name)
         given = {} if is_default else catalogue.preset(notebook, "full", name)
         given |= {"device": "cpu", "output_dir": output_dir}
         self.study = definitions.load(notebook, catalogue.cells(notebook), given)
         self.p = self.study.now()
         self.asked = self.study.asked(self.p)
-        self.protocols = {n: protocols.fingerprint(self.study.folder, n) for n in self.asked}
+        self.protocols = {n: Reach(self.study.experiments[n]).hash for n in self.asked}
 
     def current(self):
         """The shipped outcomes whose protocol and values still stand, with today's claims."""
         if not self.path.exists():
             return {}
         tree = results.load(self.path)
-        made_by = json.loads(tree.attrs["protocols"])
         return {
             name: self.study.experiments[name].judged(self.p, found.record, found.result)
             for name, found in saving.outcomes_in(tree).items()
-            if made_by[name] == self.protocols.get(name)
-            and not self.p.differences(found.record.reads)
+            if found.code == self.protocols.get(name) and not self.p.differences(found.record.reads)
         }
 
     def write(self, **new):
@@ -55,7 +53,6 @@ class Evidence:
             outcome.result = outcome.result.drop_vars(left_out, errors="ignore")
         values = self.study.values() | {"experiments": [*found], "output_dir": "results"}
         tree = saving.assemble(self.p, values, found, [])
-        tree.attrs["protocols"] = json.dumps({name: self.protocols[name] for name in found})
         tree.attrs["notebook"] = self.study.name
         results.save(tree, self.path)
 

@@ -53,7 +53,7 @@ def trained(p, seed):
 
     network, budget = p.build(p.model), p.pick("steps", "lr", "batch_size")
     budget |= {"at": [0, p.steps // 2, p.steps], "loss": loss, "measure": measure, "seed": seed}
-    return network, training.train(network, p.data.train, **budget)
+    return network, training.train(network, p.data.train, checkpoints=p, **budget)
 """
 FIT = '''
 @study.experiment(cost=lambda p: [p.work(p.model, p.batch_size, p.steps)])

@@ -2,12 +2,15 @@
 
 import runpy
 from pathlib import Path
+from types import CodeType
 
 import pytest
+from torch import Tensor
 
 import analysis
 from analysis import catalogue
-from analysis.notebook import claims, evidence, protocols
+from analysis.cache.code import Reach
+from analysis.notebook import claims, saving
 from analysis.notebook.sheets import Sheet
 from tests.evidence import Evidence
 from tests.studies import edited_copy, study_of
@@ -46,22 +49,12 @@ def test_an_edit_outdates_exactly_the_experiments_that_it_reaches(tmp_path, righ
     assert changed.study.experiments.keys() - changed.current().keys() == outdated
 
 
-def test_a_protocol_is_followed_across_modules_and_no_local_name_or_type_counts(tmp_path):
-    def fingerprint(first, second):
-        (tmp_path / "__init__.py").write_text("from .first import fit")
-        (tmp_path / "first.py").write_text(f"from .second import SIZE\n{first}")
-        (tmp_path / "second.py").write_text(second)
-        return protocols.fingerprint(tmp_path, "fit")
-
-    fit = "def fit(p):\n    x = SIZE\n    return x"
-    plain = fingerprint(fit, "SIZE = 2")
-    assert plain == fingerprint(
-        fit.replace("(p)", "(p: Setting) -> int"), "x = 5\nSIZE=2  # Units."
-    )
-    assert plain != fingerprint(fit, "SIZE = 1")
-    assert plain != fingerprint(f"{fit}\n@fit.finish\ndef tidy(result, p): ...", "SIZE = 2")
-    (tmp_path / "toy.py").write_text("SIZE = 3\ndef fit(): ...")  # Names that nothing imports.
-    assert plain == fingerprint(fit, "SIZE = 2")
+@pytest.mark.parametrize("name", catalogue.STUDIES)
+def test_a_shipped_protocols_hash_rests_on_nothing_that_differs_between_machines(monkeypatch, name):
+    met, describe = [], Reach._described
+    monkeypatch.setattr(Reach, "_described", lambda own, x: met.append(x) or describe(own, x))
+    Reach([*study_of(name).experiments.values()])
+    assert not [x for x in met if isinstance(x, CodeType | Path | Tensor)]
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
@@ -71,14 +64,14 @@ def test_what_has_not_run_shows_the_shipped_result_unless_its_protocol_is_anothe
     name, line = "compare_architectures", '"chosen_lr": best_run'
     notebook = edited_copy(tmp_path, name, line, '"other": best_run' if is_edited else line)
     study = study_of(notebook, output_dir=tmp_path, rivals="vit")
-    sheet = Sheet.of(study.experiments["fit"], study.now(), None)
+    sheet = Sheet.of(study, study.experiments["fit"], study.now(), None)
     for shown in ("shipped result", "small_vit fits its training set"):
         assert (shown in sheet.html()) == bool(sheet.pictures) == (not is_edited)
     assert not study.result()["claims"].claim.size
 
 
 def test_the_shipped_results_are_small():
-    assert sum(evidence.path_of(name).stat().st_size for name in catalogue.STUDIES) < 15e6
+    assert sum(saving.shipped_path(name).stat().st_size for name in catalogue.STUDIES) < 15e6
 
 
 def test_the_docs_tables_are_those_of_the_shipped_results():

@@ -14,7 +14,7 @@ import analysis
 from analysis import files, results
 from analysis.cli import main
 from analysis.cli.plan import plan
-from analysis.notebook import evidence
+from analysis.notebook import saving
 
 EXPORT = ["export", "c.nc", "--out", "paper", "--experiments", "mine"]
 
@@ -106,7 +106,7 @@ def test_a_file_in_the_way_is_refused_before_any_work(small, capsys, command, na
 
 @pytest.fixture
 def exportable():
-    tree = analysis.load(evidence.path_of("compare_architectures"))
+    tree = analysis.load(saving.shipped_path("compare_architectures"))
     mine = xr.Dataset({"lead": (("repeat", "size"), [[1, 2], [2, 3]])}, {"size": [1, 2]})
     analysis.save(xr.DataTree.from_dict({"/": tree.to_dataset(), "mine": mine}), "c.nc")
     Path("paper").mkdir()

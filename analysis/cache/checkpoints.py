@@ -15,7 +15,7 @@ from torch import Tensor
 
 from analysis import probing
 from analysis.cache import keys
-from analysis.cache.steps import Reader, running
+from analysis.cache.steps import Reader
 from analysis.cache.store import Record
 from analysis.files import replacing
 from analysis.runtime import CPU, random_state, restore_random_state
@@ -98,20 +98,24 @@ class Journal:
 
 
 def start(
-    parts: Mapping[str, Any], settings: Mapping[str, Any], batches: Any, step: Callable[[], Tensor]
+    p: Reader | None,
+    parts: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    batches: Any,
+    step: Callable[[], Tensor],
 ) -> tuple[Journal | None, Tensor]:
     """Take the first `step`. Returns the run's journal, if it can have one, and that step's loss.
 
     A run is known by the work that it is part of, and within that by its weights, data, settings
     and first loss. That loss tells apart runs that differ in a function, such as a guide.
     """
-    p, work = running.get() or (None, "")
-    if not (p and p.store.folder and all(hasattr(part, "state_dict") for part in parts.values())):
+    can_be_saved = all(hasattr(part, "state_dict") for part in parts.values())
+    if p is None or not (p.store.folder and p._work and can_be_saved):
         return None, step()
     weights = keys.of_tensors(probing.tensors_in(parts["model"].state_dict()))
     before = keys.of_values(weights, "guided" in parts and parts["guided"].state_dict())
     loss = step()
     if (data := batches.fingerprint) is None:
         return None, loss
-    name = keys.of_values(work, p.record.reads, settings, before, loss.item(), data)
+    name = keys.of_values(p._work, p.record.reads, settings, before, loss.item(), data)
     return Journal(p, p.store.folder / name[:24], parts), loss

@@ -1,4 +1,4 @@
-"""SHA-256 hashes that tell whether files, code or tensors have changed."""
+"""SHA-256 hashes of values, of tensors and of the installation."""
 
 import hashlib
 import json

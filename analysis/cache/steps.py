@@ -8,7 +8,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -24,8 +23,6 @@ FILE = "file:"  # A file is read like a parameter of this name, whose value is i
 
 _WORTH_WRITING = 0.25  # Seconds. A quicker shared step is only held in memory.
 
-running: ContextVar[tuple["Reader", str] | None] = ContextVar("running", default=None)
-
 
 class Reader:
     """A frozen copy of the parameters, `p`, which records each name that is read from it."""
@@ -35,12 +32,13 @@ class Reader:
     def __init__(self, values: Mapping[str, Any], store: Store) -> None:
         # Files and code are hashed once for this moment, and all copies share that.
         state = {"store": store, "record": Record(), "_values": dict(values), "_hashes": {}}
-        vars(self).update(state, _changed=frozenset(), _has_ended=[])
+        vars(self).update(state, _changed=frozenset(), _has_ended=[], _work="")
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(type(self), name):  # A property has failed, and Python would hide why.
+        # A property may have failed, and Python would hide why.
+        if name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)
-        if name.startswith("_") or name not in self._values:
+        if name not in self._values:
             raise AttributeError(checks.unknown("parameter", name, self._values))
         self._note_reads({name: self._values[name]})
         return copy.copy(self._values[name])
@@ -81,16 +79,16 @@ class Reader:
 
     @contextmanager
     def naming(self, **parameters: str) -> Iterator[None]:
-        """Let the block's warnings name the parameter that stands for an argument."""
-        said = self.record.notes, self.record.doubts
+        """After a warning of the block that mentions an argument, say what stands for it here."""
         earlier = {*self.record.notes, *self.record.doubts}
         yield
-        for texts in said:
-            for key in texts.keys() - earlier:
-                text = re.sub(r"\w+", lambda word: parameters.get(word[0], word[0]), texts[key])
-                if text != texts[key]:
-                    del texts[key]
-                    texts.setdefault(_without_numbers(text), text)
+        for texts in (self.record.notes, self.record.doubts):
+            for key in [key for key in texts if key not in earlier]:
+                text, words = texts.pop(key), re.findall(r"\w+", key)
+                for argument, parameter in parameters.items():
+                    if argument in words and argument != parameter:
+                        text += f" Here {argument} is {parameter}."
+                texts.setdefault(_without_numbers(text), text)
 
     def watch(self, path: str) -> None:
         """Let the work depend on what this file or folder holds."""
@@ -119,9 +117,13 @@ class Reader:
             self._hashes[thing] = keys.of_values(reach.hash, keys.of_installation())
         return self._hashes[thing]
 
-    def anew(self) -> Self:
-        """The same values, with an empty record."""
-        return self._copy(record=Record(), _changed=frozenset(), _has_ended=[])
+    def anew(self, work: str = "") -> Self:
+        """The same values, with an empty record, for the `work` that has this key."""
+        return self._copy(record=Record(), _changed=frozenset(), _has_ended=[], _work=work)
+
+    def for_a_worker(self) -> Self:
+        """Without the hashes, which would bring along all the code that they are of."""
+        return self.anew()._copy(_hashes={})
 
     def absorb(self, record: Record) -> None:
         self._note_reads(record.reads)
@@ -156,8 +158,7 @@ def kept(
 def computed(
     p: Reader, code: str, arguments: str, compute: Callable[[Any], Any], cheap: float = 0
 ) -> Entry:
-    own, started = p.anew(), time.monotonic()
-    token = running.set((own, code + arguments))
+    own, started = p.anew(code + arguments), time.monotonic()
     try:
         with warnings_noted(own.record):
             entry = own.record, compute(own)
@@ -166,12 +167,9 @@ def computed(
         p.absorb(own.record)  # The caller may go on, and then depends on why this failed.
         raise
     finally:
-        running.reset(token)
         own._has_ended.append(True)
     own.record.seconds = time.monotonic() - started
     p.store.hold(code, arguments, entry)
-    if p.store.news is not None:
-        p.store.news.append((code, arguments, entry))
     if isinstance(entry[1], xr.Dataset) and own.record.seconds >= cheap:
         try:
             p.store.write(code, arguments, entry)

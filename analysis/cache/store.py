@@ -2,10 +2,12 @@
 
 import json
 import os
+import uuid
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +53,13 @@ class Store:
         self.folder, self.fresh, self.hash_of = folder, fresh, hash_of
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
-        self._written: set[Path] = set()
-        self.news: list[tuple[str, str, Entry]] | None = None  # What a worker has to hand back.
+        self.written: set[Path] = set()
+        self._name = uuid.uuid4()
         self._room = free_memory(CPU) // 4
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker gets a store of its own on the same folder, and keeps it between its tasks."""
+        return _twin, (self._name, self.folder, self.fresh)
 
     def find(self, code: str, arguments: str, value_of: Callable[[str], Any]) -> Entry | None:
         def key(names: Any) -> str:
@@ -67,7 +73,7 @@ class Store:
             # Another process may have cleared it away, and damage shows as an error of any kind.
             with suppress(Exception):
                 path = file.with_name(f"{key(json.loads(file.read_bytes()))}.npz")
-                if path in self._written or not self.fresh:
+                if path in self.written or not self.fresh:
                     self.hold(code, arguments, entry := _read(path))
                     path.touch()
                     return entry
@@ -90,7 +96,7 @@ class Store:
             with replacing(listing) as temporary:
                 temporary.write_text(listed, encoding="utf-8")
         _write(path := folder / f"{_key(code, arguments, entry[0].reads)}.npz", entry)
-        self._written.add(path)
+        self.written.add(path)
 
     def prune(self) -> None:
         """Delete down to ANALYSIS_STORE_GB: checkpoints before results, the oldest first."""
@@ -104,6 +110,11 @@ class Store:
             if excess > 0 and file.suffix in (".npz", ".pt", ".partial"):
                 file.unlink(missing_ok=True)
                 excess -= size
+
+
+@lru_cache(maxsize=1)
+def _twin(name: uuid.UUID, folder: Path | None, fresh: bool) -> Store:
+    return Store(folder, fresh=fresh)
 
 
 def _key(code: str, arguments: str, reads: Mapping[str, Any]) -> str:

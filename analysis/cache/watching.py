@@ -1,28 +1,126 @@
 """Which files your model's code imports, opens or looks for, so that an edit of one is noticed."""
 
+import ast
+import importlib.util
+import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import torch
 
 from analysis import files
-from analysis.cache.code import is_own
 
 # What these modules look at is Python's own business.
 _MACHINERY = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "linecache")
 _PATH = str | bytes | os.PathLike
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
+_PACKAGE = Path(files.__file__).parent
+_INSTALLED = _PACKAGE.resolve(), Path(os.__file__).resolve().parent
+_STARTED = psutil.Process().create_time()
+_UNKNOWN = "unknown"
 
+generation = 0  # How often an edit has been met.
 as_read: dict[str, str | None] = {}  # Each file's hash when first read; None if it was absent.
 _is_input: ContextVar[dict[Path, bool] | None] = ContextVar("is_input", default=None)
+
+
+@lru_cache(maxsize=4096)
+def is_own(file: str | None) -> bool:
+    """Whether this file is yours, and so may change while Python and its packages do not."""
+    if not file or "-packages" in file or file.startswith("<frozen"):
+        return False
+    # Path.resolve would call os.stat, to which `noted` listens.
+    return not any(map(Path(os.path.realpath(file)).is_relative_to, _INSTALLED))
+
+
+def files_behind(things: tuple[object, ...]) -> list[str]:
+    """The files that define these functions and classes, and all that your models have read."""
+    return _files_behind(things, Path.cwd().resolve(), generation, len(as_read), len(sys.modules))
+
+
+@lru_cache(maxsize=64)
+def _files_behind(things: tuple[object, ...], here: Path, *state: int) -> list[str]:
+    include(modules := [*map(inspect.getmodule, things)])
+    if _UNKNOWN in as_read.values():
+        refresh()
+    defining = filter(None, (getattr(module, "__file__", None) for module in modules))
+    paths = {path for path in map(Path, [*defining, *as_read]) if _PACKAGE not in path.parents}
+    # Relative, so that in another working folder the same words mean another file.
+    return sorted(str(path.relative_to(here) if here in path.parents else path) for path in paths)
+
+
+def include(modules: Iterable[ModuleType | None]) -> None:
+    """Add those that are your own to `as_read`, and all of yours that they import."""
+    for file in _with_imports(modules):
+        if file not in as_read:
+            # It was imported at some time since Python started, perhaps before its last edit.
+            is_older = Path(file).stat().st_mtime < _STARTED
+            as_read[file] = files.digest(file) if is_older else _UNKNOWN
+
+
+def refresh() -> None:
+    """After an edit, Python would go on running the model's modules as they were. Reload them."""
+    global generation
+    if all(files.digest(file) == digest for file, digest in as_read.items()):
+        return
+    outdated = _with_imports(m for m in [*sys.modules.values()] if _file_of(m) in as_read)
+    generation += 1
+    as_read.clear()
+    as_read.update(dict.fromkeys(outdated, _UNKNOWN))
+    importlib.invalidate_caches()
+    for file, module in outdated.items():
+        try:
+            with noted():
+                if module.__spec__:  # A model's own file has none, and is run anew when asked for.
+                    importlib.reload(module)
+        except (Exception, SystemExit) as error:
+            raise ValueError(f"Importing {file} again fails with {error!r}. Fix that.") from error
+        as_read[file] = files.digest(file)
+
+
+def _with_imports(modules: Iterable[ModuleType | None]) -> dict[str, ModuleType]:
+    """Your own, by file. Each comes after those that its import statements name."""
+    found, seen = {}, set()
+
+    def visit(module: ModuleType | None) -> None:
+        file = _file_of(module)
+        if module and file not in seen and is_own(file) and Path(file).is_file():
+            seen.add(file)
+            for name in _imported_by(module):
+                visit(sys.modules.get(name))
+            found[file] = module
+
+    for module in modules:
+        visit(module)
+    return found
+
+
+def _file_of(module: object) -> str:
+    """Empty for a script or a notebook, and for a replication, which is never reloaded."""
+    about = vars(module) if isinstance(module, ModuleType) else {}
+    is_fixed = about.get("__name__", "").startswith(("__main__", "__mp_main__", "replications."))
+    file = str(about.get("__file__"))
+    return file if file.endswith(".py") and not is_fixed else ""
+
+
+def _imported_by(module: ModuleType) -> Iterator[str]:
+    with suppress(SyntaxError, ImportError):  # Importing it says what is wrong.
+        for node in ast.walk(ast.parse(Path(_file_of(module)).read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                relative = "." * node.level + (node.module or "")
+                yield (source := importlib.util.resolve_name(relative, module.__package__))
+                yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
 @contextmanager
@@ -94,7 +192,7 @@ def _own_path(given: object) -> Path | None:
     if not isinstance(given, _PATH):
         return None
     path = Path(os.fsdecode(given)).absolute()
-    return path if is_own(f"{path}{os.sep}") and not str(path).startswith(_SYSTEM) else None
+    return path if is_own(str(path)) and not str(path).startswith(_SYSTEM) else None
 
 
 def _is_machinery() -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TypeVar
 
-import loky
 import psutil
+from loky import ProcessPoolExecutor
 
 T = TypeVar("T")
 
@@ -16,16 +16,16 @@ _PAUSE = 0.2  # Seconds between two chances to be stopped.
 _IDLE = 600  # Seconds after which a worker with nothing to do ends, and frees its memory.
 
 
-def pool(count: int, environment: dict[str, str] | None = None) -> loky.ProcessPoolExecutor:
+def pool(count: int, environment: dict[str, str] | None = None) -> ProcessPoolExecutor:
     """Its workers start afresh, with no fork, and end when this process does."""
-    return loky.ProcessPoolExecutor(
+    return ProcessPoolExecutor(
         count, timeout=_IDLE, env=environment, initializer=_follow, initargs=(os.getpid(),)
     )
 
 
 def completed(
     futures: Iterable[Future[T]],
-    pools: Collection[loky.ProcessPoolExecutor],
+    pools: Collection[ProcessPoolExecutor],
     waiting: Callable[[], object],
 ) -> Iterator[Future[T]]:
     """Yield each as it ends. An interrupt or an early exit kills the workers and their children."""

@@ -13,7 +13,7 @@ from analysis.probing import torch_internals
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Identity)
 # Other options, such as a clipped norm, would tie the members together.
-_SEPARABLE = {"steps", "batch_size", "lr", "optimizer", "weight_decay", "schedule"}
+_SEPARABLE = {"checkpoints", "steps", "batch_size", "lr", "optimizer", "weight_decay", "schedule"}
 _MOST_WEIGHTS = 2**20  # Of one member. A larger one keeps the processor busy by itself.
 
 

@@ -51,7 +51,7 @@ def find(name: str) -> Factory:
         raise ValueError(f"There is no model file at {path.absolute()}. Check the path.")
     try:
         if path.suffix == ".py":
-            module = _from_file(path.resolve(), path.stat().st_mtime_ns)
+            module = _from_file(path.resolve(), path.stat().st_mtime_ns, watching.generation)
         else:
             _make_importable(Path.cwd())
             module = import_module(where)
@@ -67,11 +67,6 @@ def find(name: str) -> Factory:
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(f"{name} must be a function or class that builds a new model each time.")
     return factory
-
-
-def forget() -> None:
-    """Run each model file anew when it is next asked for."""
-    _from_file.cache_clear()
 
 
 def for_data(
@@ -123,7 +118,7 @@ def _from_torchvision(name: str) -> Factory:
 
 
 @cache
-def _from_file(path: Path, modified: int) -> ModuleType:
+def _from_file(path: Path, modified: int, generation: int) -> ModuleType:
     """Run anew after an edit, and from its source, since cached bytecode can miss a quick one."""
     _make_importable(path.parent)
     name = f"{path.stem}_{keys.of_values(path)[:8]}"

@@ -1,4 +1,4 @@
-"""One table of a study's other experiments, with a menu that opens the panel of any of them."""
+"""Show an experiment in its cell, or a table of the others with a menu that opens any of them."""
 
 from collections.abc import Collection
 from functools import partial
@@ -8,14 +8,14 @@ import ipywidgets
 from IPython.display import display
 
 from analysis import catalogue
-from analysis.notebook import evidence, panel, tables, turns
-from analysis.notebook.basis import Basis
+from analysis.notebook import saving, tables
 from analysis.notebook.experiments import Experiment
-from analysis.notebook.faces import Live, face_of
-from analysis.notebook.live import LiveStudy, in_batch
-from analysis.notebook.outputs import Outputs, Standing
+from analysis.notebook.outputs import Board, Live, Outputs, Standing
+from analysis.notebook.panel import Panel
 from analysis.notebook.setting import Setting
-from analysis.notebook.sheets import Sheet
+from analysis.notebook.sheets import Basis, Sheet
+from analysis.notebook.study import Study, in_batch
+from analysis.notebook.turns import announce, in_cell, turns
 
 _SHIPPED = (
     "Click a question to read its claims. The counts go by who made a claim: the paper, its "
@@ -24,7 +24,15 @@ _SHIPPED = (
 )
 
 
-def browse(study: LiveStudy, leaving_out: Collection[Experiment]) -> None:
+def show_experiment(board: Board, experiment: Experiment) -> None:
+    own = _standing(board, experiment, _run_if_asked(board.study, experiment))
+    own.keep(with_picture=True)
+    if not in_batch():
+        display(Live(Panel(experiment, own, is_folded=not own.sheet.has_result)))
+
+
+def browse(board: Board, leaving_out: Collection[Experiment]) -> None:
+    study = board.study
     listed = {
         name: experiment
         for name, experiment in study.experiments.items()
@@ -32,13 +40,13 @@ def browse(study: LiveStudy, leaving_out: Collection[Experiment]) -> None:
         and (catalogue.is_replication(experiment.module) or not experiment.is_shown)
     }
     p, remake = study.now(), partial(_overview, study, listed)
-    overview = Standing(study, remake(p), remake, "")
+    overview = Standing(board, remake(p), remake, "")
     chooser = None
     if not in_batch():  # It comes first, since JupyterLab shows only a cell's first 50 outputs.
         display(Live(chooser := Chooser(listed, overview)))
     overview.keep(with_picture=False)
     for experiment in [listed[name] for name in study.asked(p) if name in listed]:
-        own = panel.standing_of(experiment, panel.run_if_asked(experiment), _title(experiment))
+        own = _standing(board, experiment, _run_if_asked(study, experiment), _title(experiment))
         own.keep(with_picture=True)
         overview.follow(p)
         if chooser:
@@ -51,8 +59,8 @@ class Chooser(ipywidgets.VBox):
     """The table, the menu, the panel that was chosen, and then those of the `experiments`."""
 
     def __init__(self, listed: dict[str, Experiment], overview: Standing) -> None:
-        self._listed, self._asked = listed, list[str]()
-        self.panels: dict[str, panel.Panel] = {}
+        self._listed, self._asked, self._board = listed, list[str](), overview.board
+        self.panels: dict[str, Panel] = {}
         self._saved = Outputs()
         options = {f"{name}: {experiment.question}": name for name, experiment in listed.items()}
         self.menu = ipywidgets.Dropdown(
@@ -61,11 +69,11 @@ class Chooser(ipywidgets.VBox):
         )
         self.menu.add_class("lab-chooser").observe(self._choose, "value")
         self.status, self.opened = ipywidgets.HTML(), ipywidgets.VBox()
-        super().__init__([face_of(overview), self.menu, self.status, self.opened])
+        super().__init__([overview.face(), self.menu, self.status, self.opened])
 
     def add_asked(self, experiment: Experiment, own: Standing) -> None:
         self._asked.append(experiment.name)
-        self.panels[experiment.name] = panel.Panel(experiment, own, is_folded=False)
+        self.panels[experiment.name] = Panel(experiment, own, is_folded=False)
         self._arrange()
 
     def keep(self) -> None:
@@ -75,15 +83,15 @@ class Chooser(ipywidgets.VBox):
 
     def _choose(self, change: object) -> None:
         self.opened.children = []
-        turns.turns().soon(self._open, self._tell)
+        turns().soon(self._open, self._tell)
 
     def _open(self) -> None:
         try:
             if (name := self.menu.value) and name not in self.panels:
                 self._tell("Drawing…")
-                experiment = self._listed[name]
-                own = panel.standing_of(experiment, experiment.study.now(), _title(experiment))
-                self.panels[name] = panel.Panel(experiment, own, is_folded=False)
+                experiment, p = self._listed[name], self._board.study.now()
+                own = _standing(self._board, experiment, p, _title(experiment))
+                self.panels[name] = Panel(experiment, own, is_folded=False)
                 own.watchers.append(self.keep)
                 self.keep()
             self.status.value = ""
@@ -99,15 +107,34 @@ class Chooser(ipywidgets.VBox):
         self.status.value = tables.block(tables.paragraphs([text]))
 
 
-def _overview(study: LiveStudy, listed: dict[str, Experiment], p: Setting) -> Sheet:
+def _run_if_asked(study: Study, experiment: Experiment) -> Setting:
+    """Compute it in the cell, if it is among `experiments`. Returns the values of that moment."""
+    p, name = study.now(), experiment.name
+    if name in study.asked(p):
+        if p.peek("estimate"):
+            tables.show([study.estimate(p, [name])], [])
+        with in_cell(name, shown=not in_batch()):
+            study.outcome(name, p, compute=True)
+        announce("done", name)
+    return p
+
+
+def _standing(board: Board, experiment: Experiment, p: Setting, title: str = "") -> Standing:
+    def remake(p: Setting) -> Sheet:
+        return Sheet.of(board.study, experiment, p, board.study.outcome(experiment.name, p))
+
+    return Standing(board, remake(p), remake, "Press Run.", title)
+
+
+def _overview(study: Study, listed: dict[str, Experiment], p: Setting) -> Sheet:
     p = p.anew()
     basis, rows, lines = Basis(study, p), [], []
     for name, experiment in listed.items():
         outcome, source = study.outcome(name, p), "this run"
         basis.include(name, outcome)
         if outcome is None:
-            shipped = evidence.of(experiment)
-            outcome, source = (shipped[0], "shipped") if shipped else (None, "not run")
+            outcome = saving.shipped_outcome(study.name, experiment)
+            source = "shipped" if outcome else "not run"
         question = tables.listing(experiment.question, outcome.claims if outcome else [])
         if outcome is None:
             verdicts = ""

@@ -10,8 +10,8 @@ import ipywidgets
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from analysis.notebook import kinds, parameters
-from analysis.notebook.live import LiveStudy
 from analysis.notebook.parameters import spelt
+from analysis.notebook.study import Study
 
 _ROW = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
 
@@ -77,7 +77,7 @@ class Control(ipywidgets.HBox):
 class Controls(ipywidgets.VBox):
     """Those of the parameters cell are in view. The others are made when they are unfolded."""
 
-    def __init__(self, study: LiveStudy, on_change: Callable[[], None]) -> None:
+    def __init__(self, study: Study, on_change: Callable[[], None]) -> None:
         self._study, self._on_change = study, on_change
         self.each: dict[str, Control] = {}
         self._own: dict[str, Any] = {}  # The notebook's values.
@@ -93,7 +93,7 @@ class Controls(ipywidgets.VBox):
         for name, control in self.each.items():
             if values[name] != before[name]:
                 control.box.value = spelt(values[name])
-        in_view = [] if is_folded else self._study.cells.in_view
+        in_view = [] if is_folded else self._study.in_view
         self._in_view = [name for name in in_view if name in names]
         self._folded = [name for name in values if name in names and name not in in_view]
         self._arrange()
@@ -119,7 +119,7 @@ class Controls(ipywidgets.VBox):
     def _control(self, name: str) -> Control:
         if name in self.each:
             return self.each[name]
-        meaning = self._study.cells.help[name]
+        meaning = self._study.cells.meanings.get(name) or self._study.meanings.get(name, "")
         control = Control(self._study.declared, name, self._own[name], meaning)
         control.box.observe(lambda _: self._on_change(), "value")
         return control

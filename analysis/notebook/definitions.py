@@ -1,6 +1,7 @@
 """Load a notebook's definitions without running or showing anything."""
 
 import ast
+import linecache
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from analysis import catalogue
+from analysis.cache import keys
 from analysis.catalogue import Cell
+from analysis.notebook.live import LiveStudy
+from analysis.notebook.parameters import Cells
 
 _DEFINING = ("check", "definitions", "explorer")
 
@@ -26,11 +30,13 @@ def defaults(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
     return found
 
 
-def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> Any:
+def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> LiveStudy:
     """Its `LiveStudy`. The last expression of a cell is what the cell shows, and is left out."""
-    history = [*catalogue.tagged(cells, "parameters"), *(f"{name} = ..." for name in parameters)]
     tags = [*_DEFINING, *(f"experiment:{name}" for name in catalogue.experiments(cells))]
-    namespace = _parameters(notebook, cells) | {**parameters, "In": history}
+    namespace: dict[str, Any] = _parameters(notebook, cells) | {
+        **parameters,
+        "__cells__": Cells(cells),
+    }
     defined = _needed_first(cells)
     with _importing(catalogue.replications_of(notebook)):
         for source in catalogue.tagged(cells, *tags):
@@ -41,26 +47,13 @@ def load(notebook: Path, cells: list[Cell], parameters: Mapping[str, Any]) -> An
     return namespace["__study__"]
 
 
-def run(notebook: Path, cells: list[Cell], tag: str, namespace: dict[str, Any]) -> dict[str, Any]:
-    if not (sources := catalogue.tagged(cells, tag)):
-        raise ValueError(f"{notebook} has no cell tagged {tag!r}. Start from `analysis copy`.")
-    try:
-        exec(compile("\n".join(sources), f"<{tag} cell>", "exec"), namespace)
-    except NameError as error:
-        fix = "Tag the cell that defines it 'definitions', and put it above."
-        raise ValueError(f"{notebook.stem}: its {tag} cell fails with {error!r}. {fix}") from None
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{notebook.stem}: {error}") from None
-    except Exception as error:
-        raise ValueError(f"{notebook.stem}: its {tag} cell fails with {error!r}") from None
-    return namespace
-
-
 def _parameters(notebook: Path, cells: list[Cell]) -> dict[str, Any]:
+    if not (sources := catalogue.tagged(cells, "parameters")):
+        raise ValueError(f"{notebook} has no cell tagged 'parameters'. Start from `analysis copy`.")
     namespace = {"__name__": "__main__"}
-    for source in _needed_first(cells):
+    for source in [*_needed_first(cells), *sources]:
         _define(notebook, source, namespace)
-    return run(notebook, cells, "parameters", namespace)
+    return namespace
 
 
 def _needed_first(cells: list[Cell]) -> list[str]:
@@ -77,13 +70,19 @@ def _needed_first(cells: list[Cell]) -> list[str]:
 
 
 def _define(notebook: Path, source: str, namespace: dict[str, Any]) -> None:
+    # As a kernel does, so that the source of its functions can be hashed.
+    name = f"<cell {keys.of_values(source)[:12]} of {notebook.name}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     try:
         module = ast.parse(source)
         if module.body and isinstance(module.body[-1], ast.Expr):
             module.body.pop()
-        exec(compile(module, f"<cell of {notebook.name}>", "exec"), namespace)
+        exec(compile(module, name, "exec"), namespace)
     except Exception as error:
-        raise ValueError(f"{notebook.stem}: a defining cell fails with {error!r}") from error
+        message = f"{notebook.stem}: a defining cell fails with {error!r}."
+        if isinstance(error, NameError):
+            message += " Tag the cell that defines it 'definitions', and put it above."
+        raise ValueError(message) from error
 
 
 @contextmanager

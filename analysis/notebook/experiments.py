@@ -6,24 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import xarray as xr
 
-from analysis.cache import forks
 from analysis.cache.code import Reach
 from analysis.cache.steps import Shared, computed, kept, warnings_noted
 from analysis.cache.store import Entry, Record
-from analysis.notebook import estimates
+from analysis.notebook import estimates, repeats
 from analysis.notebook.claims import Claim
 from analysis.notebook.parameters import ParameterError
-from analysis.notebook.setting import BEHIND, Setting
-from analysis.notebook.sweeps import sweep
+from analysis.notebook.setting import Setting
+from analysis.progress import progress
+from analysis.results import stack
 from analysis.runtime import seeded
-
-if TYPE_CHECKING:
-    from analysis.notebook.live import LiveStudy
 
 
 class SkippedError(ValueError):
@@ -73,6 +70,14 @@ class Outcome:
     code: str | None = None
 
 
+class Host(Protocol):
+    """The notebook's study, as far as an experiment needs it."""
+
+    def now(self, **changes: Any) -> Setting: ...
+
+    def show(self, shown: "Experiment | View") -> None: ...
+
+
 class Experiment:
     """protocol(p, seed, **point) runs at each point of its dimensions, in each repeat.
 
@@ -81,7 +86,7 @@ class Experiment:
     any other seconds.
     """
 
-    def __init__(self, study: "LiveStudy", name: str) -> None:
+    def __init__(self, study: Host, name: str) -> None:
         self.study, self.name = study, name
         self._claims: Callable[..., Iterable[Claim]] = lambda result, p: ()
         self._finish: Callable[..., xr.Dataset] | None = None
@@ -112,23 +117,25 @@ class Experiment:
     def __depends_on__(self) -> list[Any]:
         return [self.name, self._protocol, self._needs, self._dimensions, self._finish]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker only computes it, and has no use for the notebook."""
+        return vars(self) | dict.fromkeys(["study", "_claims", "draw"])
+
     def __repr__(self) -> str:
         return f"<The experiment {self.name}>"
 
     @interruptible()
     def run(self, **changes: Any) -> xr.Dataset:
         """The result at the notebook's parameters, but for these. The saved file is not touched."""
-        result = self.of(self.study.now(**changes)).copy(deep=True)
-        self.study.store.prune()
+        result = self.of(p := self.study.now(**changes)).copy(deep=True)
+        p.store.prune()
         return result
 
     @interruptible()
     def show(self) -> None:
         """Its figure, verdicts and controls. It runs first, if it is among `experiments`."""
-        from analysis.notebook.panel import show_experiment
-
         self.is_shown = True
-        show_experiment(self)
+        self.study.show(self)
 
     _ipython_display_ = show
 
@@ -139,9 +146,8 @@ class Experiment:
         return result
 
     def find(self, p: Setting) -> Entry | None:
-        """Its finished work at these values, in the store or in the saved file."""
-        code = p.code_of(self)
-        return p.store.find(code, "", p.peek) or self.study.from_file(self.name, code, p)
+        """Its finished work at these values."""
+        return p.store.find(p.code_of(self), "", p.peek)
 
     def outcome(self, p: Setting, *, compute: bool) -> Outcome | None:
         """None if it has not been computed, and is not to be."""
@@ -204,24 +210,10 @@ class Experiment:
         """What it uses from cells that have not run, as after a restart."""
         return sorted(self.reach.undefined)
 
-    def may_read(self) -> set[str]:
-        """The names in its code. Only a run shows which of them it really reads."""
-        names = self.reach.mentions - self._dimensions.keys() | Reach(self._dimensions).mentions
-        names |= {"seed", "repeats"} if self.is_repeated else set()
-        return names.union(*(BEHIND.get(name, ()) for name in names))
-
     def _computed(self, p: Setting) -> xr.Dataset | str:
         def point(repeat: int | None = None, **place: Any) -> xr.Dataset:
             place |= {} if repeat is None else {"seed": seeds[repeat]}
-
-            def compute(p: Setting) -> xr.Dataset:
-                p.notice(place.values())
-                # An arm and its control are paired, also in the global generators.
-                with seeded(place.get("seed", 0), p.peek("device")):
-                    found = self._protocol(p, **place)
-                return found if isinstance(found, xr.Dataset) else xr.Dataset(found)
-
-            return kept(p, p.code_of(self._protocol), Reach(place).hash, compute)
+            return _point(self._protocol, place, p)
 
         point.__name__ = self.name
         if reason := self.refusal(p):
@@ -229,10 +221,8 @@ class Experiment:
         try:
             seeds = p.seeds if self.is_repeated else []
             grid = {name: v(p) if callable(v) else v for name, v in self._dimensions.items()}
-            if len(seeds) > 1 and p.is_light and forks.available() > 1:
-                places = [dict(zip(grid, v, strict=True)) for v in product(*grid.values())]
-                chains = [[partial(point, i, **at) for at in places] for i in range(len(seeds))]
-                forks.ahead(p.store, chains, self.name)
+            if len(seeds) > 1 and repeats.cores(p) > 1:
+                repeats.ahead(p, [self._unfinished(p, grid, seed) for seed in seeds], self.name)
             result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
             result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
             with seeded(0, p.peek("device")):
@@ -240,11 +230,16 @@ class Experiment:
         except SkippedError as skipped:
             return str(skipped)
 
+    def _unfinished(self, p: Setting, grid: dict[str, Any], seed: int) -> list[repeats.Step]:
+        code, places = p.code_of(self._protocol), _places(grid | {"seed": [seed]})
+        waiting = [place for place in places if not p.store.find(code, Reach(place).hash, p.peek)]
+        return [partial(_point, self._protocol, place) for place in waiting]
+
 
 class View:
     """function(results, p) draws on several finished results, and yields findings or explorers."""
 
-    def __init__(self, study: "LiveStudy", function: Callable[..., Any]) -> None:
+    def __init__(self, study: Host, function: Callable[..., Any]) -> None:
         self.study, self.draw, self.name = study, function, function.__name__
 
     @property
@@ -253,8 +248,48 @@ class View:
 
     @interruptible()
     def show(self) -> None:
-        from analysis.notebook.faces import show_view
-
-        show_view(self)
+        self.study.show(self)
 
     _ipython_display_ = show
+
+
+def sweep(protocol: Callable[..., Mapping[Any, Any]], /, **dimensions: Iterable[Any]) -> xr.Dataset:
+    """Call protocol(**point) for each combination of values, and join along the named dimensions.
+
+    The protocol returns a Dataset, or a mapping of numbers and DataArrays.
+    """
+    grid = {name: [v] if isinstance(v, str) else list(v) for name, v in dimensions.items()}
+    for name, values in grid.items():
+        if not values or len(set(values)) < len(values):
+            raise ValueError(f"{name} must have one or more different values, not {values}.")
+    results = []
+    for point in progress(_places(grid), getattr(protocol, "__name__", "sweep")):
+        try:
+            results.append(protocol(**point))
+        except Exception as error:
+            error.add_note(f"At the sweep's point {point}.")
+            raise
+    return _joined(iter(results), list(grid.items()))
+
+
+def _joined(results: Iterator[Any], grid: list[tuple[str, list[Any]]]) -> xr.Dataset:
+    if not grid:
+        result = next(results)
+        return result if isinstance(result, xr.Dataset) else xr.Dataset(result)
+    (name, values), *inner = grid
+    return stack(name, {value: _joined(results, inner) for value in values})
+
+
+def _places(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def _point(protocol: Callable[..., Any], place: dict[str, Any], p: Setting) -> xr.Dataset:
+    def compute(p: Setting) -> xr.Dataset:
+        p.notice(place.values())
+        # An arm and its control are paired, also in the global generators.
+        with seeded(place.get("seed", 0), p.peek("device")):
+            found = protocol(p, **place)
+        return found if isinstance(found, xr.Dataset) else xr.Dataset(found)
+
+    return kept(p, p.code_of(protocol), Reach(place).hash, compute)

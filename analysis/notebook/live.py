@@ -1,30 +1,26 @@
-"""A notebook's study. It captures no parameter, but reads them all whenever something runs."""
+"""The `study` that a notebook's cells call: it defines experiments, checks, shows and saves."""
 
-import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, MutableMapping
-from contextlib import suppress
-from difflib import get_close_matches
-from functools import cached_property
+import sys
+from collections.abc import Callable, Collection, Mapping, MutableMapping
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_type_hints
 
-import psutil
 import xarray as xr
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
-from analysis import catalogue, checks, results
-from analysis.cache.steps import FILE, Shared
-from analysis.cache.store import Entry, Store
+from analysis import catalogue, files, results
+from analysis.cache.steps import Shared
 from analysis.data.loading import EMBEDDED
-from analysis.notebook import cell_models, model_files, parameters, saving
+from analysis.notebook import chooser, claims, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View, interruptible
-from analysis.notebook.parameters import ParameterError
+from analysis.notebook.outputs import Board, Standing
+from analysis.notebook.parameters import Common, ParameterError
 from analysis.notebook.setting import Setting
+from analysis.notebook.sheets import Basis, Sheet
+from analysis.notebook.study import Study, remarks
 
-if TYPE_CHECKING:
-    from analysis.notebook.outputs import Board
+_COMMON_KINDS = get_type_hints(Common, include_extras=True)
 
 
 def begin(
@@ -40,39 +36,18 @@ def begin(
     return study
 
 
-def in_batch() -> str | None:
-    """The hash of the batch run's request, where nobody is watching."""
-    return os.environ.get("ANALYSIS_BATCH")
-
-
-def is_fresh() -> bool:
-    return "ANALYSIS_FRESH" in os.environ
-
-
-def store_for(output_dir: str) -> Path:
-    return Path(output_dir, ".resume", "store").expanduser().absolute()
-
-
-class LiveStudy:
-    declared: type[BaseModel]
-    takes: Collection[str]
+class LiveStudy(Study):
     shared = Shared
-    name: str | None = None  # That of its notebook, where a replication states it.
-    folder: Path | None = None  # Where that replication's modules are.
     key: str | None = None  # The experiment whose figure opens the report.
     summarise: Callable[..., str] | None = None  # It answers the notebook's question.
 
     def __init__(self, namespace: MutableMapping[str, Any]) -> None:
-        self.namespace = namespace
-        self.store: Store = namespace.get("__store__") or Store(fresh=is_fresh())
-        self.experiments: dict[str, Experiment] = {}
+        super().__init__(namespace)
         self.views: dict[str, View] = {}
-        self.defaults: dict[str, Any] = {}
-        self.meanings: dict[str, str] = {}
-        self._requirements: Callable[[Setting], None] = lambda p: p.check_model(p.model)
 
-    def __depends_on__(self) -> Any:
-        raise ValueError("An experiment uses `study`, whose state it cannot record. Use `p`.")
+    @cached_property
+    def board(self) -> Board:
+        return Board(self)
 
     def experiment(
         self, protocol: Any = None, /, *, needs: Any = None, cost: Any = None, **dimensions: Any
@@ -93,232 +68,155 @@ class LiveStudy:
         self.views[function.__name__] = View(self, function)
         return self.views[function.__name__]
 
-    def requires(self, function: Callable[[Setting], None]) -> None:
-        """function(p) raises a ValueError for values that do not go together, or with the data."""
-        self._requirements = function
-
-    @property
-    def cells(self) -> parameters.Cells:
-        return parameters.Cells(self.namespace, self.declared, self.declared.model_fields, {})
-
-    def values(self, **changes: Any) -> dict[str, Any]:
-        """The checked parameters, as they stand now but for the changes."""
-        (cells := self.cells).require_known()
-        for name in changes:
-            checks.one_of("parameter", name, cells.names)
-        watched = parameters.watched(self.declared)
-        takes_models = [name for name, kind in watched.items() if kind == "model"]
-        given = self.defaults | cells.given() | changes
-        given = cell_models.named(given, takes_models, self.namespace)
-        checked = parameters.checked(self.declared, given)
-        for name in sorted({*checked["experiments"]} - {*self.experiments, "all"}):
-            self._require_further_down(name)
-        return {name: checked[name] for name in cells.help}
-
-    def unchecked(self, **changes: Any) -> Setting:
-        """`p`, without the time that it takes to load the data and try the model."""
-        values = self.values(**changes)
-        self.store.folder = store_for(values["output_dir"])
-        return Setting(values, self.store, parameters.watched(self.declared), self.takes)
-
-    def now(self, **changes: Any) -> Setting:
-        """`p`. Its record holds what checking the data and the model had to say."""
-        model_files.forget_edited()
-        try:
-            Shared(self._requirements)(p := self.unchecked(**changes))
-        except ValueError as error:
-            raise ParameterError(error) from None
-        return p
-
-    def adopt(self, **changes: Any) -> None:
-        """Let these values count for the whole notebook, until its parameters cell runs again."""
-        self.now(**changes)
-        since = len(self.namespace.get("In", []))
-        adopted = self.namespace.setdefault(parameters.ADOPTED, {})
-        adopted.update({name: (value, since) for name, value in changes.items()})
-
-    @cached_property
-    def board(self) -> "Board":
-        from analysis.notebook.outputs import Board
-
-        return Board(self)
-
-    def asked(self, p: Setting) -> list[str]:
-        names = p.peek("experiments")
-        return [name for name in self.experiments if name in names or "all" in names]
-
-    def from_file(self, name: str, code: str, p: Setting) -> Entry | None:
-        """The saved file serves too, where the store has been cleared or was left behind."""
-        found = self._held(p).get(name)
-        if found and found.code == code and not p.differences(found.record.reads):
-            return found.record, found.result
-        return None
-
-    def is_wanted(self, name: str, p: Setting) -> bool:
-        """What a batch run holds does not depend on which other runs share its store."""
-        return not in_batch() or name in [*self.asked(p), *self._held(p)]
-
-    def outcome(self, name: str, p: Setting, *, compute: bool = False) -> Outcome | None:
-        if not self.is_wanted(name, p):
-            return None
-        return self.experiments[name].outcome(p, compute=compute)
-
-    def outcomes(self, p: Setting) -> tuple[dict[str, Outcome], dict[str, str]]:
-        """All finished work that matches `p`; and for each that is missing, why. Nothing runs."""
-        held, asked = self._held(p), self.asked(p)
-        found, missing = {}, {}
-        for name in dict.fromkeys([*self.experiments, *held]):
-            is_defined = name in self.experiments and not self.experiments[name].undefined
-            outcome = self.outcome(name, p) if is_defined else None
-            changed = p.differences(held[name].record.reads) if name in held else []
-            if outcome and name in held and not (changed or outcome.claims):
-                # The cell with its claims may not have run since a restart.
-                outcome = held[name] if held[name].code == outcome.code else outcome
-            if outcome and (outcome.result is not None or name in asked):
-                found[name] = outcome
-            elif changed:
-                names = ", ".join(name.removeprefix(FILE) for name in changed)
-                missing[name] = f"Computed with another {names}."
-            elif name in held and not (is_defined and held[name].code):
-                found[name] = held[name]
-            elif name in held:
-                missing[name] = "Computed with other code."
-            elif name in asked:
-                missing[name] = "Not yet run with these parameters."
-        for name in {*p.peek("experiments")} - {*self.experiments, *held, "all"}:
-            missing[name] = "Not yet defined in this kernel."
-        return found, missing
-
-    def plan(self) -> tuple[list[str], list[str]]:
-        """Once all is defined: the experiments that will run, and the notes. Nothing runs."""
-        p = self.now()
-        self._require_defined(p, self.experiments)
-        reasons = {name: self.experiments[name].refusal(p) for name in self.asked(p)}
-        running = [name for name, reason in reasons.items() if not reason]
-        notes = _grouped("Skipped", {name: reason for name, reason in reasons.items() if reason})
-        if not running:
-            raise ParameterError("\n".join(["Every experiment was skipped.", *notes]))
-        notes = [*p.record.notes.values(), *notes]
-        notes += [p.loaded.summary()] * (p.dataset != EMBEDDED)
-        return running, [*notes, self.estimate(p, running)] if p.peek("estimate") else notes
-
-    def estimate(self, p: Setting, names: Iterable[str]) -> str:
-        return p.estimated([w for name in names for w in self.experiments[name].works(p.anew())])
+    def show(self, shown: Experiment | View) -> None:
+        if isinstance(shown, Experiment):
+            chooser.show_experiment(self.board, shown)
+        else:
+            remake = partial(Sheet.of_view, self, shown)
+            advice = "It is drawn again when its experiments have run."
+            Standing(self.board, remake(self.now()), remake, advice).show(with_picture=True)
 
     @interruptible()
     def check(self) -> None:
         """Check the parameters, the data and the model, and say what there is."""
-        from analysis.notebook.summaries import show_check
-
-        p = self.now()
+        self.refuse_strays()
+        p, values = self.now(), self.values()
         try:
-            saving.require_place(saving.path_of(self.values()))
+            saving.require_place(saving.path_of(values))
         except FileExistsError as error:
             raise ParameterError(error) from None
         _ = p.data  # Moving to a layer has notes of its own.
-        show_check(self, p)
-
-    def result(self) -> xr.DataTree:
-        """What `save` would write."""
-        p = self.now()
-        return self._assembled(p, *self.outcomes(p))
+        line = f"The parameters are in order, and {p.model} runs on {p.device}."
+        notes = [*p.record.notes.values()]
+        unlisted = (self.defaults.keys() & self.namespace.keys()) - {*self.in_view}
+        if changed := {n: values[n] for n in sorted(unlisted) if values[n] != self.defaults[n]}:
+            notes.append(f"The notebook's variables also set {parameters.listed(changed)}.")
+        # Data of your own may have been read in another way than you meant, so it is open.
+        data = tables.folded(
+            f"The data: {p.loaded.name}", p.loaded._repr_html_(), is_open=p.dataset != EMBEDDED
+        )
+        words = tables.paragraphs([line]) + tables.remarks(notes) + data
+        sheet = Sheet(Basis(self, p), words, "\n".join([p.loaded.summary(), line, *notes]))
+        Standing(self.board, sheet, None, "Run this cell to check again.").show(with_picture=False)
 
     @interruptible()
     def browse(self, *, leaving_out: Collection[Experiment] = ()) -> None:
         """Show a table of the other experiments, and run those that are among `experiments`."""
-        from analysis.notebook.chooser import browse
-
-        browse(self, leaving_out)
+        chooser.browse(self.board, leaving_out)
 
     def verdicts(self) -> None:
         """Show the claims of all finished experiments that match the parameters."""
-        from analysis.notebook.summaries import show_verdicts
-
-        show_verdicts(self)
+        sheet, advice = self._verdicts(self.now()), "Run the experiments, or this cell, again."
+        Standing(self.board, sheet, self._verdicts, advice).show(with_picture=False)
 
     _ipython_display_ = verdicts
 
     def save(self) -> None:
         """Write every finished result that matches the parameters, and say what is left out."""
-        from analysis.notebook.summaries import show_saved
-
         p, path = self.now(), saving.path_of(self.values())
         found, missing = self.outcomes(p)
-        remarks = [*_remarks(found, missing), *self.cells.suspects()]
+        notes = [*remarks(found, missing), *self.about_strays()]
         if count := sum(outcome.result is not None for outcome in found.values()):
             line = f"Saved {count} {'experiment' if count == 1 else 'experiments'} to {path}."
-            if copy := results.update(self._assembled(p, found, missing), path):
-                remarks.append(f"The file as it was before is kept as {copy}.")
+            if copy := results.update(self.result(), path):
+                notes.append(f"The file as it was before is kept as {copy}.")
         else:
             line = f"There is nothing to save, so {path} is left as it is."
-        show_saved(self, p, found, line, remarks)
+        self._show_saved(p.anew(), found, line, notes)
         skips = [name in found and found[name].skipped for name in self.asked(p)]
         if skips and all(skips) and not missing:
-            raise ParameterError("\n".join(["Every experiment was skipped.", *remarks]))
+            raise ParameterError("\n".join(["Every experiment was skipped.", *notes]))
         if self.experiments:  # After a restart, the cells that define them may not have run.
-            self._require_defined(p, [*self.experiments, *found, *self._further_down()])
+            undefined = {*p.peek("experiments")} - {*found, *self.cells.experiments}
+            self._require_experiments(undefined, are_all_defined=True)
 
-    def _assembled(self, p: Setting, found: dict[str, Outcome], missing: Any) -> xr.DataTree:
-        notes = _remarks(found, missing)
-        if adopted := self.cells.adopted():
-            notes.append(f"A panel set {parameters.listed(adopted)}, and not the notebook's cells.")
-        if p.peek("estimate") and (
-            running := [n for n in self.asked(p) if n in found and found[n].code]
-        ):
-            notes.append(self.estimate(p, running))
-        tree = saving.assemble(p, self.values() | {"experiments": [*found]}, found, notes)
-        if self.name:
-            tree.attrs["notebook"] = self.name
-        return tree
+    def _show_saved(
+        self, p: Setting, found: Mapping[str, Outcome], line: str, notes: list[str]
+    ) -> None:
+        p.pick("output_dir", "result_name")
+        made = _claims(found)
+        words = tables.paragraphs([line]) + tables.counts(made) + tables.remarks(notes)
+        totals = tables.totals(made) if made.claim.size else []
+        sheet = Sheet(self._basis(p, found), words, "\n".join([line, *totals, *notes]))
+        advice = "The file is as it was. Run this cell to save again."
+        Standing(self.board, sheet, None, advice).show(with_picture=False)
 
-    def _held(self, p: Setting) -> dict[str, Outcome]:
-        place = {name: p.peek(name) for name in ("output_dir", "result_name")}
-        return {} if self.store.fresh else saving.held(saving.path_of(place))
+    def _verdicts(self, p: Setting) -> Sheet:
+        found = self.outcomes(p)[0]
+        made = _claims(found)
+        words = tables.paragraphs(tables.totals(made))
+        if made.claim.size:
+            words += tables.of_claims(made) + tables.paragraphs([claims.NOTE], tables.QUIET)
+        text = "\n".join([*tables.totals(made), tables.as_text(made)])
+        return Sheet(self._basis(p.anew(), found), words, text)
 
-    def _further_down(self) -> list[str]:
-        """The experiments that the running notebook's file defines, even if they have not run."""
-        cells = _running_notebook()
-        sources = "\n".join(cell["source"] for cell in cells)
-        decorated = re.findall(r"^@study\.experiment\b.*?^def (\w+?)_?\(", sources, re.M | re.S)
-        return [*catalogue.experiments(cells), *decorated]
-
-    def _require_further_down(self, name: str) -> None:
-        """Without the notebook's file, only a near miss is known to be wrong by now."""
-        known = dict.fromkeys([*self._further_down(), *self.experiments])
-        if name not in known and (_running_notebook() or get_close_matches(name, known, 1, 0.75)):
-            raise _unknown(name, known)
-
-    def _require_defined(self, p: Setting, known: Iterable[str]) -> None:
-        known = [*dict.fromkeys(known)]
-        for name in {*p.peek("experiments")} - {*known, "all"}:
-            raise _unknown(name, known)
+    def _basis(self, p: Setting, found: Mapping[str, Outcome]) -> Basis:
+        basis = Basis(self, p)
+        for name in [*self.experiments, *found]:
+            basis.include(name, found.get(name))
+        return basis
 
 
-def _running_notebook() -> list[catalogue.Cell]:
-    """Its cells as last saved. Jupyter names the file, and so does papermill's command line."""
-    names = [os.environ.get("JPY_SESSION_NAME", "")]
-    with suppress(psutil.Error):
-        command = psutil.Process().parent().cmdline()
-        if any(Path(word).stem == "papermill" for word in command[:3]):
-            names += [word for word in command if word.endswith(".ipynb")][:1]
-    for name in names:
-        with suppress(OSError, ValueError):
-            return catalogue.cells(Path(name))
-    return []
+class Replication(LiveStudy):
+    """Its experiments run at their defaults, until a notebook calls `begin`.
+
+    `name` is that of its notebook and of its folder, and `key` that of the experiment whose figure
+    opens the report. `takes` is as for `begin`.
+    """
+
+    name: str
+
+    def __init__(self, name: str, *, key: str, takes: Collection[str] = ()) -> None:
+        super().__init__({})
+        self.name, self.key, self.takes = name, key, takes
+        self._fields: dict[str, Any] = {}
+        self._model: Any = None
+        home = getattr(sys.modules.get("replications"), "__path__", [catalogue.REPLICATIONS])
+        self.folder = Path(home[0], name)
+        self._as_imported = files.digest(self.folder)
+        self.parameter("result_name", name, "The result's file name, without .nc.")
+
+    def parameter(self, name: str, default: Any, meaning: str, kind: Any = None) -> None:
+        """Declare a parameter. One that every notebook has, such as `steps`, needs no `kind`."""
+        if kind is None and name not in _COMMON_KINDS:
+            raise ValueError(f"Give the parameter {name} a kind, such as kinds.Positive.")
+        self._fields[name] = kind or _COMMON_KINDS[name], ...
+        self.defaults[name], self.meanings[name] = default, meaning
+        self._model = None
+
+    def answer(self, function: Callable[..., str]) -> None:
+        """function(results, p) answers the notebook's question in a sentence or two of numbers.
+
+        `results` holds the finished experiments by name, and the `key` one is among them.
+        """
+        self.summarise = function
+
+    def begin(self, namespace: MutableMapping[str, Any]) -> None:
+        """From now on, take the parameters from the notebook with these `globals()`."""
+        self.namespace, namespace["__study__"] = namespace, self
+        self.store = namespace.get("__store__") or self.store
+
+    @property
+    def declared(self) -> Any:  # type: ignore[override]
+        self._model = self._model or create_model("Parameters", **self._fields)
+        return self._model
+
+    @property
+    def cells(self) -> parameters.Cells:
+        """Where the kernel's own notebook is unknown, the shipped one stands in for it."""
+        found = super().cells
+        if found.is_own or self.name not in catalogue.EVERY_NOTEBOOK:
+            return found
+        return parameters.cells_of(catalogue.find(self.name), is_own=False)
+
+    def values(self, **changes: Any) -> dict[str, Any]:
+        if self.namespace.get("get_ipython") and files.digest(self.folder) != self._as_imported:
+            raise ParameterError(
+                f"A file in {self.folder} was edited, and this kernel still has the old code. "
+                "Restart the kernel. Finished work that the edit does not reach is kept."
+            )
+        return super().values(**changes)
 
 
-def _unknown(name: str, known: Iterable[str]) -> ParameterError:
-    message = checks.unknown("experiment", name, known)
-    return ParameterError(f"{message} If it is your own, tag its cell experiment:{name}, and save.")
-
-
-def _remarks(found: dict[str, Outcome], missing: dict[str, str]) -> list[str]:
-    skipped = {name: outcome.skipped for name, outcome in found.items() if outcome.skipped}
-    return _grouped("Skipped", skipped) + _grouped("Left out", missing)
-
-
-def _grouped(verb: str, reasons: dict[str, str]) -> list[str]:
-    names = defaultdict(list)
-    for name, reason in reasons.items():
-        names[reason].append(name)
-    return [f"{verb} {', '.join(alike)}. {reason}" for reason, alike in names.items()]
+def _claims(found: Mapping[str, Outcome]) -> xr.Dataset:
+    return claims.to_dataset((name, claim) for name in found for claim in found[name].claims)

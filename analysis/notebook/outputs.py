@@ -7,24 +7,35 @@ finished, and is otherwise dimmed, under a sentence that says why.
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+import ipywidgets
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 from PIL import Image
 
-from analysis.notebook import model_files, tables, turns
+from analysis.cache import watching
+from analysis.notebook import tables
 from analysis.notebook.parameters import listed
 from analysis.notebook.setting import Setting
-
-if TYPE_CHECKING:
-    from analysis.notebook.live import LiveStudy
-    from analysis.notebook.sheets import Sheet
+from analysis.notebook.sheets import Sheet
+from analysis.notebook.study import Study, in_batch
+from analysis.notebook.turns import turns
 
 DIMMED = 0.3  # The opacity of what is out of date.
 # JupyterLab puts an error in the place of a widget whose kernel has gone.
 _HUSH = """<style>
 .jp-OutputArea:has(.lab-static):not(:has(.lab-live)) .jupyter-widgets { display: none }
+</style>"""
+# Only a widget that is alive brings these rules onto the page.
+_COVER = f"""<style>
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(.lab-static),
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(+ * .lab-under-picture) {{ display: none }}
+.lab-live .widget-html-content {{ line-height: normal; overflow-x: auto }}
+.lab-live .lab-control .widget-html-content {{ line-height: 28px; overflow: hidden }}
+.lab-live td, .lab-live th {{ border-bottom: 1px solid #8883 }}
+.lab-live .jupyter-widget-Collapse-header {{ border: none; background: none; font-weight: normal }}
+.lab-live .jupyter-widget-Collapse-contents {{ border: none; padding: 0 }}
+.lab-outdated {{ opacity: {DIMMED} }}
 </style>"""
 
 
@@ -36,21 +47,21 @@ class Standing:
 
     def __init__(
         self,
-        study: "LiveStudy",
-        sheet: "Sheet",
-        remake: Callable[[Setting], "Sheet"] | None,
+        board: "Board",
+        sheet: Sheet,
+        remake: Callable[[Setting], Sheet] | None,
         advice: str,
         title: str = "",
     ) -> None:
-        self.study, self.sheet, self.title = study, sheet, title
+        self.board, self.study, self.sheet, self.title = board, board.study, sheet, title
         self._remake, self._advice = remake, advice
         self.outdated = ""  # Why it is, if it is.
         self.watchers: list[Callable[[], None]] = []
-        study.board.add(self)
+        board.add(self)
 
     @property
     def notice(self) -> str:
-        adopted = self.study.cells.about_adopted(self.sheet.basis.reads)
+        adopted = self.study.about_adopted(self.sheet.basis.reads)
         return tables.remarks([self.outdated] if self.outdated else adopted)
 
     def keep(self, *, with_picture: bool) -> None:
@@ -70,6 +81,22 @@ class Standing:
 
         put()
         self.watchers.append(put)
+
+    def show(self, *, with_picture: bool) -> None:
+        """Keep it, and show its live face."""
+        self.keep(with_picture=with_picture)
+        if not in_batch():
+            display(Live(self.face()))
+
+    def face(self) -> "Face":
+        face = Face()
+
+        def show() -> None:
+            face.show(self.sheet, self.notice, bool(self.outdated))
+
+        show()
+        self.watchers.append(show)
+        return face
 
     def follow(self, p: Setting) -> None:
         basis = self.sheet.basis
@@ -101,7 +128,7 @@ class Standing:
     def _values(self) -> str:
         """They stand in for the controls, and stay true when no kernel can reach the output."""
         reads = self.sheet.basis.reads
-        values = {name: reads[name] for name in self.study.cells.in_view if name in reads}
+        values = {name: reads[name] for name in self.study.in_view if name in reads}
         if not (self.sheet.has_result and values):
             return ""
         return tables.paragraphs([f"Computed with {listed(values)}."], tables.QUIET)
@@ -110,12 +137,12 @@ class Standing:
 class Board:
     """All of a study's standing outputs, by the cell that shows them."""
 
-    def __init__(self, study: "LiveStudy") -> None:
-        self._study = study
+    def __init__(self, study: Study) -> None:
+        self.study = study
         self._of_cells: dict[str, list[Standing]] = {}
         self._new: list[Standing] = []
         if get_ipython():
-            turns.turns().after_cell.append(self._after)
+            turns().after_cell.append(self._after)
 
     def add(self, standing: Standing) -> None:
         self._new.append(standing)
@@ -123,8 +150,8 @@ class Board:
     def follow(self) -> None:
         everything = [each for cell in [*self._of_cells.values(), self._new] for each in cell]
         try:
-            model_files.forget_edited()
-            p = self._study.unchecked()
+            watching.refresh()
+            p = self.study.unchecked()
         except ValueError as error:
             for standing in everything:
                 standing.mark(f"This may be out of date. {error}")
@@ -139,6 +166,42 @@ class Board:
         """A cell that runs again has lost its earlier outputs."""
         self._of_cells[cell], self._new = self._new, []
         self.follow()
+
+
+class Live(ipywidgets.VBox):
+    """While its kernel runs, it hides the copy of its cell's output that is saved."""
+
+    def __init__(self, *children: ipywidgets.Widget) -> None:
+        super().__init__([ipywidgets.HTML(_COVER, layout={"display": "none"}), *children])
+        self.add_class("lab-live")
+
+    def __repr__(self) -> str:
+        return ""  # Without a kernel, the saved copy says it all.
+
+
+class Face(ipywidgets.VBox):
+    """Shows a sheet under a notice."""
+
+    def __init__(self) -> None:
+        self.notice, self.words = ipywidgets.HTML(), ipywidgets.HTML()
+        self.body = ipywidgets.VBox([self.words])
+        self._shown: tuple[Sheet, Sheet | None] | None = None
+        super().__init__([self.notice, self.body])
+
+    def show(self, sheet: Sheet, notice: str, is_dimmed: bool, own: Sheet | None = None) -> None:
+        """The verdicts of `own` stand beside those of the sheet."""
+        self.notice.value = tables.block(notice)
+        if is_dimmed:
+            self.body.add_class("lab-outdated")
+        else:
+            self.body.remove_class("lab-outdated")
+        if self._shown != (sheet, own):
+            self._shown = sheet, own
+            beside = {"The notebook's own": own.claims} if own else {}
+            self.words.value = tables.block(sheet.whole(beside))
+            # An explorer stands above its caption, and below any figure.
+            parts = [*sheet.explorers, self.words]
+            self.body.children = [self.words, *sheet.explorers] if sheet.pictures else parts
 
 
 @dataclass(repr=False)

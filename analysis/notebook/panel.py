@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import ipywidgets
-from IPython.display import display
 
-from analysis.notebook import estimates, tables, turns
+from analysis.notebook import estimates, tables
 from analysis.notebook.controls import Controls
 from analysis.notebook.experiments import Experiment
-from analysis.notebook.faces import Face, Live
-from analysis.notebook.live import in_batch
-from analysis.notebook.outputs import Standing
+from analysis.notebook.outputs import Face, Standing
 from analysis.notebook.parameters import listed, spelt
 from analysis.notebook.setting import Setting
 from analysis.notebook.sheets import Sheet
+from analysis.notebook.turns import Progress, turns
 
 ADOPT = "Use in the whole notebook"
 
@@ -28,33 +26,6 @@ _INTERRUPT = (
     '<button class="jupyter-widgets jupyter-button widget-button" style="width:auto;margin:0" '
     'data-commandlinker-command="notebook:interrupt-kernel">Stop</button>'
 )
-
-
-def show_experiment(experiment: Experiment) -> None:
-    own = standing_of(experiment, run_if_asked(experiment))
-    own.keep(with_picture=True)
-    if not in_batch():
-        display(Live(Panel(experiment, own, is_folded=not own.sheet.has_result)))
-
-
-def run_if_asked(experiment: Experiment) -> Setting:
-    """Compute it in the cell, if it is among `experiments`. Returns the values of that moment."""
-    study, name = experiment.study, experiment.name
-    p = study.now()
-    if name in study.asked(p):
-        if p.peek("estimate"):
-            tables.show([study.estimate(p, [name])], [])
-        with turns.in_cell(name, shown=not in_batch()):
-            study.outcome(name, p, compute=True)
-        turns.announce("done", name)
-    return p
-
-
-def standing_of(experiment: Experiment, p: Setting, title: str = "") -> Standing:
-    def remake(p: Setting) -> Sheet:
-        return Sheet.of(experiment, p, experiment.study.outcome(experiment.name, p))
-
-    return Standing(experiment.study, remake(p), remake, "Press Run.", title)
 
 
 @dataclass
@@ -70,10 +41,10 @@ class Panel(ipywidgets.VBox):
     """
 
     def __init__(self, experiment: Experiment, own: Standing, *, is_folded: bool) -> None:
-        self.experiment, self.study, self.own = experiment, experiment.study, own
+        self.experiment, self.study, self.own = experiment, own.study, own
         self.trial: Trial | None = None
         self._is_folded = is_folded
-        self._progress: turns.Progress | None = None
+        self._progress: Progress | None = None
         self._ending = ""  # Why the last run ended early. It stays until a control is used.
         self._cost, self._cost_reads = "", dict[str, Any]()
         if own.sheet.basis.awaited:
@@ -116,15 +87,15 @@ class Panel(ipywidgets.VBox):
         self._ending = ""
         self._update()
 
-    def _in_thread(self, work: Callable[[turns.Progress], None]) -> threading.Thread | None:
+    def _in_thread(self, work: Callable[[Progress], None]) -> threading.Thread | None:
         if self._progress:  # The second click of a double click.
             return None
-        progress = turns.Progress(self.experiment.name, self._tell, self._hold_up)
+        progress = Progress(self.experiment.name, self._tell, self._hold_up)
 
         def guarded() -> None:
             self._ending = ""
             try:
-                turns.turns().run(lambda: work(progress), progress)
+                turns().run(lambda: work(progress), progress)
             except KeyboardInterrupt:
                 self._ending = tables.remarks(["Stopped. Finished work is kept, and Run goes on."])
             except Exception as error:
@@ -138,28 +109,28 @@ class Panel(ipywidgets.VBox):
         (thread := threading.Thread(target=guarded, daemon=True)).start()
         return thread
 
-    def _run(self, progress: turns.Progress) -> None:
+    def _run(self, progress: Progress) -> None:
         changes = self.controls.changes()
         p = self.study.now(**changes)
         outcome = self.experiment.outcome(p, compute=True)
         if changes:
-            self.trial = Trial(Sheet.of(self.experiment, p, outcome), changes)
+            self.trial = Trial(Sheet.of(self.study, self.experiment, p, outcome), changes)
             self.which.index = 0
         else:
             self.trial = None
             self.own.redraw(p)
-        self.study.board.follow()
+        self.own.board.follow()
 
-    def _run_everywhere(self, progress: turns.Progress) -> None:
+    def _run_everywhere(self, progress: Progress) -> None:
         """Make the controls' values the notebook's, and run its `experiments` at them."""
         self.study.adopt(**self.controls.changes())
-        self.study.board.follow()
+        self.own.board.follow()
         self._run(progress)
         p = self.study.now()
         for name in self.study.asked(p):
             progress.turn_to(name)
             self.study.outcome(name, p, compute=True)
-            self.study.board.follow()
+            self.own.board.follow()
 
     def _follow(self) -> None:
         with suppress(ValueError):  # The notice says what is wrong with the notebook's values.
@@ -170,7 +141,7 @@ class Panel(ipywidgets.VBox):
             names = {name for sheet in sheets for name in sheet.basis.reads}
             has_run = any(sheet.has_result for sheet in sheets)
             if not has_run:
-                names |= self.experiment.may_read()
+                names |= {*self.own.sheet.may_read}
             self.controls.follow(values, names, is_folded=self._is_folded and not has_run)
         self._update()
 
@@ -202,7 +173,7 @@ class Panel(ipywidgets.VBox):
     def _advice(self, p: Setting, moved: list[str]) -> str:
         if moved:
             return tables.remarks([f"Press Run, since {' and '.join(moved)}."])
-        advice = tables.remarks(self.study.cells.suspects())
+        advice = tables.remarks(self.study.about_strays())
         if self.own.sheet.basis.awaited and not (self.trial or p.differences(self._cost_reads)):
             advice += tables.paragraphs([self._cost])
         return advice

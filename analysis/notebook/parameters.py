@@ -1,16 +1,21 @@
 """The parameters that every notebook has, and their values as they stand in a kernel."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
+import psutil
 from pydantic import BaseModel, ValidationError
+from torch import nn
 
 from analysis import catalogue, checks, training
-from analysis.catalogue import assigned
+from analysis.models import factories
 from analysis.notebook import kinds
 
 AtLeastZero: Any = kinds.whole(0)
@@ -22,10 +27,10 @@ Missing: Any = kinds.choice(["refuse", "impute"])
 Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
-ADOPTED = "__adopted__"  # By name, a value from a panel and how many cells had run by then.
+_PLAIN = (str, int, float, list, tuple, dict, type(None))
 # Of a parameters cell that lists every parameter, these need not be in view.
-_RARE = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
-_RARE |= {"task", "series", "missing", "drop", "input_scale"}
+RARE = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
+RARE |= {"task", "series", "missing", "drop", "input_scale"}
 
 
 class ParameterError(ValueError):
@@ -100,92 +105,121 @@ def watched(declared: type[BaseModel]) -> dict[str, str]:
 
 
 class Cells:
-    """What the kernel's history of cells tells of the parameters: help, and misspellings.
+    """What a notebook's cells tell of its parameters and its experiments.
 
-    The parameters cell is the last that sets most of those `in_view`.
+    They may be the kernel's own, or only stand in for those. If they are complete, the kernel runs
+    no others, as under papermill.
     """
 
     def __init__(
-        self,
-        namespace: Mapping[str, Any],
-        declared: type[BaseModel],
-        in_view: Collection[str],
-        meanings: Mapping[str, str],
+        self, cells: list[catalogue.Cell], *, is_own: bool = True, is_complete: bool = False
     ) -> None:
-        self.names, self._namespace, self._meanings = [*declared.model_fields], namespace, meanings
-        history = namespace.get("In", [])
-        is_main = [
-            not injected([cell]) and 2 * len({*assigned(cell)} & {*in_view}) > len(in_view)
-            for cell in history
-        ]
-        start = max((i for i, found in enumerate(is_main) if found), default=None)
-        self.main = "" if start is None else history[start]
-        self._later = history[start:]
-        self._history, self._start, self._in_view = history, start, in_view
+        main = "\n".join(catalogue.tagged(cells, "parameters"))
+        others = [cell for cell in cells if "parameters" not in cell["metadata"]["tags"]]
+        self.is_own, self.is_complete = is_own, is_complete
+        self.listed = [*dict.fromkeys(catalogue.assigned(main))]
+        self.meanings = {name: text for name, (_, text) in catalogue.assignments(main).items()}
+        self.defined = {name for cell in others for name in catalogue.bound(cell["source"])}
+        self.experiments = catalogue.experiments(cells)
 
-    @property
-    def in_view(self) -> list[str]:
-        """The names of the parameters cell that a reader is likely to change."""
-        listed = dict.fromkeys(assigned(self.main) or self._in_view)  # A name may be set twice.
-        names = [name for name in listed if name in self.names]
-        return [name for name in names if self._meanings or name not in _RARE]
-
-    @property
-    def help(self) -> dict[str, str]:
-        """For each name. Those of the parameters cell come first, in its order."""
-        found = {name: meaning for name, (_, meaning) in catalogue.assignments(self.main).items()}
-        names = [name for name in [*found, *self.names] if name in self.names]
-        return {name: found.get(name) or self._meanings.get(name, "") for name in names}
-
-    def given(self) -> dict[str, Any]:
-        """The values that the notebook sets.
-
-        Running the parameters cell puts all others back to their defaults. So a line that is taken
-        out of it stops counting, and so does a variable that only happens to have such a name.
-        """
-        names = [name for name in self.names if name in self._namespace]
-        if self.main and self._meanings:
-            set_since = set().union(*map(catalogue.bound, self._later))
-            names = [name for name in names if name in set_since]
-        return {name: self._namespace[name] for name in names} | self.adopted()
-
-    def adopted(self) -> dict[str, Any]:
-        """The values from a panel, each until a cell sets it or the parameters cell runs."""
-        found = {}
-        for name, (value, since) in self._namespace.get(ADOPTED, {}).items():
-            is_reset = self._start is not None and self._start >= since
-            if not (is_reset or any(name in catalogue.bound(c) for c in self._history[since:])):
-                found[name] = value
+    def strays(self, namespace: Mapping[str, object], parameters: Collection[str]) -> list[str]:
+        """The variables that are meant as parameters, and are none."""
+        found = []
+        for name, value in namespace.items():
+            if name in parameters or name.startswith("_") or not isinstance(value, _PLAIN):
+                continue
+            is_new = name.islower() and name not in self.defined
+            is_like_one = is_new and (
+                self.is_complete or get_close_matches(name, parameters, 1, 0.8)
+            )
+            if name in self.listed or is_like_one:
+                found.append(name)
         return found
 
-    def about_adopted(self, names: Collection[str]) -> list[str]:
-        """A sentence, if any of these is not as the notebook's cells have it."""
-        values = {name: value for name, value in self.adopted().items() if name in names}
-        if not values:
-            return []
-        return [
-            f"A panel has set {listed(values)} for the whole notebook, in place of what the "
-            "parameters cell says. Running that cell undoes this."
-        ]
 
-    def require_known(self) -> None:
-        given = [*assigned(self.main), *injected(self._later)]
-        if unknown := [name for name in given if name not in self.names and name[0] != "_"]:
-            lines = (checks.unknown("parameter", name, self.names) for name in unknown)
-            raise ParameterError("\n".join(lines))
-
-    def suspects(self) -> list[str]:
-        """A later cell may set a misspelt parameter, or just a variable, so this only remarks."""
-        plain = (cell for cell in self._later if "(" not in cell)
-        names = {name for cell in plain for name in assigned(cell)} - {*self.names}
-        return [
-            f"{name} is no parameter, and changes nothing. Did you mean {close[0]}?"
-            for name in sorted(names & self._namespace.keys())
-            if (close := get_close_matches(name, self.names, 1, 0.8))
-        ]
+def running_cells() -> Cells:
+    """Those of this kernel's notebook as last saved, if papermill or Jupyter names its file."""
+    of_papermill = _given_to_papermill()
+    path = Path(of_papermill or os.environ.get("JPY_SESSION_NAME", ""))
+    with suppress(OSError, ValueError):
+        return cells_of(path.absolute(), path.stat().st_mtime_ns, is_complete=bool(of_papermill))
+    return Cells([], is_own=False)
 
 
-def injected(history: list[str]) -> list[str]:
-    """The names in the last cell that papermill added."""
-    cells = [cell for cell in history if cell.startswith("# Parameters\n")]
-    return re.findall(r"^([\w.]+) = ", "".join(cells[-1:]), re.MULTILINE)
+@lru_cache(maxsize=8)
+def cells_of(notebook: Path, modified: int = 0, **about: bool) -> Cells:
+    return Cells(catalogue.cells(notebook), **about)
+
+
+@cache
+def _given_to_papermill() -> str | None:
+    with suppress(psutil.Error, AttributeError):  # A container's first process has no parent.
+        command = psutil.Process().parent().cmdline()
+        if any(Path(word).stem == "papermill" for word in command[:3]):
+            return next((word for word in command if word.endswith(".ipynb")), None)
+    return None
+
+
+def with_named_models(
+    values: Mapping[str, Any], takes_models: Collection[str], namespace: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The values, with "notebook:Net" in the place of `Net`. `factories.find` then knows it."""
+    others = {k: v for k, v in namespace.items() if k not in values and not k.startswith("_")}
+    found: dict[str, Any] = {}
+
+    def name_of(parameter: str, model: Any) -> Any:
+        if isinstance(model, nn.Module):
+            raise ParameterError(
+                f"{parameter} must build a new network each time, so give the class or a function "
+                f"without calling it: {parameter} = {type(model).__name__}."
+            )
+        if isinstance(model, list | tuple):
+            return [name_of(parameter, each) for each in model]
+        if isinstance(model, str):
+            found.update(_mentioned(model, namespace))
+        if not callable(model):
+            return model
+        model = _latest(model, others)
+        name = factories.IN_NOTEBOOK[0] + _label(model, others, parameter)
+        if found.setdefault(name, model) is not model:
+            raise ParameterError(f"Two models are called {name}. Assign each to its own variable.")
+        return name
+
+    result = {k: name_of(k, v) if k in takes_models else v for k, v in values.items()}
+    factories.in_notebook.update(found)
+    return result
+
+
+def _mentioned(text: str, namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The models of the notebook that a control or `-p` names, alone or in a list."""
+    found = {}
+    for name in (word.strip(" []'\"") for word in text.split(",")):
+        variable = name.partition(":")[2]
+        if name.startswith(factories.IN_NOTEBOOK) and variable in namespace:
+            found[name] = namespace[variable]
+        elif name.startswith(factories.IN_NOTEBOOK) and name not in factories.in_notebook:
+            known = [k for k, v in namespace.items() if callable(v) and not k.startswith("_")]
+            raise ParameterError(f"{checks.unknown('model', variable, known)} Run its cell first.")
+    return found
+
+
+def _latest(model: Any, variables: Mapping[str, Any]) -> Any:
+    """After its cell is edited and run, `model = Net` means the new class."""
+    if isinstance(model, partial) and (latest := _latest(model.func, variables)) is not model.func:
+        return partial(latest, *model.args, **model.keywords)
+    other = variables.get(getattr(model, "__qualname__", ""))
+    is_namesake = all(
+        getattr(other, name, None) == getattr(model, name, "")
+        for name in ("__module__", "__qualname__")
+    )
+    return other if is_namesake else model
+
+
+def _label(model: Any, variables: Mapping[str, Any], parameter: str) -> str:
+    own = getattr(model, "__name__", "")
+    if holders := [name for name, value in variables.items() if value is model]:
+        return own if own in holders else holders[0]
+    if isinstance(model, partial):
+        given = [*map(str, model.args), *(f"{k}={v}" for k, v in model.keywords.items())]
+        return f"{_label(model.func, variables, parameter)}({' '.join(given)})"
+    return own if own.isidentifier() else parameter

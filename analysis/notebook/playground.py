@@ -7,10 +7,10 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from analysis.notebook import tables, turns
-from analysis.notebook.faces import Live
-from analysis.notebook.live import in_batch
-from analysis.notebook.outputs import Outputs, Picture
+from analysis.notebook import tables
+from analysis.notebook.outputs import Live, Outputs, Picture
+from analysis.notebook.study import in_batch
+from analysis.notebook.turns import turns
 from analysis.notebook.widgets import Draw, Explorer, control_for
 
 
@@ -47,7 +47,7 @@ class Playground(Explorer):
 
     def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
         """A toy may draw random numbers, so it takes turns with the experiments' runs."""
-        turns.turns().soon(partial(self._refresh, first), self._wait)
+        turns().soon(partial(self._refresh, first), self._wait)
 
     def retrain(self, event: object = None) -> None:
         self.button.disabled, self.status.value = True, "Training…"

@@ -1,22 +1,23 @@
-"""A notebook's result file, whose parameters are true of every group in it."""
+"""A notebook's result file, whose parameters are true of every group in it; and the shipped one."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from analysis import files, results
+from analysis import catalogue, checks, files, results
+from analysis.cache.code import Reach
 from analysis.cache.steps import FILE
 from analysis.cache.store import Record
 from analysis.notebook import claims
-from analysis.notebook.experiments import Outcome
+from analysis.notebook.experiments import Experiment, Outcome
 from analysis.notebook.setting import Setting
 
-_DECIDE_NO_NUMBER = ("experiments", "estimate", "output_dir", "result_name", "device")
+DECIDE_NO_NUMBER = ("experiments", "estimate", "output_dir", "result_name", "device")
 
 
 def path_of(parameters: Mapping[str, Any]) -> Path:
@@ -42,7 +43,7 @@ def _held(path: Path, *stamp: int) -> dict[str, Outcome]:
 def outcomes_in(tree: xr.DataTree) -> dict[str, Outcome]:
     """A group without a record counts as having read every parameter and file."""
     reads = json.loads(tree.attrs["parameters"])
-    reads = {name: value for name, value in reads.items() if name not in _DECIDE_NO_NUMBER}
+    reads = {name: value for name, value in reads.items() if name not in DECIDE_NO_NUMBER}
     reads |= {FILE + k: v for k, v in json.loads(tree.attrs.get("sources", "{}")).items()}
     records, found = json.loads(tree.attrs.get("records", "{}")), {}
     made = [] if "grid" in tree.attrs else claims.from_dataset(tree["claims"].to_dataset())
@@ -90,3 +91,28 @@ def require_place(path: Path, *, is_sweep: bool = False) -> None:
     if ("grid" in attributes) != is_sweep:
         kind = "single run" if is_sweep else "sweep"
         raise FileExistsError(files.in_the_way(path, f"the result of a {kind}"))
+
+
+def shipped(notebook: str) -> xr.DataTree:
+    """The result of this notebook's `full` preset, which comes with the package."""
+    return results.load(shipped_path(checks.one_of("notebook", notebook, catalogue.STUDIES)))
+
+
+def shipped_path(notebook: str) -> Path:
+    return catalogue.FOLDER / "evidence" / f"{notebook}.nc"
+
+
+def shipped_outcome(notebook: str | None, experiment: Experiment) -> Outcome | None:
+    """None if there is none, or if the experiment's protocol is another by now."""
+    outcome = _shipped_outcomes(notebook).get(experiment.name)
+    return outcome if outcome and outcome.code == Reach(experiment).hash else None
+
+
+@cache
+def shipped_parameters(notebook: str) -> dict[str, Any]:
+    return json.loads(shipped(notebook).attrs["parameters"])
+
+
+@cache
+def _shipped_outcomes(notebook: str | None) -> dict[str, Outcome]:
+    return outcomes_in(shipped(notebook)) if notebook and shipped_path(notebook).exists() else {}

@@ -1,6 +1,7 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
+import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -11,15 +12,14 @@ from typing import Any
 import torch
 
 from analysis import checks, data, files, models, probing, training
-from analysis.cache import keys
+from analysis.cache import keys, watching
 from analysis.cache.code import Reach
 from analysis.cache.steps import FILE, Reader, Shared
 from analysis.cache.store import Record, Store
 from analysis.data import Data, Split
-from analysis.data.loading import EMBEDDED
 from analysis.models import building, factories, published
 from analysis.models.normalisation import RAW, Normalisation, Scales
-from analysis.notebook import estimates, model_files
+from analysis.notebook import estimates
 from analysis.notebook.estimates import Work
 from analysis.runtime import (
     CPU,
@@ -32,14 +32,8 @@ from analysis.runtime import (
 
 _SMALL = {"width": 1024, "depth": 32}  # Up to here, a zoo model is not worth weighing.
 _SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
-_LOADING = ["dataset", "labels", "task", "series", "missing", "drop"]
-_LOADING += ["image_size", "text_length", "tokenizer"]
-# What each of its attributes reads, for the controls of an experiment that has not run yet.
-BEHIND = {
-    "data": _LOADING,
-    "build": [*_LOADING, "weights", "input_scale", "device"],
-    "first_seed": ["seed"],
-}
+
+_layer_classes: dict[str, set[type]] = {}  # Of each model of your own that has been checked.
 
 
 class Setting(Reader):
@@ -77,7 +71,7 @@ class Setting(Reader):
         """Work that depends on your code depends on the files that this has read meanwhile."""
         if not any(name.endswith(".py") for name in self.record.reads):
             return
-        for file in model_files.read_so_far():
+        for file in watching.files_behind(()):
             self.watch(file)
             is_listing = Path(file).name == files.NAMES  # The run may add to that folder.
             if not is_listing and files.digest(file) != self.peek(FILE + file):
@@ -87,7 +81,9 @@ class Setting(Reader):
         """A model from a cell has no file. It is read like a parameter, whose value is its code."""
         if name.startswith(factories.IN_NOTEBOOK):
             if name not in self._hashes:
-                self._hashes[name] = Reach(factories.in_notebook.get(name)).hash
+                reach = Reach(factories.in_notebook.get(name))
+                self._hashes[name] = reach.hash
+                watching.include(map(sys.modules.get, reach.imports))
             return self._hashes[name]
         return super().peek(name)
 
@@ -122,12 +118,6 @@ class Setting(Reader):
     def is_fixed(self) -> bool:
         """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
         return bool(models.is_own(self.model) or self.weights or self.layer)
-
-    @property
-    def is_light(self) -> bool:
-        """Whether a core is better spent on a repeat of its own than on a share of one."""
-        is_small = self.peek("dataset") == EMBEDDED and not models.is_own(self.peek("model"))
-        return self.peek("device") == "cpu" and (is_small or "ANALYSIS_WORKERS" in os.environ)
 
     def load_alike(self, path: str) -> Data:
         """Another dataset, read in the terms of `dataset`."""
@@ -189,7 +179,7 @@ class Setting(Reader):
             _require_room(name, shape, outputs, size, design or self.pick(*keys))
         if name == self.model and self.is_fixed:
             network = _plain(self, name, given, shape, outputs, "given", design or self._design)
-            model_files.note_layers(name, map(type, network.modules()))
+            _layer_classes[name] = {*map(type, network.modules())}
             everything = network.state_dict()
             if self.weights and models.load_weights(network, self.weights, resized=everything):
                 self.note(f"The last layer in {self.weights} has another size, so it starts fresh.")
@@ -210,7 +200,7 @@ class Setting(Reader):
     def hashes(self) -> dict[str, str | None]:
         """Of the examples as loaded, whatever file they came from, and of the model's source."""
         code = [str(Path(models.__file__).parent)]
-        code = model_files.of_model(self.model) if models.is_own(self.model) else code
+        code = _files_of(self.model) if models.is_own(self.model) else code
         digests = sorted(str(files.digest(file)) for file in code)
         digests += [self.peek(self.model)] if self.model.startswith(factories.IN_NOTEBOOK) else []
         return {"data_hash": _data_hash(self), "model_hash": keys.of_values(*digests)}
@@ -236,8 +226,14 @@ def _listed(value: Any) -> list[Any]:
 def _watch_model(p: Setting, name: str) -> None:
     if name.startswith(factories.IN_NOTEBOOK):
         p.absorb(Record(reads={name: p.peek(name)}))
-    for file in model_files.of_model(name) if models.is_own(name) else ():
+    for file in _files_of(name) if models.is_own(name) else ():
         p.watch(file)
+
+
+def _files_of(model: str) -> list[str]:
+    if model == published.EXAMPLE or published.library_of(model) in ("timm", "hf"):
+        return [str(folder)] if (folder := published.folder_of(model)) else []
+    return watching.files_behind((factories.find(model), *_layer_classes.get(model, ())))
 
 
 def _built(

@@ -1,20 +1,131 @@
-"""What an experiment or a view shows at one set of values: pictures, words and verdicts."""
+"""What an experiment or a view shows at one set of values, and what that was made from."""
 
 import base64
+import inspect
+import io
 import os
 from collections import UserDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from analysis.cache.steps import Reader
-from analysis.cache.store import Store
-from analysis.notebook import claims, drawing, evidence, tables
-from analysis.notebook.basis import Basis
+from analysis import plotting
+from analysis.cache.steps import FILE, Reader, warnings_noted
+from analysis.cache.store import Entry, Record, Store
+from analysis.models.factories import IN_NOTEBOOK
+from analysis.notebook import claims, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, SkippedError, View
+from analysis.notebook.parameters import spelt
 from analysis.notebook.setting import Setting
+from analysis.notebook.study import Study
 from analysis.notebook.widgets import Explorer
+
+_SHIPPED = "Shipped result of the full preset, not of this notebook's parameters"
+
+
+@dataclass
+class Drawing:
+    caption: str = ""
+    figures: list[Figure] = field(default_factory=list)
+    findings: list[str | pd.DataFrame] = field(default_factory=list)
+    explorers: list[Explorer] = field(default_factory=list)
+    opening: list[pd.DataFrame] = field(default_factory=list)  # Tables that came before any figure.
+
+    def pictures(self) -> list[bytes]:
+        files = [io.BytesIO() for _ in self.figures]
+        with warnings_noted(Record()):
+            for figure, file in zip(self.figures, files, strict=True):
+                figure.savefig(file, format="png", dpi=100, metadata={"Software": None})
+        return [file.getvalue() for file in files]
+
+    def html(self) -> str:
+        """The caption and the findings."""
+        return tables.paragraphs([self.caption], tables.QUIET) + tables.findings(self.findings)
+
+
+def drawn(function: Callable[..., Any] | None, result: Any, p: Reader) -> Drawing:
+    if function is None:
+        return Drawing()
+    p.code_of(function)  # This refuses a figure that reads the notebook's globals.
+    # Looking through a view's results must not count as using them.
+    plotting.note_names([result.data if isinstance(result, UserDict) else result, p._values])
+
+    def draw() -> Iterator[Any]:
+        returned = function(result, p)
+        yield from returned if isinstance(returned, Iterator) else ()
+
+    return gathered(draw(), " ".join((inspect.getdoc(function) or "").split()))
+
+
+def gathered(drawing: Iterator[Any], caption: str) -> Drawing:
+    things, opening = list[Any](), list[pd.DataFrame]()
+    with plotting.collected() as figures, warnings_noted(Record()):
+        for thing in drawing:
+            (opening if isinstance(thing, pd.DataFrame) and not figures else things).append(thing)
+    explorers = [thing for thing in things if isinstance(thing, Explorer)]
+    findings = [thing for thing in things if isinstance(thing, str | pd.DataFrame)]
+    return Drawing(caption, figures, findings, explorers, opening)
+
+
+class Basis:
+    """All that is read through `p`, and the experiments that are included."""
+
+    def __init__(self, study: Study, p: Setting) -> None:
+        self._study, self._p = study, p
+        self.reads = p.record.reads
+        self.code: dict[Experiment | View, str] = {}
+        self.shown: set[str] = set()
+        self.awaited: set[str] = set()  # Those that it would show, if they were finished.
+
+    def include(self, name: str, outcome: Outcome | None) -> None:
+        if outcome is None:
+            self.awaited.add(name)
+            return
+        self.shown.add(name)
+        self._p.absorb(outcome.record)
+        if (experiment := self._study.experiments.get(name)) and not experiment.undefined:
+            self.code.setdefault(experiment, experiment.reach.hash)
+
+    def changes(self, p: Setting) -> list[str]:
+        """Each in a few words. Folders are passed over: a large one takes too long to list."""
+        reads = {name: value for name, value in self.reads.items() if not _is_folder(name)}
+        found = []
+        for name in p.differences(reads):
+            if name.startswith(FILE):
+                found.append(f"{name.removeprefix(FILE)} has changed")
+            elif name.startswith(IN_NOTEBOOK):
+                found.append(f"{name.partition(':')[2]} was edited")
+            else:
+                was, now = spelt(reads[name]), spelt(p.peek(name))
+                found.append(f"{name} has changed from {was} to {now}")
+        if edited := [thing.name for thing, code in self.code.items() if thing.reach.hash != code]:
+            found.append(f"the code of {', '.join(edited)} was edited")
+        return found
+
+    def arrivals(self, p: Setting) -> list[str]:
+        """The awaited experiments that have a result by now."""
+        entries = {name: self._entry(name, p) for name in sorted(self.awaited)}
+        return [name for name, entry in entries.items() if entry and not isinstance(entry[1], str)]
+
+    def is_finished(self, p: Setting) -> bool:
+        """Whether all that it shows has been computed for these values too."""
+        return all(self._entry(name, p) for name in self.shown)
+
+    def _entry(self, name: str, p: Setting) -> Entry | None:
+        with suppress(ValueError):  # Its own cell says what is wrong with its code.
+            if name in self._study.experiments and self._study.is_wanted(name, p):
+                return self._study.experiments[name].find(p)
+        return None
+
+
+def _is_folder(read: str) -> bool:
+    return read.startswith(FILE) and Path(read.removeprefix(FILE)).expanduser().is_dir()
 
 
 @dataclass(eq=False)
@@ -29,32 +140,35 @@ class Sheet:
     explorers: list[Explorer] = field(default_factory=list)
     made: list[claims.Claim] = field(default_factory=list)
     has_result: bool = False  # Of an experiment, at these values.
+    may_read: Collection[str] = ()  # Of one that has not run, since only a run shows what it reads.
 
     @classmethod
-    def of(cls, experiment: Experiment, p: Setting, outcome: Outcome | None) -> "Sheet":
+    def of(
+        cls, study: Study, experiment: Experiment, p: Setting, outcome: Outcome | None
+    ) -> "Sheet":
         p = p.anew()
         if outcome is None and (reason := experiment.refusal(p)):
             outcome = Outcome(p.record, skipped=reason)
         if outcome is None:
-            return cls._not_run(experiment, p.anew())
-        basis = Basis(experiment.study, p)
+            return cls._not_run(study, experiment, p.anew())
+        basis = Basis(study, p)
         basis.include(experiment.name, outcome)
         if outcome.result is None:
             return cls(basis, tables.remarks([f"Skipped. {outcome.skipped}"]))
-        sheet = cls._drawn(basis, drawing.drawn(experiment.draw, outcome.result.copy(), p))
+        sheet = cls._drawn(basis, drawn(experiment.draw, outcome.result.copy(), p))
         sheet.words += tables.remarks([*p.record.notes.values(), *p.record.doubts.values()])
         sheet.made, sheet.has_result = outcome.claims, True
         sheet.text = tables.as_text(sheet.claims)
         return sheet
 
     @classmethod
-    def of_view(cls, view: View, p: Setting) -> "Sheet":
+    def of_view(cls, study: Study, view: View, p: Setting) -> "Sheet":
         p = p.anew()
-        basis = Basis(view.study, p)
+        basis = Basis(study, p)
         basis.code[view] = view.reach.hash
-        results = _Results(basis, dict.fromkeys(view.study.experiments) | view.study.outcomes(p)[0])
+        results = _Results(basis, dict.fromkeys(study.experiments) | study.outcomes(p)[0])
         try:
-            made = drawing.drawn(view.draw, results, p)
+            made = drawn(view.draw, results, p)
         except SkippedError as reason:
             return cls(basis, tables.paragraphs([str(reason)]), str(reason))
         sheet = cls._drawn(basis, made)
@@ -62,28 +176,31 @@ class Sheet:
         return sheet
 
     @classmethod
-    def _drawn(cls, basis: Basis, made: drawing.Drawing) -> "Sheet":
+    def _drawn(cls, basis: Basis, made: Drawing) -> "Sheet":
         opening = tables.findings(made.opening)
         return cls(basis, made.html(), opening=opening, pictures=made.pictures())
 
     @classmethod
-    def _not_run(cls, experiment: Experiment, p: Setting) -> "Sheet":
-        study, basis = experiment.study, Basis(experiment.study, p)
+    def _not_run(cls, study: Study, experiment: Experiment, p: Setting) -> "Sheet":
+        basis = Basis(study, p)
         basis.include(experiment.name, None)
         about = f'Not run. To run it, add "{experiment.name}" to experiments, or press Run.'
         # The command line's notebook records that run alone.
-        found = None if "ANALYSIS_EVENTS" in os.environ else evidence.of(experiment)
-        if not (found and found[0].result):
-            return cls(basis, tables.paragraphs([about]))
-        given = Reader(study.values() | found[1], Store())
-        made = drawing.drawn(experiment.draw, found[0].result.copy(), given)
+        is_recorded = "ANALYSIS_EVENTS" in os.environ
+        found = None if is_recorded else saving.shipped_outcome(study.name, experiment)
+        if not (found and found.result):
+            may_read = study.names - {*saving.DECIDE_NO_NUMBER}
+            return cls(basis, tables.paragraphs([about]), may_read=may_read)
+        given = Reader(study.values() | saving.shipped_parameters(str(study.name)), Store())
+        made = drawn(experiment.draw, found.result.copy(), given)
         for figure in made.figures:  # In the picture itself, since pictures get copied.
-            title = "\n".join(filter(None, [evidence.LABEL, figure.get_suptitle()]))
+            title = "\n".join(filter(None, [_SHIPPED, figure.get_suptitle()]))
             figure.suptitle(title, color="#9a6f00", fontsize=9.5)
         about += " The figure and verdicts here are the shipped result of the full preset: "
         about += f"{given.model} on {given.dataset}, with {given.repeats} repeats."
         sheet = cls._drawn(basis, made)
-        sheet.words, sheet.made = tables.remarks([about]) + sheet.words, found[0].claims
+        sheet.words, sheet.made = tables.remarks([about]) + sheet.words, found.claims
+        sheet.may_read = found.record.reads.keys()
         return sheet
 
     @property

@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 import xarray as xr
+from IPython.display import display
 
 from analysis.notebook import claims
 
@@ -55,7 +56,7 @@ def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any
     for origin, records in _by_origin(found).items():
         rows = _row([claims.ORIGINS[origin], *titles], "th")
         for row in records:
-            about = f"{row['experiment']}: " * named + row["control"]
+            about = f"{row['experiment']}: {row['control']}" if named else row["control"]
             cited = ": ".join(filter(None, [row["source"], row["published"]]))
             claim = escape(row["claim"]) + paragraphs([about, cited], f"{QUIET};margin:0")
             reason = paragraphs([row["reason"]], f"{QUIET};margin:0;max-width:18em")
@@ -117,8 +118,6 @@ def counts(found: xr.Dataset) -> str:
 
 
 def show(lines: list[str], asides: list[str]) -> None:
-    from IPython.display import display
-
     display(Shown(block(paragraphs(lines) + remarks(asides)), "\n".join([*lines, *asides])))
 
 
@@ -163,7 +162,8 @@ def _row(cells: list[str], tag: str = "td") -> str:
 
 
 def _effect(row: Mapping[str, str]) -> str:
-    interval = f' <span style="{QUIET}">({row["95% interval"]})</span>' * bool(row["95% interval"])
+    bounds = row["95% interval"]
+    interval = f' <span style="{QUIET}">({bounds})</span>' if bounds else ""
     return f'<span style="white-space:nowrap">{row["effect"]}{interval}</span>'
 
 

@@ -38,8 +38,17 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-class _Panel(ipywidgets.VBox):
-    def __init__(self, draw: Draw, size: tuple[float, float], controls: dict[str, Any]) -> None:
+class Explorer(ipywidgets.VBox):
+    """Redraws whenever a control has moved, or if `live` even while a slider is dragged."""
+
+    def __init__(
+        self,
+        draw: Draw,
+        size: tuple[float, float] = (9, 3.4),
+        /,
+        live: bool = False,
+        **controls: Any,
+    ) -> None:
         self.draw, self.size = draw, size
         self.controls = {name: control_for(name, spec) for name, spec in controls.items()}
         self.message = ipywidgets.HTML()
@@ -53,27 +62,22 @@ class _Panel(ipywidgets.VBox):
             list(self.controls.values()), layout={"flex_flow": "row wrap", "grid_gap": "0 1em"}
         )
         super().__init__([self.row, self.message, self.image])
+        self._pictures: dict[str, bytes] = {}
+        self._layouts: dict[Any, list[Any]] = {}
+        self.render()  # Unguarded, so that a broken explorer fails a batch run.
+        self.first_picture = bytes(self.image.value)  # For the saved notebook.
+        for control in self.controls.values():
+            control.observe(self.refresh, "value")
+            if live and control.has_trait("continuous_update"):
+                control.continuous_update = True
 
     def render(self) -> None:
-        values = tuple(control.value for control in self.controls.values())
+        """Recent pictures are kept, since people move a slider back and forth."""
+        values = {name: control.value for name, control in self.controls.items()}
         with _without_collecting():
-            self.image.value, self.image.layout.display = self._picture(values), None
-
-    def _picture(self, values: tuple[Any, ...]) -> bytes:
-        figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
-        self._canvas.figure = figure
-        figure.set_canvas(self._canvas)
-        with rc_context({"axes.titley": 1.0}):  # Finding room for titles takes a tenth of the time.
-            self.draw(figure, **dict(zip(self.controls, values, strict=True)))
-        for ax in figure.axes:  # So do the minor ticks of a logarithmic axis.
-            ax.minorticks_off()
-        plotting.finish(figure)
-        self._lay_out(figure)
-        self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
-        return picture.getvalue()
-
-    def _lay_out(self, figure: Figure) -> None:
-        """The figure does this itself, as it is drawn."""
+            picture = self._pictures.pop(repr(values), None) or self._picture(values)
+        self._pictures = dict([*self._pictures.items(), (repr(values), picture)][-_KEPT:])
+        self.image.value, self.image.layout.display = picture, None
 
     def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
         """Redraw. Jupyter would hide a callback's error in its log, so it is shown here."""
@@ -89,33 +93,18 @@ class _Panel(ipywidgets.VBox):
     def __repr__(self) -> str:
         return f"Run the notebook in JupyterLab to choose {', '.join(self.controls)} here."
 
-
-class Explorer(_Panel):
-    """Redraws whenever a control has moved, or if `live` even while a slider is dragged."""
-
-    def __init__(
-        self,
-        draw: Draw,
-        size: tuple[float, float] = (9, 3.4),
-        /,
-        live: bool = False,
-        **controls: Any,
-    ) -> None:
-        super().__init__(draw, size, controls)
-        self._pictures: dict[str, bytes] = {}
-        self._layouts: dict[Any, list[Any]] = {}
-        self.render()  # Unguarded, so that a broken explorer fails a batch run.
-        self.first_picture = bytes(self.image.value)  # For the saved notebook.
-        for control in self.controls.values():
-            control.observe(self.refresh, "value")
-            if live and control.has_trait("continuous_update"):
-                control.continuous_update = True
-
-    def _picture(self, values: tuple[Any, ...]) -> bytes:
-        """Recent pictures are kept, since people move a slider back and forth."""
-        picture = self._pictures.pop(key := repr(values), None) or super()._picture(values)
-        self._pictures = dict([*self._pictures.items(), (key, picture)][-_KEPT:])
-        return picture
+    def _picture(self, values: dict[str, Any]) -> bytes:
+        figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
+        self._canvas.figure = figure
+        figure.set_canvas(self._canvas)
+        with rc_context({"axes.titley": 1.0}):  # Finding room for titles takes a tenth of the time.
+            self.draw(figure, **values)
+        for ax in figure.axes:  # So do the minor ticks of a logarithmic axis.
+            ax.minorticks_off()
+        plotting.finish(figure)
+        self._lay_out(figure)
+        self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
+        return picture.getvalue()
 
     def _lay_out(self, figure: Figure) -> None:
         """Once for each choice in the menus, since it takes as long as all the drawing."""

@@ -18,10 +18,10 @@ from analysis import catalogue, plotting, results
 from analysis.cache.steps import Reader
 from analysis.cache.store import Store
 from analysis.notebook import claims, definitions, tables
-from analysis.notebook.drawing import Drawing, drawn, gathered
 from analysis.notebook.experiments import SkippedError
 from analysis.notebook.live import LiveStudy
 from analysis.notebook.parameters import Common
+from analysis.notebook.sheets import Drawing, drawn, gathered
 from analysis.notebook.widgets import Explorer
 from analysis.tracking import plots
 

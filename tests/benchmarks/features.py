@@ -28,7 +28,7 @@ def tensor(name, members, x, k):
 
     return Case(
         f"Interaction tensor, {len(members)} × {name}, {len(x):,} examples",
-        partial(features.tensor_of_models, members, x, k=k),
+        partial(features.tensor_of_models, members, x, k=k, corr_percentile=90),
         partial(correlations, by_covariance),
         "An SVD for each, up to the correlations",
         [partial(correlations, by_svd)],

@@ -10,19 +10,19 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from analysis import data, guidance, training
-from analysis.cache.steps import Reader, Shared, running
+from analysis.cache.steps import Reader, Shared
 from analysis.cache.store import Store
 
 X = torch.randn(30, 3, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(30) % 2
+STORE = Store()
 
 
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("ANALYSIS_CHECKPOINT_SECONDS", "0")
-    token = running.set((Reader({}, store := Store(tmp_path / "store")), "some work"))
-    yield store
-    running.reset(token)
+    STORE.folder = tmp_path / "store"
+    return STORE
 
 
 def network(seed):
@@ -46,6 +46,7 @@ def run(examples, cut_at=None, guide=None, **options):
         return {"drawn": torch.rand(()).item()}
 
     budget = {"steps": 12, "batch_size": 4, "at": [0, 1, 3, 9, 12], "schedule": "linear"}
+    budget["checkpoints"] = Reader({}, STORE).anew("some work")
     history = training.train(model, examples(), loss=loss, guided=guided, measure=measure, **budget)
     history["seen"] = "step", seen
     if guided:
@@ -116,7 +117,7 @@ def test_a_parameter_that_is_read_late_in_training_tells_runs_apart(store):
         def loss(output, y):
             return cross_entropy(output, y) * (p.late if next(calls) > 3 else 1)
 
-        training.train(model, (X, Y), steps=8, loss=loss, optimizer="sgd")
+        training.train(model, (X, Y), steps=8, loss=loss, optimizer="sgd", checkpoints=p)
         return model[1].weight
 
     first, second, again = (

@@ -7,7 +7,6 @@ import pytest
 import torch
 import xarray as xr
 
-from analysis.cache.code import Reach
 from analysis.cache.steps import Reader, Shared, kept
 from analysis.cache.store import Store
 
@@ -73,7 +72,9 @@ def test_warnings_stay_with_the_work_and_name_their_parameter(at):
     for p in (at(), at()):
         with p.naming(n_models="delta_models"):
             noisy(p)
-        assert [*p.record.notes.values()] == ["Noise of 0.1. Raise delta_models."]
+        assert [*p.record.notes.values()] == [
+            "Noise of 0.1. Raise n_models. Here n_models is delta_models."
+        ]
 
 
 RESULT = xr.Dataset(
@@ -114,26 +115,3 @@ def test_memory_is_bounded(monkeypatch):
     p, step = Reader({"device": "cpu"}, Store()), Shared(lambda p, n: [{"x": torch.zeros(1000)}])
     made = [step(p, n) for n in range(30)]
     assert step(p, 10) is made[10] and step(p, 9) is not made[9]
-
-
-SOURCE = """
-from functools import partial
-SIZES = {"small": 1}
-class Net:
-    def forward(self): return 2
-def helper(x, power=3): return x ** power
-scaled = partial(helper, 4)
-def unrelated(): return 7
-def protocol(p): return [SIZES, Net, scaled, lambda: p.width + 5]  # 6
-"""
-
-
-@pytest.mark.parametrize("digit", "1234567")
-def test_the_hash_of_code_follows_all_that_it_reaches(digit):
-    def hashed(source):
-        exec(source, namespace := {"__name__": "__main__"})
-        return Reach(namespace["protocol"])
-
-    is_same = hashed("\n" + SOURCE.replace(digit, "9")).hash == hashed(SOURCE).hash
-    assert is_same == (digit in "67")
-    assert hashed(SOURCE).mentions == {"width"}

@@ -1,31 +1,32 @@
-"""Repeats side by side in forked workers."""
+"""Repeats side by side in workers."""
 
 import os
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from analysis.notebook import repeats
 from analysis.progress import followed_by
 from tests.notebook.conftest import Kernel
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has workers.")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def kernel(small, monkeypatch):
     monkeypatch.setenv("ANALYSIS_WORKERS", "2")
-    monkeypatch.setenv("ANALYSIS_FRESH", "1")  # So that nothing comes back by way of the disk.
+    monkeypatch.setenv("ANALYSIS_FRESH", "1")  # So that the second half of a test trains again.
     (kernel := Kernel()).run("parameters", "experiments = ['size']", "check", "definitions")
-    return kernel
+    yield kernel
+    repeats.stop()
 
 
 def trainers():
     return [line.split()[0] for line in Path("steps-small.log").read_text().splitlines()]
 
 
-def test_workers_give_the_same_bits_and_hand_shared_steps_back(kernel, monkeypatch):
+def test_workers_give_the_same_bits_and_keep_their_shared_steps(kernel, monkeypatch):
     kernel.run("experiment:size", "experiment:fit")
     together = kernel.size.run(), kernel.fit.run()
     assert len(trainers()) == 3 * 4 and len({*trainers()} - {str(os.getpid())}) == 3
@@ -55,7 +56,6 @@ def test_stopping_ends_the_workers(kernel):
             raise KeyboardInterrupt
 
     kernel.run("experiment:fit")
-    before = {*psutil.Process().children()}
     with pytest.raises(KeyboardInterrupt), followed_by(stop):
         kernel.fit.run(pause=1000.0)
-    assert {*psutil.Process().children()} == before
+    assert not any(psutil.pid_exists(int(pid)) for pid in trainers())

@@ -14,7 +14,7 @@ import analysis
 from analysis import catalogue
 from analysis.cli import main
 from analysis.cli.plan import plan
-from analysis.notebook import evidence
+from analysis.notebook import saving
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_copies_run_with_their_own_presets_and_edits_are_never_overwritten(tmp_p
     [
         ["run", "old.ipynb"],
         ["sweep", "old.ipynb", "--grid", "seed", "0"],
-        ["export", str(evidence.path_of("compare_architectures")), "--notebook", "old.ipynb"],
+        ["export", str(saving.shipped_path("compare_architectures")), "--notebook", "old.ipynb"],
     ],
     ids=["run", "sweep", "export"],
 )

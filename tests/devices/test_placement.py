@@ -62,7 +62,7 @@ def test_no_line_makes_a_tensor_without_a_device():
         if isinstance(node, ast.Call)
         and ast.unparse(node.func) in names
         and "device" not in [keyword.arg for keyword in node.keywords]
-        and not (file.name == "blocks.py" and ast.unparse(node.func) == "torch.randn")
+        and not (file.name == "modules.py" and ast.unparse(node.func) == "torch.randn")
     ]
     assert not faults
 

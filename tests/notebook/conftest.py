@@ -1,9 +1,15 @@
 import json
 
 import pytest
+from IPython.core.compilerop import CachingCompiler
 
 import analysis
 from tests.small import CELLS
+
+
+def run_cell(source, namespace):
+    """As IPython does, which keeps the source of each cell under a name of its own."""
+    exec(compile(source, CachingCompiler().cache(source), "exec"), namespace)
 
 
 class Kernel:
@@ -13,12 +19,11 @@ class Kernel:
         self.restart()
 
     def restart(self):
-        self.namespace = {"__name__": "__main__", "In": []}
+        self.namespace = {"__name__": "__main__"}
 
     def run(self, *cells):
         for cell in cells or CELLS:
-            self.namespace["In"].append(source := CELLS.get(cell, cell))
-            exec(source, self.namespace)
+            run_cell(CELLS.get(cell, cell), self.namespace)
 
     def __getattr__(self, name):
         return self.namespace[name]

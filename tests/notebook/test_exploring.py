@@ -76,7 +76,7 @@ class Explorer:
     def interrupt(self):
         self.edit()
         # An import that is cut off can leave a library broken, which no notebook could mend.
-        self.execute(source="import torch._dynamo, analysis.notebook.panel")
+        self.execute(source="import torch._dynamo")
         timer = threading.Timer(self.random.uniform(0.05, 0.6), self.manager.interrupt_kernel)
         timer.start()
         # The sleep is there for an interrupt that comes late.

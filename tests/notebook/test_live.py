@@ -8,7 +8,8 @@ import pytest
 import xarray as xr
 
 import analysis
-from tests.small import CELLS, PARAMETERS
+from analysis.notebook import parameters
+from tests.small import CELLS, PARAMETERS, write
 
 
 def test_a_changed_value_recomputes_only_what_read_it_and_changing_back_nothing(kernel, capsys):
@@ -105,8 +106,7 @@ def test_running_the_check_or_the_protocol_again_forgets_no_claim(kernel):
     ("cell", "message"),
     [
         (PARAMETERS.replace("scale =", "scael ="), "'scael'. Did you mean 'scale'"),
-        (PARAMETERS + "epochs = 3", "Unknown parameter 'epochs'"),
-        ("# Parameters\nstep = 7\n", "'step'. Did you mean 'steps'"),
+        ("step = 7", "'step'. Did you mean 'steps'"),
         ("lr = -1; steps = 2.5", "lr must be a number above 0, not -1.\nsteps must be a whole"),
         ("experiments = 'fitt'", "Did you mean 'fit'"),
         ("experiments = 'fit,unheard_of'", "Unknown experiment 'unheard_of'"),
@@ -117,7 +117,22 @@ def test_running_the_check_or_the_protocol_again_forgets_no_claim(kernel):
 def test_a_bad_parameter_names_its_fix(kernel, cell, message):
     kernel.run()
     with pytest.raises(ValueError, match=message):
-        kernel.run(cell, "experiment:fit", "claims")
+        kernel.run(cell, "check", "experiment:fit", "claims")
+
+
+def test_the_notebooks_file_tells_a_wrong_parameter_from_a_variable(kernel, monkeypatch):
+    cells = {"": "for step in range(3): pass", **CELLS, "parameters": PARAMETERS + "epochs = 3"}
+    monkeypatch.setenv("JPY_SESSION_NAME", write(cells.items()))
+    with pytest.raises(ValueError, match=r"\AUnknown parameter 'epochs'[^\n]*\nIf it is"):
+        kernel.run(*cells.values())
+    kernel.run("parameters", "check")  # The cell is mended, and the notebook is not yet saved.
+    assert kernel.step == 2
+
+
+def test_under_papermill_any_injected_name_must_be_a_parameter(kernel, monkeypatch):
+    monkeypatch.setattr(parameters, "_given_to_papermill", lambda: "small.ipynb")
+    with pytest.raises(ValueError, match="Unknown parameter 'unheard_of'"):
+        kernel.run("parameters", "unheard_of = 3", "check")
 
 
 def test_a_near_miss_in_another_cell_is_remarked_on(kernel, capsys):

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 
 from analysis import files
+from analysis.cache import watching
 
 FACTORY = """
 import glob, json, os, pathlib, runpy
@@ -143,3 +144,46 @@ def test_an_edit_of_a_factory_in_a_cell_is_noticed(kernel, monkeypatch):
         monkeypatch.setattr(sys.modules["__main__"], "make", kernel.make, raising=False)
         kernel.run("model = '__main__:make'")
         assert gain() == value
+
+
+def test_an_edit_reloads_the_models_own_modules_and_no_other(kernel, tmp_path_factory, monkeypatch):
+    """Torch makes a module in a temporary folder, which must reach no key either."""
+    (folder := tmp_path_factory.mktemp("temporary")).joinpath("bystander.py").write_text("x = []")
+    monkeypatch.syspath_prepend(folder)
+    bystander = __import__("bystander").x
+    module(1)
+    gain = start(kernel, inside="from knob import gain")
+    assert gain() == 1
+    before = dict(sys.modules)
+    module(5)
+    assert gain() == 5 and sys.modules.pop("bystander").x is bystander
+    assert sys.modules["knob"] is before["knob"]
+    assert "bystander" not in str(kernel.study.now().record.reads)
+
+
+def test_a_module_whose_edit_is_broken_is_refused_until_it_is_mended(kernel):
+    module(1)
+    gain = start(kernel, inside="from knob import gain")
+    module("1 +")
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"knob\.py again fails with SyntaxError"):
+            gain()
+    module(5)
+    assert gain() == 5
+
+
+def test_a_module_that_a_factory_in_a_cell_imports_is_watched(kernel):
+    module(1)
+    gain = start(kernel, inside="from knob import gain")
+    kernel.run(FACTORY.format(outside="", inside="from knob import gain", in_forward="self.gain"))
+    watching.as_read.clear()  # As if a cell had imported it.
+    kernel.run("model = make")
+    assert gain() == 1
+    module(5)
+    assert gain() == 5
+
+
+def test_the_standard_library_is_not_your_own_behind_a_link(tmp_path):
+    (tmp_path / "lib").symlink_to(Path(os.__file__).parent)
+    assert not watching.is_own(str(tmp_path / "lib" / "os.py"))
+    assert watching.is_own(str(tmp_path / "os.py"))

@@ -13,9 +13,9 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import analysis
-from analysis.notebook import evidence, faces, turns
+from analysis.notebook import outputs, saving, turns
 from analysis.notebook.panel import ADOPT
-from tests.small import CELLS, PARAMETERS
+from tests.small import CELLS, PARAMETERS, write
 
 NET = """
 from torch import nn
@@ -87,6 +87,7 @@ class Notebook(DisplayPublisher):
 @pytest.fixture
 def notebook(small, monkeypatch):
     made = Notebook()
+    monkeypatch.setenv("JPY_SESSION_NAME", write([("", NET), *CELLS.items()]))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(builtins, "__IPYTHON__", True, raising=False)
     config = Config({"HistoryManager": {"enabled": False}})
@@ -100,7 +101,7 @@ def notebook(small, monkeypatch):
     def note(widget):
         made.widgets[made.cell] = widget
 
-    monkeypatch.setattr(faces.Live, "_ipython_display_", note, raising=False)
+    monkeypatch.setattr(outputs.Live, "_ipython_display_", note, raising=False)
     made.run("net", "parameters", "check", "definitions", FIT, SIZE, *OF_FIT[1:])
     yield made
     made.shell.cleanup()
@@ -247,7 +248,7 @@ def test_one_button_gives_a_value_to_the_whole_notebook_until_the_parameters_run
     assert notebook.live(SIZE).controls.each["model"].box.value == "notebook:Net"
     assert saved_parameters()["model"] == "notebook:Net"
     assert saved_parameters()["experiments"] == ["fit", "size"]
-    assert "A panel set model notebook:Net" in analysis.load("results/small.nc").attrs["notes"]
+    assert "A panel has set model notebook:Net" in analysis.load("results/small.nc").attrs["notes"]
 
     notebook.set("experiments = 'all'")
     assert notebook.outdated() == ["claims"] and "A panel" not in notebook.words(SIZE)
@@ -268,7 +269,7 @@ def test_another_experiment_shows_its_cost_and_is_kept_once_run(notebook):
     enter(panel)
     likely = {*panel.controls.each}
     panel.start().join()
-    assert {*panel.controls.each} == likely > {"scale", "lr"}
+    assert {*panel.controls.each} > {"scale", "lr"} and {*panel.controls.each} - {"device"} < likely
     assert "Not run" not in notebook.words(SIZE) and "scale 1" in notebook.words(SIZE)
     notebook.run("claims")
     assert saved_parameters()["experiments"] == ["fit", "size"]
@@ -330,8 +331,9 @@ def others(notebook, monkeypatch):
         source = CELLS[FIT].replace("fit", name).removesuffix(f"{name}.show()\n")
         notebook.run(source.replace("seed):", f'seed):\n    """Is it {name}?\n\n    Why not."""'))
     study = notebook.shell.user_ns["study"]
-    shipped = {"second": (study.outcome("fit", study.now()), {})}
-    monkeypatch.setattr(evidence, "of", lambda experiment: shipped.get(experiment.name))
+    shipped = {"second": study.outcome("fit", study.now())}
+    monkeypatch.setattr(saving, "shipped_outcome", lambda notebook, own: shipped.get(own.name))
+    monkeypatch.setattr(saving, "shipped_parameters", lambda notebook: {})
     notebook.set("experiments = 'fit,first'")
 
 

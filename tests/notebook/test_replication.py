@@ -27,22 +27,23 @@ def live(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kernel = Kernel()
     kernel.namespace["study"] = definitions.load(PATH, catalogue.cells(PATH), {})
-    kernel.run(
-        "directions = 'a variable from the first half'", PARAMETERS, "study.begin(globals())"
-    )
+    kernel.run(PARAMETERS, "study.begin(globals())")
     return kernel
 
 
-def test_a_parameter_out_of_view_counts_from_when_it_is_set_until_the_cell_runs_again(live):
+def test_a_parameter_out_of_view_counts_once_a_cell_sets_it_and_the_check_says_so(live, capsys):
     assert live.study.values()["directions"] == 25
-    for cell in (PARAMETERS + "\ndirections = 3", "for directions in [3]: pass"):
-        live.run(cell)
-        assert live.study.values()["directions"] == 3
-        live.run(PARAMETERS)
-        assert live.study.values()["directions"] == 25
-    live.run(PARAMETERS + "\ndirectons = 3")
+    live.run(PARAMETERS + "\ndirections = 3", "study.check()")
+    assert live.study.values()["directions"] == 3
+    assert "also set directions 3" in capsys.readouterr().out
     with pytest.raises(ValueError, match="Did you mean 'directions'"):
-        live.study.values()
+        live.run(PARAMETERS + "\ndirectons = 3", "study.check()")
+
+
+@pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
+def test_no_other_cell_of_an_article_sets_a_parameter(name):
+    cells = catalogue.cells(path := catalogue.find(name))
+    assert not parameters.Cells(cells).defined & definitions.load(path, cells, {}).names
 
 
 def test_any_unknown_experiment_is_refused_at_once_unless_the_notebook_defines_it(

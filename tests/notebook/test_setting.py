@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from analysis.cache import watching
 from analysis.cache.steps import Shared
 from analysis.cache.store import Store
-from analysis.notebook import model_files
 from analysis.notebook.setting import Setting
 
 SOURCE = "from torch import nn\nmake = lambda: nn.Sequential(nn.Linear(10, {0}), nn.Linear({0}, 2))"
@@ -25,7 +25,7 @@ def test_a_step_that_is_handed_a_models_name_notices_an_edit_to_its_file(tmp_pat
     store = Store()
     for width in (3, 40):
         (tmp_path / "rival.py").write_text(SOURCE.format(width))
-        model_files.forget_edited()
+        watching.refresh()
         assert hidden_units(Setting(values, store, {}, ()), f"{tmp_path}/rival.py:make") == width
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 import analysis
 from analysis import catalogue, files, plotting
 from analysis.cli import main
-from analysis.notebook import claims, evidence
+from analysis.notebook import claims, saving
 from analysis.report.page import write_report
 from analysis.tracking.plots import plot_group
 
@@ -28,7 +28,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def shipped():
-    return analysis.load(evidence.path_of(NAME))
+    return analysis.load(saving.shipped_path(NAME))
 
 
 def save_part(tree, *experiments):

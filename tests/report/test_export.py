@@ -8,14 +8,14 @@ import xarray as xr
 import analysis
 from analysis import plotting
 from analysis.cli import main
-from analysis.notebook import evidence
+from analysis.notebook import saving
 from tests.figures import overprints
 
 
 @pytest.fixture
 def compared(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return shutil.copy(evidence.path_of("compare_architectures"), "c.nc")
+    return shutil.copy(saving.shipped_path("compare_architectures"), "c.nc")
 
 
 def test_chosen_experiments_are_exported_with_their_numbers_and_the_models_display_names(compared):

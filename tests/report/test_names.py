@@ -13,7 +13,7 @@ from analysis import plotting
 from analysis.cache.steps import Reader
 from analysis.cache.store import Store
 from analysis.cli import main
-from analysis.notebook.drawing import drawn
+from analysis.notebook.sheets import drawn
 from analysis.notebook.widgets import Explorer
 
 NAMES = ["$a$.py:make", r"$\oops{$", "US$", "AU$", "from $5 to $10", "$", "$$", "_private"]

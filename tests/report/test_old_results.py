@@ -8,7 +8,7 @@ from IPython.display import HTML, Image
 
 import analysis
 from analysis.cli import main
-from analysis.notebook import evidence
+from analysis.notebook import saving
 from analysis.report.saved import Saved
 
 OLD = Path(__file__).with_name("version_0_1.nc")  # Of compare_architectures, at the smoke preset.
@@ -40,6 +40,6 @@ def test_an_old_result_is_reopened(monkeypatch):
 
 @pytest.mark.parametrize("name", ["partition_density", "gradient_directions"])
 def test_a_result_that_names_no_notebook_is_known_by_its_parameters(name):
-    result = analysis.load(evidence.path_of(name))
+    result = analysis.load(saving.shipped_path(name))
     result.attrs.pop("notebook", None)
     assert Saved(result, None).original == name

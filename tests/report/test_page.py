@@ -6,7 +6,7 @@ import pytest
 
 import analysis
 from analysis.cli import main
-from analysis.notebook import evidence
+from analysis.notebook import saving
 
 pytestmark = pytest.mark.slow
 NAME = "partition_density"
@@ -16,7 +16,7 @@ EXPERIMENTS = ["robustness", "phases", "train_test", "random_points", "gelu"]
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, tree = tmp_path_factory.mktemp("report #1"), analysis.load(evidence.path_of(NAME))
+    folder, tree = tmp_path_factory.mktemp("report #1"), analysis.load(saving.shipped_path(NAME))
     found = tree["claims"].to_dataset()
     tree = tree.drop_nodes({*tree.children} - {*EXPERIMENTS})
     tree["claims"] = found.isel(claim=found.experiment.isin(EXPERIMENTS).values)

@@ -72,7 +72,7 @@ def learning_curve(p: Setting, model: str, seed: int) -> Mapping[Any, xr.DataArr
         return {f"{part}_{p.score}": score(network, split) for part, split in splits.items()}
 
     return training.train(
-        new(p, model, seed), train, measure=measure, at=at, **budget(p, rate, seed)
+        new(p, model, seed), train, measure=measure, at=at, checkpoints=p, **budget(p, rate, seed)
     )
 
 

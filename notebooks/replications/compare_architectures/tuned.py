@@ -56,7 +56,9 @@ def trained(
     guided = guide and guidance.Guidance(network, trained(p, *guide)[0])
     try:
         with warnings.catch_warnings(action="error", category=DivergedWarning):
-            training.train(network, examples(p, seed)[0], guided=guided, **budget(p, rate, seed))
+            training.train(
+                network, examples(p, seed)[0], guided=guided, checkpoints=p, **budget(p, rate, seed)
+            )
     except DivergedWarning:
         return network, True
     return network, False

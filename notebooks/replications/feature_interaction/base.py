@@ -123,7 +123,9 @@ def trained_on(
     pool = min(total, p.pool_factor * size) if p.subsets == "pooled" else None
     budget = p.pick("subsets", "steps", "lr", "optimizer", "batch_size")
     budget |= {"n_examples": size, "pool": pool, "schedule": "trapezoid", "weight_decay": 1e-4}
-    fits = features.train_ensemble(networks, data.train, **budget, **measuring, seed=seed)
+    fits = features.train_ensemble(
+        networks, data.train, **budget, **measuring, seed=seed, checkpoints=p
+    )
     nn.ModuleList(networks).zero_grad()  # Gradients would double the memory held.
     return networks, scores.of(fits, "train").mean(skipna=False).item()
 

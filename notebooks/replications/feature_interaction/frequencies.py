@@ -147,7 +147,7 @@ def checkpoints(p: Setting, seed: int) -> xr.Dataset:
         seen.append((activations, (predicted == test.y).numpy().mean()))
         return {}
 
-    with skipping(), p.naming(corr_threshold="more members"):  # A diverged member has no features.
+    with skipping():  # A diverged member has no features.
         fit = trained_on(p, inputs(p), seed, untrained=True, measure=look, at=at)[1]
         for i, epoch in enumerate(epochs):
             activations, accuracies = zip(*seen[i :: len(at)], strict=True)  # They train in turn.

@@ -76,8 +76,7 @@ def components(p: Setting, seed: int, source: str = "trained") -> tuple[xr.Datas
 def tensor_of(p: Setting, seed: int, source: str = "trained", k: int | None = None) -> xr.Dataset:
     found = components(p, seed, source)[0]
     percentiles = p.pick("corr_percentile", "data_percentile")
-    with p.naming(corr_threshold="more members"):
-        return features.tensor_of_components(found, k=k, **percentiles)
+    return features.tensor_of_components(found, k=k, **percentiles)
 
 
 def pictures_at(p: Setting, rows: slice | xr.DataArray) -> xr.DataArray:

@@ -92,7 +92,16 @@ def forecasters(p: Setting, seed: int, source: str) -> list[nn.Module]:
     at = np.linspace(0.6 * p.steps, p.steps, p.forecast_members).round().astype(int).tolist()
     budget = p.pick("steps", "lr", "optimizer", "batch_size")
     network, train = new_member(p, data, seed, 0), data.train.sample(p.n_examples, seed)
-    training.train(network, train, **budget, schedule="trapezoid", at=at, measure=keep, seed=seed)
+    training.train(
+        network,
+        train,
+        **budget,
+        schedule="trapezoid",
+        at=at,
+        measure=keep,
+        seed=seed,
+        checkpoints=p,
+    )
     return copies
 
 

@@ -30,7 +30,9 @@ def descend(
     p: Setting, network: nn.Module, train: Split, seed: int, clip: float = 0.5, **options: Any
 ) -> xr.Dataset:
     options |= p.pick("steps", "lr", "optimizer", "batch_size")
-    return training.train(network, train, schedule="linear", clip=clip, seed=seed, **options)
+    return training.train(
+        network, train, schedule="linear", clip=clip, seed=seed, checkpoints=p, **options
+    )
 
 
 def trained(

@@ -65,7 +65,15 @@ def search(p: Setting, seed: int, candidate: int) -> xr.Dataset:
     def accuracy_after(steps: int) -> float:
         with seeded(seed):
             network = design().to(p.device)
-        training.train(network, data.train, steps=steps, lr=3e-3, schedule="trapezoid", seed=seed)
+        training.train(
+            network,
+            data.train,
+            steps=steps,
+            lr=3e-3,
+            schedule="trapezoid",
+            seed=seed,
+            checkpoints=p,
+        )
         return accuracy(network, data.test.sample(p.n_test, seed))
 
     ranked = forecast.rank_architectures({"": design}, data.train, seed=seed, device=p.device)

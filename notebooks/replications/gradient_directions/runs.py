@@ -49,7 +49,9 @@ def snapshots(
     batches = source(p, task).train.stream(seen_in(p, task) | on_all, p.batch_size, seed)
     budget = p.pick("steps", "lr", "optimizer", "batch_size")
     network = network_for(p, seed, name, task, leak)
-    training.train(network, batches, measure=keep, at=moments(p), seed=seed, **budget)
+    training.train(
+        network, batches, measure=keep, at=moments(p), seed=seed, checkpoints=p, **budget
+    )
     return dict(zip(moments(p), states, strict=True))
 
 

@@ -88,7 +88,7 @@ def guide_similarity(p: Setting, seed: int) -> xr.Dataset:
     trained, and their layers are paired as for guidance.
     """
     usual, vit = guide_of(p, seed, MAIN, 1), guide_of(p, seed, UNDER_VIT, 1)
-    with p.naming(a="a, the guide,", b="b, the ViT,"):
+    with p.naming(a="the guide", b="the ViT"):
         matrix = guidance.compare_layers(usual, vit, image_examples(p, seed).test[:1000]).similarity
     hidden = [matrix[side].values[:-1].tolist() for side in matrix.dims]
     pairs = guidance.spread_pairs(*hidden)

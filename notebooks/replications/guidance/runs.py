@@ -66,7 +66,7 @@ def scores_on(p: Setting, task: Task, network: nn.Module, **splits: Split) -> di
 def layer_similarity(
     p: Setting, target: nn.Module, guide: nn.Module, x: Tensor, pairs: Pairs
 ) -> dict[str, xr.DataArray]:
-    with p.naming(a="a, the target,", b="b, the guide,"):
+    with p.naming(a="the target", b="the guide"):
         similarity = guidance.compare_layers(target, guide, x).similarity
     paired = xr.zeros_like(similarity, bool)
     for guide_layer, target_layer in pairs:
@@ -115,7 +115,9 @@ def fresh_run(
 
     setup |= {"measure": measure, "at": training.checkpoints(budget["steps"], 7)[1:]}
     with p.naming(lr=task.target.rate):
-        curves = training.train(data=task.batches(p, seed), **setup, **budget, seed=seed)
+        curves = training.train(
+            data=task.batches(p, seed), **setup, **budget, seed=seed, checkpoints=p
+        )
     history = setup["guided"].history() if "guided" in setup else None
     curves = curves.assign(scores_on(p, task, guide, guide=test) | {"learning_rate": lr})
     curves["dissimilarity"] = 1 - history.similarity.mean().item() if history else np.nan

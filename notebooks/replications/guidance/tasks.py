@@ -60,7 +60,7 @@ def guide_after(
         budget = learner.budget(p)
         budget["steps"] = round(share * budget["steps"])
         with p.naming(lr=learner.rate):
-            training.train(network, batches(p, seed), **budget, seed=seed)
+            training.train(network, batches(p, seed), **budget, seed=seed, checkpoints=p)
     return network
 
 

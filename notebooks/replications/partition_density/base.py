@@ -140,7 +140,7 @@ def snapshots(
         copies.append(copy.deepcopy(network))
         return {}
 
-    training.train(network, train, measure=keep, **budget)
+    training.train(network, train, measure=keep, checkpoints=p, **budget)
     return dict(zip(at, copies, strict=True))
 
 

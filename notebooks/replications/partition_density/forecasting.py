@@ -87,7 +87,7 @@ def forecast(p: Setting, seed: int, run: int) -> dict[str, Any]:
     measure = partial(progress_measures, p, points=train.sample(p.n_points, seed), seed=seed)
     budget = p.pick("steps", "lr", "optimizer", "batch_size") | {"weight_decay": decay}
     budget |= {"loss": training.LOSSES[p.loss], "seed": seed}
-    readings = training.train(network, train, measure=measure, at=early, **budget)
+    readings = training.train(network, train, measure=measure, at=early, checkpoints=p, **budget)
     return {
         "reading": readings.to_dataarray("measure"),
         "log_setting": xr.DataArray(logs, {"setting": ["width", "depth", "decay", "scale"]}),

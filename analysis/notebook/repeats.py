@@ -1,0 +1,102 @@
+"""Compute an experiment's repeats ahead in workers, so that the caller finds them in the store.
+
+Nothing depends on them. Whatever a worker fails at, the caller meets when it does the work itself.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from pathlib import Path
+from types import CodeType
+from unittest.mock import patch
+
+import torch
+from loky import ProcessPoolExecutor
+
+from analysis import models
+from analysis.cache import code, watching, workers
+from analysis.data.loading import EMBEDDED
+from analysis.models import factories
+from analysis.notebook.setting import Setting
+from analysis.progress import report
+
+Step = Callable[[Setting], object]
+
+_ALONE = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "ANALYSIS_WORKERS"], "1")
+# A repeat always goes to the same worker, which still holds the networks that it has trained.
+_lanes: list[ProcessPoolExecutor] = []
+
+
+def cores(p: Setting) -> int:
+    """How many to spend on repeats of their own. A larger network is better off sharing them."""
+    is_small = p.peek("dataset") == EMBEDDED and not models.is_own(p.peek("model"))
+    given = os.environ.get("ANALYSIS_WORKERS", str(torch.get_num_threads() if is_small else 1))
+    if not given.isdigit():
+        raise ValueError(f"ANALYSIS_WORKERS must be a whole number, not {given!r}.")
+    return int(given) if p.peek("device") == "cpu" else 1
+
+
+def ahead(p: Setting, repeats: Sequence[Sequence[Step]], name: str) -> None:
+    """Run the repeats side by side, each step by step on one thread."""
+    futures = _submitted(p, repeats)
+
+    def waiting() -> None:
+        report(name, sum(future.done() for future in futures), len(futures))
+
+    try:
+        for future in workers.completed(futures, _lanes, waiting):
+            if future.cancelled():
+                continue
+            if isinstance(future.exception(), BrokenExecutor):
+                return stop()
+            if future.exception():
+                for later in futures:
+                    later.cancel()
+            else:
+                p.store.written |= future.result()
+    except BaseException:
+        stop()
+        raise
+
+
+def stop() -> None:
+    """End the workers. The next experiment starts new ones."""
+    while _lanes:
+        _lanes.pop().shutdown(kill_workers=True)
+
+
+def _submitted(p: Setting, repeats: Sequence[Sequence[Step]]) -> list[Future[set[Path]]]:
+    # Five repeats on two cores end sooner in three processes than in two.
+    count = -(-len(repeats) // max(1, len(repeats) // cores(p)))
+    while len(_lanes) < count:
+        _lanes.append(workers.pool(1, _ALONE | {"ANALYSIS_PROGRESS": "0"}))
+    sources = code.Reach([repeats, factories.in_notebook]).sources
+    kernel = Path.cwd(), sources, factories.in_notebook, torch.get_default_dtype()
+    # A worker must import the very packages that run here, whatever lies in the working folder.
+    packages = filter(None, map(sys.modules.get, ["replications", "analysis"]))
+    homes = [str(Path(package.__path__[0]).parent) for package in packages]
+    with patch.object(sys, "path", [*homes, *sys.path]):
+        return [
+            _lanes[i % count].submit(_in_worker, step, p.for_a_worker(), *kernel)
+            for i, steps in enumerate(repeats)
+            for step in steps
+        ]
+
+
+def _in_worker(
+    step: Step,
+    p: Setting,
+    folder: Path,
+    sources: dict[CodeType, str | None],
+    in_notebook: dict[str, factories.Factory],
+    dtype: torch.dtype,
+) -> set[Path]:
+    """Take on the kernel's state, and return the files of the store that this worker wrote."""
+    os.chdir(folder)
+    code.known_sources.update(sources)
+    factories.in_notebook.update(in_notebook)
+    torch.set_default_dtype(dtype)
+    watching.refresh()
+    step(p)
+    return p.store.written
