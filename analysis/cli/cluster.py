@@ -2,6 +2,7 @@
 
 import multiprocessing
 import platform
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -33,18 +34,15 @@ def run(jobs: Sequence[Job], address: str) -> local.Outcomes:
         token.parent.mkdir(parents=True, exist_ok=True)
         token.touch()
         stack.callback(token.unlink, missing_ok=True)
-        if (
-            not client.nthreads()
-        ):  # An adaptive cluster starts one only once it has been given work.
+        if not client.nthreads():  # An adaptive cluster starts one only once it is given work.
             local.say("Waiting for the scheduler's first worker.")
         try:
             client.run(require_fit)
         except ValueError:
             raise
         except Exception as error:
-            raise ValueError(
-                f"The workers cannot run this package ({error!r}). Install it."
-            ) from None
+            message = f"The workers cannot run this package ({error!r}). Install it there."
+            raise ValueError(message) from None
         futures = {client.submit(_on_worker, job, require_fit, pure=False): job for job in jobs}
         stack.callback(client.cancel, list(futures))
         for future in as_completed(futures, loop=client.loop):
@@ -87,4 +85,7 @@ def _on_worker(job: Job, require_fit: Callable[[], None]) -> str | None:
     # Dask's worker is a daemon, which may have no children lest they outlive it. Ours end with it.
     multiprocessing.current_process().daemon = False
     ((_, problem),) = local.run([job], 1, stop_if_unwanted)
+    if problem:  # Slurm signals all processes at once, and the kernel may end before dask knows.
+        time.sleep(1)
+        stop_if_unwanted()
     return problem
