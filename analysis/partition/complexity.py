@@ -1,10 +1,9 @@
 """Local complexity: how many units switch within a small neighbourhood of each point."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from analysis import checks, probing
@@ -13,13 +12,15 @@ from analysis.partition.nonlinearities import Nonlinearity, straddling
 from analysis.partition.slices import as_basis, model_of_plane
 from analysis.runtime import CPU, to_numpy
 
+_NOT_FINITE = "Some pre-activations are NaN or infinite. Check the inputs and weights."
+
 
 def local_complexity(
     model: nn.Module,
-    x: Any,
+    x: object,
     *,
     radius: float,
-    directions: Any = DEFAULT_DIRECTIONS,
+    directions: ArrayLike = DEFAULT_DIRECTIONS,
     centre: bool = False,
     seed: int = 0,
     batch_size: int | None = None,
@@ -38,25 +39,20 @@ def local_complexity(
     highest: dict[str, Tensor] = {}
     holders: dict[str, Tensor] = {}  # For each unit of a padded layer, the examples that have it.
 
-    def count(found: Nonlinearity, z: Tensor) -> Tensor:
-        if around.shortcut and found.label == around.shortcut.opening:
-            low, high = around.shortcut.opening_range()
-        else:
-            low, high = _extremes(z)
+    def count(found: Nonlinearity, z: Tensor, real: Tensor | None) -> Tensor:
+        low, high = _extremes(z)
         top = high.amax(0) - found.bends[0]
         highest[found.label] = top.maximum(highest.get(found.label, top))
-        if (real := around.real_entries) is not None:
+        if real is not None:
             holding = real.expand_as(z[:, 0]).flatten(1).sum(0)
             holders[found.label] = holders.get(found.label, 0) + holding
         return straddling(low, high, found.bends).sum(1)
 
     with probing.borrowed(model) as model:
-        around = Neighbourhoods(
-            *probing.at_layer(model, x, at), radius, directions, seed, bool(centre)
-        )
-        crossings = around.summarise(count, "local complexity", batch_size)
+        around = Neighbourhoods(*probing.at_layer(model, x, at), radius, directions, seed, centre)
+        crossings = around.summarise(count, "local complexity", batch_size, extremes=True)
     if not all(top.isfinite().all() for top in highest.values()):
-        raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
+        raise ValueError(_NOT_FINITE)
 
     def number(label: str, units: Tensor) -> float:
         if label not in holders:
@@ -76,7 +72,13 @@ def local_complexity(
 
 
 def complexity_map(
-    model: nn.Module, origin: Any, u: Any, v: Any, *, resolution: int = 200, at: str | None = None
+    model: nn.Module,
+    origin: ArrayLike,
+    u: ArrayLike,
+    v: ArrayLike,
+    *,
+    resolution: int = 200,
+    at: str | None = None,
 ) -> xr.Dataset:
     """crossings(s, t, layer) on a grid over the square of `slice_partition`, for any activation.
 
@@ -96,23 +98,12 @@ def complexity_map(
     return grid.assign_coords(s=to_numpy(ticks), t=to_numpy(ticks), layer=layers)
 
 
-def _extremes(z: Tensor) -> tuple[Tensor, Tensor]:
-    """Over the vertices. This is several times faster than comparing signs, in memory's order."""
-    order = sorted(range(2, z.ndim), key=z.stride, reverse=True)
-    stored, back = z.permute(0, 1, *order), [axis - 1 for axis in order]
-    low, high = (
-        extreme.movedim(list(range(1, z.ndim - 1)), back).flatten(1)
-        for extreme in (stored.amin(1), stored.amax(1))
-    )
-    return low, high
-
-
 def deformation(
     model: nn.Module,
-    x: Any,
+    x: object,
     *,
     radius: float,
-    directions: Any = DEFAULT_DIRECTIONS,
+    directions: ArrayLike = DEFAULT_DIRECTIONS,
     seed: int = 0,
     batch_size: int | None = None,
     at: str | None = None,
@@ -126,14 +117,13 @@ def deformation(
     those, both as root mean squares. It is 0 where the network is affine.
     """
     with probing.borrowed(model) as model:
-        around = Neighbourhoods(
-            *probing.at_layer(model, x, at), radius, directions, seed, centre=False
-        )
-        if len(around.steps) < 4:
+        model, x = probing.at_layer(model, x, at)
+        around = Neighbourhoods(model, x, radius, directions, seed, centre=False)
+        if len(around.frame) < 2:
             raise ValueError("One direction gives no edges to measure. Ask for at least 2.")
-        shapes = around.summarise(lambda _, z: _shape(z.flatten(2)), "deformation", batch_size)
+        shapes = around.summarise(_shape, "deformation", batch_size)
     if not shapes.isfinite().all():
-        raise ValueError("Some pre-activations are NaN or infinite. Check the inputs and weights.")
+        raise ValueError(_NOT_FINITE)
     measures = zip(["eccentricity", "diameter", "bending"], shapes.unbind(2), strict=True)
     return xr.Dataset(
         {name: (("example", "layer"), to_numpy(values)) for name, values in measures},
@@ -142,7 +132,15 @@ def deformation(
     )
 
 
-def _shape(z: Tensor) -> Tensor:
+def _extremes(z: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the vertices. This is several times faster than comparing signs, in memory's order."""
+    order = sorted(range(2, z.ndim), key=z.stride, reverse=True)
+    stored, back = z.permute(0, 1, *order), [0, *(1 + order.index(a) for a in range(2, z.ndim))]
+    return stored.amin(1).permute(back).flatten(1), stored.amax(1).permute(back).flatten(1)
+
+
+def _shape(found: Nonlinearity, z: Tensor, real: Tensor | None) -> Tensor:
+    z = z.flatten(2)
     z = z - z.mean(1, keepdim=True)  # A small neighbourhood far from 0 would be lost in rounding.
     n_vertices = z.shape[1]
     itself = torch.eye(n_vertices, dtype=torch.bool, device=z.device)

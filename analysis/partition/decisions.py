@@ -1,11 +1,11 @@
 """How near the regions and the examples lie to a classifier's decision boundary."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from analysis import checks, probing
@@ -19,8 +19,12 @@ from analysis.partition.neighbourhoods import (
 from analysis.progress import progress
 from analysis.runtime import CPU, generator, to_numpy
 
+_GRID = 400  # Points along a side, for the area of a band.
 
-def classifier(model: nn.Module, inputs: Any, labels: Any, task: Any) -> probing.Task:
+
+def classifier(
+    model: nn.Module, inputs: object, labels: object, task: str | probing.Task | None
+) -> probing.Task:
     """The task of a borrowed model, which must be to name one class for each example."""
     output = probing.run(model, inputs)
     found = probing.infer_task(model, inputs, output, labels, task)
@@ -30,12 +34,9 @@ def classifier(model: nn.Module, inputs: Any, labels: Any, task: Any) -> probing
     return found
 
 
-_GRID = 400  # Points along a side, for the area of a band.
-
-
 def boundary_points(
     model: nn.Module,
-    x: Any,
+    x: object,
     *,
     bisections: int = 20,
     seed: int = 0,
@@ -50,7 +51,7 @@ def boundary_points(
     checks.whole("bisections", bisections)
     checks.whole("batch_size", batch_size)
     with probing.borrowed(model) as model:
-        (points, deciding), found = _points_and_task(model, x, task), []
+        points, deciding = _points_and_task(model, x, task)
 
         def predict(points: Tensor) -> Tensor:
             return deciding.predictions(probing.run(model, points))
@@ -58,7 +59,7 @@ def boundary_points(
         predicted = torch.cat([predict(part) for part in points.split(batch_size)]).to(CPU)
         if (predicted == predicted[0]).all():
             return probing.placed(points[:0], model)
-        partners = _partners(predicted, seed)
+        partners, found = _partners(predicted, seed), []
         for rows in torch.arange(len(points), device=CPU).split(batch_size):
             near, far = probing.placed((points[rows], points[partners[rows]]), model)
             own = predicted[rows].to(near.device)
@@ -72,10 +73,10 @@ def boundary_points(
 
 def boundary_ratio(
     model: nn.Module,
-    x: Any,
+    x: object,
     *,
     radius: float,
-    directions: Any = DEFAULT_DIRECTIONS,
+    directions: ArrayLike = DEFAULT_DIRECTIONS,
     seed: int = 0,
     task: str | probing.Task | None = None,
 ) -> xr.Dataset:
@@ -134,7 +135,9 @@ def band_ratio(partition: xr.Dataset, *, width: float = 0.05) -> xr.Dataset:
     )
 
 
-def _points_and_task(model: nn.Module, x: Any, task: Any) -> tuple[Tensor, probing.Task]:
+def _points_and_task(
+    model: nn.Module, x: object, task: str | probing.Task | None
+) -> tuple[Tensor, probing.Task]:
     parts = [*probing.batches(x, 256, model)]
     points, labels = plain_points(parts), probing.placed(parts[0].labels, model)
     if probing.run(model, parts[0].inputs).isnan().any():
@@ -154,7 +157,7 @@ def _partners(predicted: Tensor, seed: int) -> Tensor:
 
 def pgd_accuracy(
     model: nn.Module,
-    data: Any,
+    data: object,
     *,
     epsilon: float,
     steps: int = 20,
@@ -174,7 +177,7 @@ def pgd_accuracy(
     checks.whole("steps", steps)
     stride = 2.5 * epsilon / steps if step_size is None else checks.real("step_size", step_size)
     least, most = (-math.inf, math.inf) if bounds is None else map(float, bounds)
-    source, verdicts = generator(seed, "attack"), list[Tensor]()
+    source, verdicts = generator(seed, "attack"), []
     with probing.borrowed(model, grad=True) as model:
         for batch in progress(probing.batches(data, batch_size, model), "attack"):
             inputs, labels = probing.placed(batch, model)
@@ -189,11 +192,9 @@ def pgd_accuracy(
             low, high = (x - epsilon).clamp_min(least), (x + epsilon).clamp_max(most)
             draws = torch.rand(int(real.sum()), generator=source, device=CPU, dtype=torch.float32)
             noise = torch.full_like(x, 0.5).masked_scatter(real, draws.to(x))
-            task = task if verdicts else classifier(model, inputs, labels, task)
-            assert isinstance(task, probing.Task)
-            scores, labels = _scores_and_classes(task, probing.run(model, inputs), labels)
-            correct = robust = scores.argmax(1) == labels
-            moved = x + epsilon * (2 * noise - 1)
+            task = classifier(model, inputs, labels, task)
+            correct, labels = _unattacked(task, probing.run(model, inputs), labels)
+            robust, moved = correct, x + epsilon * (2 * noise - 1)
             for _ in range(steps + 1):
                 moved = moved.clamp(low, high)
                 right, slope = _probe(model, task, inputs, moved, labels)
@@ -210,21 +211,22 @@ def pgd_accuracy(
     )
 
 
-def _scores_and_classes(task: probing.Task, output: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
+def _unattacked(task: probing.Task, output: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Whether each example is classified rightly as it is, and its class."""
     if (scores := task.logits(output)).isnan().any():
         raise ValueError("The model's output is NaN, so it predicts nothing. Did it diverge?")
-    y = None if labels is None else task.targets(output, labels, None)
+    y = None if y is None else task.targets(output, y, None)
     y = y.argmax(1) if y is not None and y.is_floating_point() else y
     if y is None or not ((y >= 0) & (y < scores.shape[1])).all():
         raise ValueError(
             f"An attack needs one class number from 0 to {scores.shape[1] - 1} for each example. "
             "Pass (x, y) with such labels."
         )
-    return scores, y
+    return scores.argmax(1) == y, y
 
 
 def _probe(
-    model: nn.Module, task: probing.Task, inputs: Any, x: Tensor, labels: Tensor
+    model: nn.Module, task: probing.Task, inputs: object, x: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Whether each example is classified rightly at x, and which way its loss rises."""
     x = x.detach().requires_grad_()

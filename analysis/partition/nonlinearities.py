@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any, TypeGuard
+from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
+from itertools import takewhile
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -26,18 +27,17 @@ WITHOUT_BENDS |= _ELSEWHERE
 # Activations that libraries write out in tanh or sigmoid, known only by their class name.
 _HAND_WRITTEN = re.compile("gelu|silu|swish|mish", re.IGNORECASE)
 
+_AFFINE = {nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
+_AFFINE |= {nn.Flatten, nn.Unflatten, nn.Identity}
 
-@dataclass(frozen=True)
-class Nonlinearity:
+
+class Nonlinearity(NamedTuple):
     """One call. A max pool has no bends: it switches where its inputs overtake each other."""
 
     label: str
     call: FunctionCall
+    input: Tensor
     bends: tuple[float, ...]
-
-    @property
-    def input(self) -> Tensor:
-        return _input(self.call)
 
 
 @contextmanager
@@ -48,20 +48,17 @@ def watching(model: nn.Module, see: Callable[[Nonlinearity], None]) -> Iterator[
     def recognise(call: FunctionCall) -> None:
         if isinstance(model, probing.FromLayer) and not model.reached:
             return  # Nothing moves before that layer.
-        bends = _bends(call)
         if call.function == "rnn_relu":
             raise ValueError(
                 f"Layer {call.module_name!r} is a fused ReLU RNN, whose pre-activations cannot be "
                 "read. Write its loop with nn.Linear and relu."
             )
-        if bends is None or not _input(call).is_floating_point():
-            given = call.argument(0, "input")
-            if call.function not in _ELSEWHERE or (
-                torch.is_tensor(given) and given.is_floating_point()
-            ):
-                others.add(call.function)
-        else:
-            see(Nonlinearity(labels.next(_name(call)), call, bends))
+        z = _input(call)
+        is_float = isinstance(z, Tensor) and z.is_floating_point()
+        if is_float and (bends := _bends(call, z)) is not None:
+            see(Nonlinearity(labels.next(_name(call)), call, z, bends))
+        elif is_float or call.function not in _ELSEWHERE:
+            others.add(call.function)
 
     with probing.watching_functions(model, recognise, _hand_written):
         yield others
@@ -80,13 +77,34 @@ def inputs_by_label(model: nn.Module, inputs: object, *, pools: bool) -> dict[st
     return received
 
 
-@contextmanager
-def _refusing_scripts() -> Iterator[None]:
-    """A scripted function hides its nonlinearities from `watching`."""
-    kind: Any = torch.jit.ScriptFunction
-    usual = kind.__call__
+def straddling(low: Tensor, high: Tensor, bends: tuple[float, ...]) -> Tensor:
+    """Whether a unit whose input runs from `low` to `high` passes one of its bends."""
+    return reduce(torch.logical_or, ((low <= bend) & (bend < high) for bend in bends))
 
-    def checked(function: Any, *args: Any, **kwargs: Any) -> Any:
+
+def split_affine(model: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """The model as (affine start, rest). Only a plain Sequential has a start that is not empty."""
+
+    def is_plain(module: nn.Module) -> bool:
+        return not torch_internals.has_hooks(module) and "forward" not in vars(module)
+
+    if type(model).forward is not nn.Sequential.forward or not is_plain(model):
+        return nn.Identity(), model
+    layers = [layer for layer in torch_internals.children(model).values() if layer is not None]
+    start = list(takewhile(lambda layer: type(layer) in _AFFINE and is_plain(layer), layers))
+    return nn.Sequential(*start), nn.Sequential(*layers[len(start) :])
+
+
+def linear_part(start: nn.Module, vectors: Tensor) -> Tensor:
+    """How far the output of an affine map moves when its input moves by each vector."""
+    return start(vectors) - start(torch.zeros_like(vectors[:1]))
+
+
+def _refusing_scripts() -> AbstractContextManager[object]:
+    """A scripted function hides its nonlinearities from `watching`."""
+    usual = torch.jit.ScriptFunction.__call__
+
+    def checked(function: Any, *args: object, **kwargs: object) -> object:
         used = {*re.findall(r"aten::(\w+?)_?\(", str(function.inlined_graph))}
         if hidden := used & (SMOOTH | PIECEWISE_LINEAR - {"abs"}):
             raise ValueError(
@@ -95,11 +113,7 @@ def _refusing_scripts() -> Iterator[None]:
             )
         return usual(function, *args, **kwargs)
 
-    kind.__call__ = checked
-    try:
-        yield
-    finally:
-        kind.__call__ = usual
+    return patch.object(torch.jit.ScriptFunction, "__call__", checked)
 
 
 def pool_windows(pool: Nonlinearity) -> Tensor:
@@ -109,9 +123,8 @@ def pool_windows(pool: Nonlinearity) -> Tensor:
     kernel = call.argument(1, "kernel_size")
     settings = [kernel, call.argument(2, "stride") or kernel]
     settings += [call.argument(3, "padding", 0), call.argument(4, "dilation", 1)]
-    pooled = getattr(torch, f"max_pool{n_axes}d")(
-        z[:1], *settings, call.argument(5, "ceil_mode", False)
-    )
+    ceil_mode = call.argument(5, "ceil_mode", False)
+    pooled = getattr(torch, f"max_pool{n_axes}d")(z[:1], *settings, ceil_mode)
     for axis in range(n_axes):
         size, stride, padding, dilation = (
             setting if isinstance(setting, int) else setting[axis % len(setting)]
@@ -127,7 +140,7 @@ def pool_windows(pool: Nonlinearity) -> Tensor:
     return z.flatten(-n_axes)
 
 
-def _bends(call: FunctionCall) -> tuple[float, ...] | None:
+def _bends(call: FunctionCall, z: Tensor) -> tuple[float, ...] | None:
     if call.function in PIECEWISE_LINEAR or call.function in SMOOTH:
         return (0.0,)
     if call.function in MAX_POOLS:
@@ -141,9 +154,9 @@ def _bends(call: FunctionCall) -> tuple[float, ...] | None:
         if not isinstance(low, Tensor) and low == 0 and high is None:  # Others guard divisions.
             return (0.0,)
     if call.function in _SWITCHES and len(call.args) > 1:  # As in where(z > 0, z, 0).
-        z, other = _input(call), call.args[call.args[0] is _input(call)]
+        other = call.args[1] if call.args[0] is z else call.args[0]
         is_axis = call.function in ("max", "min") and not isinstance(other, Tensor)
-        if not is_axis and _is_zero(other) and z.is_floating_point() and not _is_mask(z):
+        if not is_axis and _is_zero(other) and ((z != 0) & (z != 1)).any():  # Not of a mask.
             return (0.0,)
     return None
 
@@ -157,10 +170,6 @@ def _input(call: FunctionCall) -> Tensor:
 
 def _is_zero(value: object) -> bool:
     return not value.any() if isinstance(value, Tensor) else value == 0
-
-
-def _is_mask(z: Tensor) -> bool:
-    return bool(((z == 0) | (z == 1)).all())
 
 
 def _is_plain_leaf(module: nn.Module) -> bool:
@@ -179,88 +188,3 @@ def _name(call: FunctionCall) -> str:
     if call.module_name and (_is_plain_leaf(call.module) or isinstance(call.module, nn.PReLU)):
         return call.module_name
     return f"{call.module_name}.{call.function}()".lstrip(".")
-
-
-_AFFINE = {nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
-_AFFINE |= {nn.Flatten, nn.Unflatten, nn.Identity}
-_ACTIVATIONS = {nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU}
-
-Stage = Callable[[Tensor], Tensor]
-
-
-class Shortcut:
-    """Runs a model on points + steps, passing the two through its affine start separately."""
-
-    def __init__(self, model: nn.Module, sample: Tensor, steps: Tensor) -> None:
-        self.start, self.rest = split_affine(model)
-        # Scaled to 1 and back, so that a small step is not lost in the rounding of the bias.
-        scale = steps.abs().max().clamp_min(torch.finfo(steps.dtype).tiny)
-        moves, self.layout = scale * linear_part(self.start, steps / scale), torch.contiguous_format
-        with suppress(RuntimeError):  # Only images have this layout, and `view` may not take it.
-            faster = torch.channels_last  # For convolutions and pools.
-            self.rest(self.start(sample[[0, -1]]).clone(memory_format=faster))
-            self.layout = faster
-        self.moves = moves.contiguous(memory_format=self.layout)
-        self.reach = torch.stack([moves.amin(0), moves.amax(0)]).contiguous(
-            memory_format=self.layout
-        )
-        children = torch_internals.children(model).items() if _is_plain_sequence(model) else []
-        name, layer = next(
-            ((n, m) for n, m in children if m is not None and not _is_affine(m)), ("", model)
-        )
-        # The activation, if there is one, that receives the start's output as it is.
-        self.opening = name if type(layer) in _ACTIVATIONS and not _is_altered(layer) else None
-
-    def run(self, points: Tensor) -> None:
-        self.centres = self.start(points).contiguous(memory_format=self.layout)[:, None]
-        self.rest((self.centres + self.moves).flatten(0, 1))
-
-    def opening_range(self) -> tuple[Tensor, Tensor]:
-        """The lowest and highest input to `opening` around each point now running."""
-        low, high = (self.centres + self.reach).flatten(2).unbind(1)
-        return low, high
-
-
-def split_affine(model: nn.Module) -> tuple[Stage, Stage]:
-    """The model as (affine start, rest). Only a plain Sequential has a start that is not empty."""
-    if not _is_plain_sequence(model):
-        return lambda x: x, lambda x: probing.main_tensor(model(x))
-    layers = list(model)
-    stop = next((i for i, layer in enumerate(layers) if not _is_affine(layer)), len(layers))
-    return partial(_through, layers[:stop]), partial(_through, layers[stop:])
-
-
-def ends_affine(model: nn.Module, name: str) -> bool:
-    """Whether the model is a plain Sequential with only affine layers after the named one."""
-    names = list(torch_internals.children(model))
-    if not (_is_plain_sequence(model) and name in names):
-        return False
-    return all(map(_is_affine, list(model)[names.index(name) + 1 :]))
-
-
-def linear_part(start: Stage, vectors: Tensor) -> Tensor:
-    """How far the output of an affine map moves when its input moves by each vector."""
-    return start(vectors) - start(torch.zeros_like(vectors[:1]))
-
-
-def _is_plain_sequence(model: nn.Module) -> TypeGuard[nn.Sequential]:
-    return type(model).forward is nn.Sequential.forward and not _is_altered(model)
-
-
-def _is_affine(layer: nn.Module) -> bool:
-    return type(layer) in _AFFINE and not _is_altered(layer)
-
-
-def _is_altered(module: nn.Module) -> bool:
-    return torch_internals.has_hooks(module) or "forward" in vars(module)
-
-
-def _through(layers: list[nn.Module], x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer(x)
-    return probing.main_tensor(x)
-
-
-def straddling(low: Tensor, high: Tensor, bends: tuple[float, ...]) -> Tensor:
-    """Whether a unit whose input runs from `low` to `high` passes one of its bends."""
-    return reduce(torch.logical_or, ((low <= bend) & (bend < high) for bend in bends))

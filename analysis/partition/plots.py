@@ -63,29 +63,20 @@ def plot_map(grid: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def _regions_by_class(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
-    classes = (
-        partition.prediction.values if "prediction" in partition else np.full(len(vertices), -1)
-    )
+    unknown = np.full(len(vertices), -1)
+    classes = partition.prediction.values if "prediction" in partition else unknown
     for label in np.unique(classes).astype(int):
         tint = 0.5 * np.array(plt.get_cmap("tab10")(label % 10)) + 0.5 if label >= 0 else "white"
         # One path for each class draws far faster than one for each region.
         path = Path.make_compound_path_from_polys(vertices[classes == label])
-        ax.add_artist(
-            PathPatch(
-                path,
-                facecolor=tint,
-                edgecolor="0.12",
-                linewidth=width,
-                in_layout=False,
-                joinstyle="round",
-            )
-        )
+        patch = PathPatch(path, fc=tint, ec="0.12", linewidth=width, joinstyle="round")
+        ax.add_artist(patch).set_in_layout(False)
 
 
 def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
     edges = np.stack([vertices, np.roll(vertices, -1, axis=1)], axis=2)
     makers = partition.edge_layer.transpose("region", "vertex").values
-    names = partition.layer.values[: partition.sizes["layer"] - ("boundary" in partition)]
+    names = partition.layer.values[:-1] if "boundary" in partition else partition.layer.values
     colours = plotting.COLOURS[: len(names)]
     if len(colours) < len(names):
         colours = list(plt.get_cmap("viridis")(np.linspace(0, 0.9, len(names))))

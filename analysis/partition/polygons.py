@@ -3,7 +3,7 @@
 Rows are picked with index_select throughout: at these sizes it is several times faster than [].
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -26,9 +26,6 @@ class Polygons:
 
     def __len__(self) -> int:
         return len(self.counts)
-
-    def __getitem__(self, rows: slice) -> "Polygons":
-        return Polygons(*(field[rows] for field in vars(self).values()))
 
     @staticmethod
     def squares(count: int, device: torch.device) -> "Polygons":
@@ -69,8 +66,9 @@ class Polygons:
     def centres(self) -> Tensor:
         return (self.vertices * self.real[..., None]).sum(1) / self.counts[:, None]
 
-    def chunks(self, size: int) -> list["Polygons"]:
-        return [self[start : start + size] for start in range(0, len(self), size)]
+    def chunks(self, size: int, stride: int = 1) -> list["Polygons"]:
+        rows = torch.arange(0, len(self), stride, device=self.counts.device)
+        return [self.take(part) for part in rows.split(size)]
 
     def take(self, rows: Tensor) -> "Polygons":
         return Polygons(*(field.index_select(0, rows) for field in vars(self).values()))
@@ -87,57 +85,35 @@ class Polygons:
         hashes = (keys * keys.new_tensor(_MIXERS)).sum(1)
         distinct, index = hashes.unique(return_inverse=True)
         each = torch.arange(len(index), device=index.device)
-        chosen = torch.empty_like(distinct).scatter_reduce_(
-            0, index, each, "amin", include_self=False
-        )
+        chosen = torch.full_like(distinct, len(index)).scatter_reduce_(0, index, each, "amin")
         if not torch.equal(keys.index_select(0, chosen).index_select(0, index), keys):
             chosen = index = each  # Two vertices share a hash.
-        index = index[padding_index(self.counts, self.vertices.shape[1])]
+        index = index[_padding_index(self.counts, self.vertices.shape[1])]
         return points.index_select(0, chosen), sources.index_select(0, chosen), index
 
 
-def padding_index(counts: Tensor, width: int) -> Tensor:
+def _padding_index(counts: Tensor, width: int) -> Tensor:
     """Positions (row, width) in a list of rows of these lengths. Short rows repeat their first."""
     slots = torch.arange(width, device=counts.device)
     return (counts.cumsum(0) - counts)[:, None] + slots * (slots < counts[:, None])
 
 
 def subdivide(
-    polygons: Polygons,
-    rivals_at: Callable[[Tensor, Tensor], Tensor],
-    tolerance: float,
-    maker: int,
-    check_size: Callable[[int], None],
+    polygons: Polygons, rivals: Tensor, index: Tensor, tolerance: float, maker: int, room: int
 ) -> Polygons:
-    """Cut until every unit has one winner in each polygon, and mark the new edges with `maker`.
+    """Cut until every unit has one winner in each polygon, or the pieces outnumber `room`.
 
     A unit is a maximum of 0 and one or more rivals, each affine inside a polygon: a ReLU has one.
-    rivals_at(points, sources) gives them as (point, unit, rival). Leads within `tolerance` tie.
+    They are given as (point, unit, rival) at the polygons' `corners`, with their `index`. Leads
+    within `tolerance` tie. The new edges are marked with `maker`.
     """
-    points, sources, index = polygons.corners()
-    rivals = rivals_at(points, sources)
-    with torch.inference_mode():  # Less overhead for each of many small operations.
-        owner, planes = _contests(polygons, rivals, index, tolerance)
-        return _settle(polygons, owner, planes, tolerance, maker, check_size)
-
-
-def _settle(
-    polygons: Polygons,
-    owner: Tensor,
-    planes: Tensor,
-    tolerance: float,
-    maker: int,
-    check_size: Callable[[int], None],
-) -> Polygons:
-    finished, n_finished = [], 0
-    while True:
+    owner, planes = _contests(polygons, rivals, index, tolerance)
+    finished = []
+    while len(owner) and len(polygons) <= room:
         n_pending = torch.bincount(owner, minlength=len(polygons))
         busy = _where(n_pending > 0)
         finished.append(polygons.take(_where(n_pending == 0)))
-        n_finished += len(finished[-1])
-        check_size(n_finished + len(busy))
-        if not len(busy):
-            return Polygons.join(finished)
+        room -= len(finished[-1])
         # Each polygon is cut by its first unit, and its pieces inherit the others.
         first = n_pending.cumsum(0) - n_pending
         cuts = planes.index_select(0, first.index_select(0, busy))
@@ -147,6 +123,7 @@ def _settle(
         offsets = first.index_select(0, parent) + 1 + inherited - inherited.cumsum(0)
         rows = offsets.index_select(0, owner) + torch.arange(len(owner), device=owner.device)
         owner, planes = _still_open(polygons, owner, planes.index_select(0, rows), tolerance)
+    return Polygons.join([*finished, polygons])
 
 
 def fit_planes(vertices: Tensor, owner: Tensor, values: Tensor) -> Tensor:
@@ -190,11 +167,7 @@ def _still_open(
     polygons: Polygons, owner: Tensor, planes: Tensor, tolerance: float
 ) -> tuple[Tensor, Tensor]:
     heights = _heights(polygons.vertices.index_select(0, owner), planes)
-    if heights.shape[2] == 1:
-        contested = (heights.amin((1, 2)) < -tolerance) & (heights.amax((1, 2)) > tolerance)
-    else:
-        contested = _leaders(heights, tolerance).amin(2).amax(0) == 0
-    rows = _where(contested)
+    rows = _where(_leaders(heights, tolerance).amin(2).amax(0) == 0)
     return owner.index_select(0, rows), planes.index_select(0, rows)
 
 
@@ -240,17 +213,12 @@ def _clip(polygons: Polygons, height: Tensor, maker: int) -> Polygons:
     crossed = height.sign() * next_height < 0
     kept = torch.cat([(height >= 0) & polygons.real, crossed], dim=1)
     counts = kept.sum(1)
-    slots = padding_index(counts, int(counts.max()) if len(counts) else 1)
+    slots = _padding_index(counts, int(counts.max()) if len(counts) else 1)
     # Each new vertex lies on an old edge: at its start, or where the height crosses 0.
     place = _where(kept.view(len(kept), 2, height.shape[1]).mT.flatten())
     edge, at_crossing = place >> 1, (place & 1).bool()
-    start, end, here, there, makers = (
-        values.flatten(0, 1).index_select(0, edge)
-        for values in (
-            *(polygons.vertices, polygons.vertices.roll(-1, 1)),
-            *(height, next_height, polygons.makers),
-        )
-    )
+    sides = [polygons.vertices, polygons.vertices.roll(-1, 1), height, next_height, polygons.makers]
+    start, end, here, there, makers = (side.flatten(0, 1).index_select(0, edge) for side in sides)
     points = start.lerp(end, torch.where(at_crossing, here / (here - there), 0)[:, None])
     makers = makers.masked_fill((there < 0) & (at_crossing | (here == 0)), maker)
     points, makers = (

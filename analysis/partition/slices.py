@@ -1,14 +1,12 @@
 """The exact regions of a piecewise-linear network on a square in its input space."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from analysis import checks, probing
-from analysis.partition import nonlinearities, tracing
 from analysis.partition.neighbourhoods import as_frame, plain_points
 from analysis.partition.nonlinearities import Nonlinearity, straddling
 from analysis.partition.polygons import BORDER, Polygons, fit_planes
@@ -16,8 +14,12 @@ from analysis.partition.tracing import Tracer
 from analysis.progress import progress
 from analysis.runtime import chunk_elements, float64_device, require_memory, to_float64, to_numpy
 
+_AT_ONCE = 64
 
-def plane_through(examples: Any, *, margin: float = 1.25) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+
+def plane_through(
+    examples: ArrayLike, *, margin: float = 1.25
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """origin, u and v of a square around three examples, and their (s, t) in it.
 
     The half-width is `margin` times the distance from their centroid to the farthest.
@@ -38,14 +40,14 @@ def plane_through(examples: Any, *, margin: float = 1.25) -> tuple[Tensor, Tenso
     return origin, u, v, offsets @ axes / half_width
 
 
-def model_of_plane(model: nn.Module, origin: Any, at: str | None) -> nn.Module:
+def model_of_plane(model: nn.Module, origin: ArrayLike, at: str | None) -> nn.Module:
     """The model, or with `at` the rest of a token model, for points (position, unit)."""
     if at is None:
         return model
     return probing.from_layer(model, at, probing.as_tensor(origin).shape[:-1] or (1,))
 
 
-def as_basis(origin: Any, u: Any, v: Any, device: torch.device) -> Tensor:
+def as_basis(origin: ArrayLike, u: ArrayLike, v: ArrayLike, device: torch.device) -> Tensor:
     """The three, checked and stacked in float64."""
     parts = [probing.as_tensor(part).detach().to(device).double() for part in (origin, u, v)]
     if len({part.numel() for part in parts}) > 1:
@@ -61,9 +63,9 @@ def as_basis(origin: Any, u: Any, v: Any, device: torch.device) -> Tensor:
 
 def slice_partition(
     model: nn.Module,
-    origin: Any,
-    u: Any,
-    v: Any,
+    origin: ArrayLike,
+    u: ArrayLike,
+    v: ArrayLike,
     *,
     predictions: bool = False,
     maps: bool = False,
@@ -89,51 +91,42 @@ def slice_partition(
         basis = as_basis(origin, u, v, device)
         tracer = Tracer(model, basis[:1], basis[1:], max_regions)
         regions = Polygons.join(progress(tracer.regions(), "slice"))
-        extras: dict[str, tuple[Any, Tensor]] = {}
+        found: dict[str, tuple[tuple[str, ...], Tensor]] = {}
+        layers = probing.own_names(tracer.layers, at)
         if predictions:
-            regions = tracing.cut(tracer, regions)
-            classes = tracing.classes(tracer, regions.centres)
-            segments = tracing.boundary(tracer, regions, classes)
-            extras["prediction"], extras["cell"] = ("region", classes), ("region", regions.sources)
-            extras["boundary"] = ("segment", "end", "axis"), segments
+            regions = tracer.cut_by_class(regions)
+            classes = tracer.classes(regions.centres)
+            found["prediction"] = ("region",), classes
+            found["cell"] = ("region",), regions.sources
+            found["boundary"] = ("segment", "end", "axis"), tracer.boundary(regions, classes)
+            layers.append("decision")
         if maps:
             planes = _affine_maps(tracer, regions)
-            extras["slope"] = ("region", "axis", "output"), planes[:, :2]
-            extras["intercept"] = ("region", "output"), planes[:, 2]
-    padding = ~regions.real
-    variables = {
-        "vertices": (
-            ("region", "vertex", "axis"),
-            regions.vertices.masked_fill(padding[..., None], torch.nan),
-        ),
-        "area": ("region", regions.areas),
-        "edge_layer": (
-            ("region", "vertex"),
-            regions.makers.float().masked_fill(padding, torch.nan),
-        ),
-    } | extras
-    layers = np.array(
-        [*probing.own_names(tracer.layers, at), *["decision"] * bool(predictions)], str
-    )
-    # Numbered, so that slices of different sizes can be joined.
-    sizes = {"region": len(regions), "vertex": padding.shape[1]}
-    sizes |= {"segment": len(segments)} if predictions else {}
+            found["slope"] = ("region", "axis", "output"), planes[:, :2]
+            found["intercept"] = ("region", "output"), planes[:, 2]
+    vertices = regions.vertices.where(regions.real[..., None], torch.nan)
+    shapes = {
+        "vertices": (("region", "vertex", "axis"), vertices),
+        "area": (("region",), regions.areas),
+        "edge_layer": (("region", "vertex"), regions.makers.float().where(regions.real, torch.nan)),
+    }
     result = xr.Dataset(
-        {name: (dimensions, to_numpy(values)) for name, (dimensions, values) in variables.items()},
-        {"axis": ["s", "t"], "layer": layers} | {name: np.arange(n) for name, n in sizes.items()},
+        {name: (dims, to_numpy(values)) for name, (dims, values) in (shapes | found).items()},
+        {"axis": ["s", "t"], "layer": np.array(layers, str)},
         {"predictions": bool(predictions), "maps": bool(maps)},
     )
     result.variables["edge_layer"].attrs["border"] = BORDER
-    return result
+    # Numbered, so that slices of different sizes can be joined.
+    ragged = [name for name in ("region", "vertex", "segment") if name in result.dims]
+    return result.assign_coords({name: np.arange(result.sizes[name]) for name in ragged})
 
 
 def _affine_maps(tracer: Tracer, regions: Polygons) -> Tensor:
     """(region, 3, output): the planes through the model's outputs at the vertices."""
-    n_outputs = tracer.output(regions[:1].centres).shape[1]
     require_memory(
-        8 * (2 * 3 * len(regions) * n_outputs + 8 * chunk_elements(regions.counts.device)),
+        8 * (2 * 3 * len(regions) * tracer.n_outputs + 8 * chunk_elements(regions.counts.device)),
         regions.counts.device,
-        f"Keeping the maps of {len(regions):,} regions to {n_outputs:,} outputs",
+        f"Keeping the maps of {len(regions):,} regions to {tracer.n_outputs:,} outputs",
         "Leave out maps, or return fewer outputs.",
     )
     planes = []
@@ -143,15 +136,12 @@ def _affine_maps(tracer: Tracer, regions: Polygons) -> Tensor:
     return torch.cat(planes)
 
 
-_AT_ONCE = 64
-
-
 def count_regions(
     model: nn.Module,
-    x: Any,
+    x: object,
     *,
     radius: float,
-    directions: Any = 2,
+    directions: ArrayLike = 2,
     seed: int = 0,
     max_regions: int = 1_000_000,
 ) -> xr.Dataset:
@@ -164,7 +154,6 @@ def count_regions(
     """
     radius = checks.real("radius", radius)
     device = float64_device(probing.placement(probing.unwrap(model))[0])
-    regions, crossings = [], []
     with probing.borrowed(model, precision=torch.float64, device=device) as model:
         points = plain_points(x, model)
         frame = radius * as_frame(directions, points[:1].to(device).double(), seed)
@@ -172,43 +161,35 @@ def count_regions(
             raise ValueError(f"Exact counts lie in a plane. Give 2 directions, not {len(frame)}.")
         u, v = (frame[0] + frame[1]) / 2, (frame[1] - frame[0]) / 2
         spans = as_basis(points[0], u, v, device)[1:]
+        parts = []
         for origins in progress(points.split(_AT_ONCE), "exact counts"):
             if not origins.isfinite().all():
                 raise ValueError("Some examples hold NaN or infinity. Remove or fill them.")
             tracer = Tracer(model, origins.to(device).double(), spans, max_regions)
-            cells = Polygons.join(tracer.regions())
-            regions.append(cells.sources.bincount(minlength=len(origins)))
-            crossings.append(_switching(tracer, cells))
-    if not crossings[0]:
-        raise ValueError("The model has no unit that switches, such as a ReLU. Pass one that has.")
-    by_layer = [torch.cat([part[layer] for part in crossings]) for layer in crossings[0]]
-    return xr.Dataset(
-        {
-            "regions": ("example", to_numpy(torch.cat(regions))),
-            "crossings": (("example", "layer"), to_numpy(torch.stack(by_layer, dim=1))),
-        },
-        {"layer": np.array(list(crossings[0]), str)},
-        {"radius": radius, "seed": seed},
-    )
+            parts.append(_counts(tracer, len(origins)))
+    return xr.concat(parts, "example").assign_attrs(radius=radius, seed=seed)
 
 
-def _switching(tracer: Tracer, cells: Polygons) -> dict[str, Tensor]:
-    """Units are affine in every cell, so their extremes in a square lie at the cells' vertices."""
+def _counts(tracer: Tracer, n_squares: int) -> xr.Dataset:
+    """A unit is affine in each region of the earlier layers, so its extremes lie at vertices."""
     ranges: dict[str, tuple[Tensor, Tensor, tuple[float, ...]]] = {}
 
-    def widen(found: Nonlinearity) -> None:
-        if not found.bends or found.label not in tracer.axes:
-            return
-        z = probing.as_rows(found.input, tracer.axes[found.label], len(sources))
+    def widen(found: Nonlinearity, z: Tensor, sources: Tensor) -> None:
         if found.label not in ranges:
-            low = z.new_full((len(tracer.squares), z.shape[1]), torch.inf)
+            low = z.new_full((n_squares, z.shape[1]), torch.inf)
             ranges[found.label] = low, -low, found.bends
         low, high, _ = ranges[found.label]
         low.scatter_reduce_(0, sources[:, None].expand_as(z), z, "amin")
         high.scatter_reduce_(0, sources[:, None].expand_as(z), z, "amax")
 
-    for part in cells.chunks(tracer.chunk):
-        points, sources, _ = part.corners()
-        with nonlinearities.watching(tracer.model, widen):
-            tracer.output(points, sources)
-    return {layer: straddling(*found).sum(1) for layer, found in ranges.items()}
+    regions = Polygons.join(tracer.regions(widen)).sources.bincount(minlength=n_squares)
+    if not ranges:
+        raise ValueError("The model has no unit that switches, such as a ReLU. Pass one that has.")
+    crossings = torch.stack([straddling(*found).sum(1) for found in ranges.values()], dim=1)
+    return xr.Dataset(
+        {
+            "regions": ("example", to_numpy(regions)),
+            "crossings": (("example", "layer"), to_numpy(crossings)),
+        },
+        {"layer": list(ranges)},
+    )

@@ -239,3 +239,12 @@ def test_a_nonlinearity_hidden_in_a_scripted_function_is_refused():
     with pytest.raises(ValueError, match="hides its relu"):
         partition.local_complexity(model, x, radius=1)
     assert model(x).shape == (5, 9)
+
+
+def test_a_change_in_place_before_the_first_nonlinearity_is_seen():
+    class Shift(nn.Module):
+        def forward(self, x):
+            return x.sub_(5)
+
+    model, x = nn.Sequential(Shift(), nn.ReLU()), torch.tensor([[0.0], [5]])
+    assert partition.local_complexity(model, x, radius=1).crossings.values.tolist() == [[0], [1]]
