@@ -26,7 +26,6 @@ from analysis.geometry.matrices import (
 from analysis.geometry.population import BATCH_NORM_MODES
 from analysis.geometry.probes import NoSignalError
 from analysis.geometry.synthetic import (
-    LABEL_RULES,
     cosine_basis,
     donut,
     gaussian_inputs,
@@ -36,7 +35,6 @@ from analysis.geometry.synthetic import (
 
 __all__ = [
     "BATCH_NORM_MODES",
-    "LABEL_RULES",
     "NoSignalError",
     "accumulated_delta",
     "average_geometry",

@@ -8,27 +8,23 @@ from typing import Any
 
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from analysis import checks, probing
+from analysis import checks, probing, runtime
 from analysis.geometry import matrices
-from analysis.geometry.matrices import signed
 from analysis.geometry.population import Factory, Population
-from analysis.geometry.probes import BATCH_OF_PROBES, BLOCK_BYTES, SEVERAL_PROBES, Probes
-from analysis.runtime import (
-    CPU,
-    derive_seed,
-    float64_device,
-    gaussian,
-    generator,
-    require_memory,
-    resolve_device,
-    seeded,
-    to_float64,
-    to_numpy,
+from analysis.geometry.probes import (
+    BATCH_OF_PROBES,
+    BLOCK_BYTES,
+    SEVERAL_PROBES,
+    Probes,
+    check_signal,
 )
+from analysis.runtime import CPU, gaussian, generator, to_float64, to_numpy
 
 GRADIENTS_PER_INPUT = 4  # With fewer, the smallest eigenvalues come out over four times too low.
+_SHUFFLES = 10
 
 
 @torch.inference_mode(False)
@@ -61,14 +57,13 @@ def average_geometry(
     `replay` is faster, for a factory whose only randomness comes from the global generators.
     """
     n_models = checks.whole("n_models", n_models)
-    device = resolve_device(device)
     population = Population(make_model, input_shape, batch_norm, seed, device, at, replay)
     probes = Probes(population, n_probes, sigma, output)
     first, second = matrices.zeros(2, population.dimension, population.device, "G", copies=7)
-    probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
-    probes.stream(n_models // 2, lambda g: second.addmm_(g.T, g))
-    probes.require_signal()
+    energy = probes.stream(n_models - n_models // 2, lambda g: first.addmm_(g.T, g))
+    energy += probes.stream(n_models // 2, lambda g: second.addmm_(g.T, g))
     n_gradients = n_models * probes.rows_per_model
+    check_signal(energy / n_gradients, population.has_fresh_norm, refuse=True)
     result = summary(first, second, n_gradients)
     if n_gradients < GRADIENTS_PER_INPUT * population.dimension:
         warnings.warn(
@@ -125,36 +120,31 @@ def top_directions(
     direction that is mostly noise. Other arguments are those of `average_geometry`.
     """
     n_models = checks.whole("n_models", n_models, least=2)
-    device = resolve_device(device)
     population = Population(make_model, input_shape, batch_norm, seed, device, at, replay)
     probes = Probes(population, n_probes, sigma, output)
-    size, device = population.dimension, float64_device(population.device)
+    size, device = population.dimension, runtime.float64_device(population.device)
     if checks.whole("k", k) > size:
         raise ValueError(f"k={k} is more than the {size} input dimensions. Lower k.")
     rank = min(size, 4 * k + 32)
     n_bytes = 8 * rank * (4 * size + 5 * rank) + BLOCK_BYTES
-    require_memory(n_bytes, device, f"A sketch for {k} directions", "Lower k.")
+    runtime.require_memory(n_bytes, device, f"A sketch for {k} directions", "Lower k.")
     n_held_out = max(1, n_models // 4)
 
     test_matrix = gaussian(generator(seed, "sketch"), size, rank).to(device).double()
     sketch = torch.zeros_like(test_matrix)
-    probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
-    probes.require_signal()
+    energy = probes.stream(n_models - n_held_out, lambda g: sketch.addmm_(g.T, g @ test_matrix))
     rows = probes.rows_per_model
-    if (n_fitted := (n_models - n_held_out) * rows) < k:
+    n_fitted = (n_models - n_held_out) * rows
+    check_signal(energy / n_fitted, population.has_fresh_norm, refuse=True)
+    if n_fitted < k:
         raise ValueError(f"{n_fitted} gradients cannot give {k} directions. Raise n_models.")
     fitted, vectors = _nystrom(sketch, test_matrix, k)
 
-    by_model, trace = [], sketch.new_zeros(())
-
-    def hold_out(g: Tensor) -> None:
-        by_model.append((g @ vectors).square().reshape(-1, rows, k).mean(1))
-        trace.add_(g.square().sum() / rows)
-
-    probes.stream(n_held_out, hold_out)
-    energy = torch.cat(by_model)
-    values, order = energy.mean(0).sort(descending=True)
-    variance = (energy[:, order] - values).square().sum(0) / (n_held_out - 1)
+    parts: list[Tensor] = []
+    held_out_energy = probes.stream(n_held_out, lambda g: parts.append(g @ vectors))
+    responses = torch.cat(parts).square().reshape(n_held_out, rows, k).mean(1)  # vᵀGv by model.
+    values, order = responses.mean(0).sort(descending=True)
+    variance = (responses[:, order] - values).square().sum(0) / (n_held_out - 1)
     # Directions that only fit noise lose most of their eigenvalue on the held-out models.
     fitted = fitted[order] / n_fitted
     if n_unreliable := int((values < fitted / 3 - 1e-9 * fitted.max()).sum()):
@@ -166,10 +156,10 @@ def top_directions(
     return xr.Dataset(
         {
             "eigenvalue": ("direction", to_numpy(values)),
-            "eigenvector": (("direction", "input"), to_numpy(signed(vectors.T[order]))),
+            "eigenvector": (("direction", "input"), to_numpy(matrices.signed(vectors.T[order]))),
             "standard_error": ("direction", to_numpy((variance / n_held_out).sqrt())),
             "fitted_eigenvalue": ("direction", to_numpy(fitted)),
-            "captured": float(energy.sum() / trace),
+            "captured": float(rows * responses.sum() / held_out_energy),
         },
         {"direction": range(k)},
         {"n_models": n_models, "n_held_out": n_held_out, **probes.settings},
@@ -186,14 +176,11 @@ def _nystrom(sketch: Tensor, test_matrix: Tensor, k: int) -> tuple[Tensor, Tenso
     return values.flip(0)[:k], vectors
 
 
-_SHUFFLES = 10
-
-
 @torch.inference_mode(False)
 def class_visibility(
     make_model: Factory,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     k: int,
     n_models: int,
@@ -217,7 +204,7 @@ def class_visibility(
     probing.count_examples((x, y))
     shape: Sequence[int] = x.shape[1:]
     if at is not None:
-        with seeded(derive_seed(seed, "layer")):
+        with runtime.seeded(runtime.derive_seed(seed, "layer")):
             shape, x = _at_layer(make_model(), x, at)
     rows = to_float64(x).flatten(1)
     y, source = y.to(rows.device), generator(seed, "shuffles")
@@ -228,24 +215,24 @@ def class_visibility(
     scale = total if total > 3 * by_chance.square().mean().sqrt() else math.nan
 
     n_probes = BATCH_OF_PROBES if batch_norm == "train" else SEVERAL_PROBES
-    options: dict[str, Any] = {"n_probes": n_probes, "sigma": sigma, "batch_norm": batch_norm}
+    options: dict[str, Any] = {"batch_norm": batch_norm, "seed": seed, "device": device, "at": at}
     k = min(checks.whole("k", k), size)
     top = top_directions(
-        make_model, shape, k, n_models=n_models, seed=seed, device=device, at=at, **options
+        make_model, shape, k, n_models=n_models, n_probes=n_probes, sigma=sigma, **options
     )
     basis = probing.as_tensor(top.eigenvector).to(rows).T
-    sums = rows.new_zeros(2)
+    response = rows.new_zeros(())
 
     def add(g: Tensor) -> None:
         g = g.to(rows)
-        sums.add_(torch.stack([(g @ first.T * (g @ second.T)).sum(), g.square().sum()]))
+        response.add_((g @ first.T * (g @ second.T)).sum())
 
-    population = Population(make_model, shape, batch_norm, seed, resolve_device(device), at)
-    Probes(population, n_probes, sigma, 0).stream(max(1, n_models // 2), add)
+    probes = Probes(Population(make_model, shape, **options), n_probes, sigma, output=0)
+    energy = probes.stream(max(1, n_models // 2), add)
     values = {
         "top_share": ((first @ basis) * (second @ basis)).sum() / scale,
         "chance": k / size,
-        "response": size * sums[0] / sums[1] / scale,
+        "response": size * response / energy / scale,
         "split_half": total / (first.norm() * second.norm()),
     }
     return top[["eigenvalue", "captured"]].assign({n: float(v) for n, v in values.items()})

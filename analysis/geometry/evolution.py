@@ -8,22 +8,15 @@ from typing import Any
 
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.autograd import grad
 
 from analysis import checks, probing
 from analysis.geometry import matrices
 from analysis.geometry.average import summary
-from analysis.geometry.population import Factory, Population, Stack, alone, borrowed, has_fresh_norm
-from analysis.geometry.probes import (
-    SEVERAL_PROBES,
-    UNDERFLOW,
-    Probes,
-    Reader,
-    input_gradient,
-    require_signal,
-    warn_of_silence,
-)
+from analysis.geometry.population import Factory, Population, Stack, alone, has_fresh_norm
+from analysis.geometry.probes import UNDERFLOW, Probes, Reader, check_signal, input_gradient
 from analysis.progress import progress
 from analysis.runtime import float64_device, gaussian, generator, resolve_device, to_float64
 
@@ -31,11 +24,11 @@ from analysis.runtime import float64_device, gaussian, generator, resolve_device
 @torch.inference_mode(False)
 def geometry_evolution(
     make_model: Factory,
-    x: Any,
-    y: Any = None,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     n_models: int,
-    n_probes: int = SEVERAL_PROBES,
+    n_probes: int = 8,
     sigma: float = 1.0,
     output: int = 0,
     batch_norm: str = "eval",
@@ -58,9 +51,7 @@ def geometry_evolution(
     device = float64_device(resolve_device(device))  # MPS lacks some second derivatives too.
     x = probing.as_tensor(x, "x").detach()
     if at is not None and x.is_floating_point():
-        raise ValueError(
-            "Here `at` needs tokens as x. For floats, use analysis.probing.from_layer."
-        )
+        raise ValueError("Here `at` needs tokens as x. For floats, use probing.from_layer.")
     y = x.new_zeros(len(x)) if y is None else probing.as_tensor(y, "y").detach()
     data = [
         (inputs.to(device, copy=True), targets.reshape(len(targets), -1).to(device))
@@ -85,9 +76,9 @@ def geometry_evolution(
         energy.add_(g.square().sum() + 0 * to_float64(f.detach()))  # Keeps an output's NaN.
 
     rows = len(data[0][0]) + n_probes
-    population.visit(n_models - n_models // 2, rows, partial(measure, first), trainable=True)
-    population.visit(n_models // 2, rows, partial(measure, second), trainable=True)
-    warn_of_silence(float(energy) / (n_models * n_probes), population.has_fresh_norm)
+    population.visit(n_models - n_models // 2, rows, partial(measure, first))
+    population.visit(n_models // 2, rows, partial(measure, second))
+    check_signal(float(energy) / (n_models * n_probes), population.has_fresh_norm, refuse=False)
     first, second = first + first.T, second + second.T
     delta = (first + second) / (n_models * n_probes)
     if not delta.isfinite().all():
@@ -144,24 +135,23 @@ def geometry_at(
     split_half compares alternate models, or for a single model alternate probes.
     With `at`, G lies in that layer's output space.
     """
-    is_module = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
-    members: list[Any] = [*models] if isinstance(models, Iterable) and not is_module else [models]
+    is_one = isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)
+    members: list[Any] = [*models] if isinstance(models, Iterable) and not is_one else [models]
     if not members:
         raise ValueError("Give at least one model.")
-    reader, halves, fresh_norm = Reader(output, batch_norm, seed), None, False
+    reader = Reader(output, batch_norm, seed)
     for index, member in enumerate(progress(members, "models")):
         g = _gradients(member, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
-        fresh_norm |= not reader.coupled and has_fresh_norm(member)
-        halves = (
-            matrices.zeros(2, g.shape[1], g.device, "G", copies=5.5) if halves is None else halves
-        )
+        if index == 0:
+            halves = matrices.zeros(2, g.shape[1], g.device, "G", copies=5.5)
         g = g.to(halves.device)
         for half, rows in enumerate([g[::2], g[1::2]] if len(members) == 1 else [g], index):
             halves[half % 2].addmm_(rows.T, rows)
-    assert halves is not None
-    require_signal(float(sum(map(torch.trace, halves))) / (len(members) * len(g)), fresh_norm)
+    n_gradients = len(members) * len(g)
+    fresh_norm = not reader.coupled and any(map(has_fresh_norm, members))
+    check_signal(float(sum(map(torch.trace, halves))) / n_gradients, fresh_norm, refuse=True)
     settings = {"n_models": len(members), "n_probes": len(g), "sigma": input_shape and float(sigma)}
-    result = summary(halves[0], halves[1], len(members) * len(g))
+    result = summary(halves[0], halves[1], n_gradients)
     if len(members) == 1 and input_shape is not None:  # Only then are the halves two samples.
         result["participation_ratio"] = gradient_participation(g)
     return result.assign_attrs(settings, output=output, batch_norm=batch_norm, seed=seed)
@@ -185,7 +175,7 @@ def input_gradients(
     reader = Reader(output, batch_norm, seed)
     g = _gradients(model, input_shape, probes, n_probes, sigma, reader, seed, batch_size, at)
     mean_square = float(g.norm()) ** 2 / len(g)
-    warn_of_silence(mean_square, not reader.coupled and has_fresh_norm(model))
+    check_signal(mean_square, not reader.coupled and has_fresh_norm(model), refuse=False)
     return torch.zeros_like(g) if mean_square < UNDERFLOW else g  # What is left is rounding.
 
 
@@ -222,17 +212,16 @@ def _gradients(
         if at is not None:
             model, at = probing.from_layer(model, at, shape), None
             shape = model.input_shape
-        noise = gaussian(
-            generator(seed, "fixed probes"), checks.whole("n_probes", n_probes), *shape
-        )
-        probes = checks.real("sigma", sigma, closed=True) * noise
+        source, n_probes = generator(seed, "fixed probes"), checks.whole("n_probes", n_probes)
+        probes = checks.real("sigma", sigma, closed=True) * gaussian(source, n_probes, *shape)
     if at is None:
         probes = probing.as_tensor(probes, "probes").detach()
         if probes.ndim < 2 or not probes.is_floating_point():
             raise ValueError("Give probes as floats (probe, ...), or for tokens name a layer `at`.")
     size = probing.count_examples(probes) if reader.coupled else batch_size
-    with borrowed(model, "train" if reader.coupled else "eval") as model:
-        (model, moved), parts = probing.at_layer(model, probes, at), []
+    with probing.borrowed(model, grad=True, batch_statistics=reader.coupled) as model:
+        model, moved = probing.at_layer(model, probes, at)
+        parts = []
         for batch in probing.batches(moved, size):
             x = probing.placed(batch.inputs, model)
             stack = alone(model) if at is None else alone(model, x["inputs"])
@@ -255,7 +244,5 @@ def accumulated_delta(g: xr.DataArray) -> xr.DataArray:
 
 def _by_step(g: xr.DataArray) -> xr.DataArray:
     if not isinstance(g, xr.DataArray) or set(g.dims) != {"step", "row", "col"} or len(g.step) < 2:
-        raise ValueError(
-            "Give G(step, row, col) at two or more steps, as training.train stacks it."
-        )
+        raise ValueError("Give G(step, row, col) at two or more steps, as training.train does.")
     return g.transpose("step", "row", "col")

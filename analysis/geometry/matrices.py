@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from analysis import checks, probing
-from analysis.probing import as_tensor
 from analysis.runtime import float64_device, require_memory, to_float64, to_numpy
 
 _STACK_BYTES = 2**26  # For a stack of models, or a batch.
+_BATCH_SIZE = 1024
 
 
-def correlation(a: Any, b: Any) -> float:
+def correlation(a: ArrayLike, b: ArrayLike) -> float:
     """Corr(A, B) = ⟨A, B⟩ / (‖A‖ ‖B‖), uncentred. NaN if either matrix is zero."""
     a, b = square(a), square(b)
     if a.shape != b.shape:
@@ -23,7 +23,7 @@ def correlation(a: Any, b: Any) -> float:
     return float(a.flatten() @ b.to(a.device).flatten() / (a.norm() * b.norm()))
 
 
-def participation_ratio(g: Any, other: Any = None) -> float:
+def participation_ratio(g: ArrayLike, other: ArrayLike | None = None) -> float:
     """(tr G)² / ‖G‖²: the number of directions over which G is, in effect, spread.
 
     Sampling noise lowers it. Given an `other`, independent estimate, tr G tr G′ / ⟨G, G′⟩ does not.
@@ -34,7 +34,7 @@ def participation_ratio(g: Any, other: Any = None) -> float:
     return float(g.trace() * other.trace()) / overlap if overlap else math.nan
 
 
-def spectrum(matrix: Any) -> xr.Dataset:
+def spectrum(matrix: ArrayLike) -> xr.Dataset:
     """Falling eigenvalue(direction), and eigenvector(direction, input)."""
     values, vectors = torch.linalg.eigh(square(matrix))
     return xr.Dataset(
@@ -56,16 +56,16 @@ def top_overlap(a: Tensor, b: Tensor) -> Tensor:
     return shared.double() / torch.arange(1, len(a) + 1, device=a.device)
 
 
-def flip(g: Any) -> xr.DataArray:
+def flip(g: ArrayLike) -> xr.DataArray:
     """The same eigenvectors, with the eigenvalues in the opposite order."""
     values, vectors = torch.linalg.eigh(square(g))
     return labelled(vectors * values.flip(0) @ vectors.T)
 
 
-def square(matrix: Any) -> Tensor:
+def square(matrix: ArrayLike) -> Tensor:
     if isinstance(matrix, xr.Dataset):
         raise TypeError("Pass the matrix and not the whole result, as in result.G.")
-    tensor = to_float64(as_tensor(matrix, "The matrix").detach())
+    tensor = to_float64(probing.as_tensor(matrix, "The matrix").detach())
     if tensor.ndim != 2 or tensor.shape[0] != tensor.shape[1]:
         raise ValueError(f"Expected one D x D matrix, not shape {tuple(tensor.shape)}. Select one.")
     return tensor
@@ -90,9 +90,8 @@ def require_dense_fits(
         "computing it in float64"
     )
     alternative = "Use smaller inputs, or top_directions, which forms no D x D matrix."
-    require_memory(
-        int(copies * 8 * size**2) + _STACK_BYTES, float64_device(device), request, alternative
-    )
+    n_bytes = int(copies * 8 * size**2) + _STACK_BYTES
+    require_memory(n_bytes, float64_device(device), request, alternative)
 
 
 def zeros(count: int, size: int, device: torch.device, name: str, copies: float) -> Tensor:
@@ -100,21 +99,18 @@ def zeros(count: int, size: int, device: torch.device, name: str, copies: float)
     return torch.zeros(count, size, size, dtype=torch.float64, device=float64_device(device))
 
 
-_BATCH_SIZE = 1024
-
-
-def data_matrix(data: Any) -> xr.DataArray:
+def data_matrix(data: object) -> xr.DataArray:
     """S(row, col), the mean of x xᵀ."""
-    total, n = None, 0
+    n = 0
     for x in _rows(data):
-        total = zeros(1, x.shape[1], x.device, "S", copies=4.1)[0] if total is None else total
+        if n == 0:
+            (total,) = zeros(1, x.shape[1], x.device, "S", copies=4.1)
         total.addmm_(x.T, x)
         n += len(x)
-    assert total is not None  # Empty data has raised.
     return labelled(total / n)
 
 
-def gsg_features(g: Any, s: Any) -> xr.Dataset:
+def gsg_features(g: ArrayLike, s: ArrayLike) -> xr.Dataset:
     """GSG(row, col) and its spectrum: the data's features, as the architecture sees them."""
     g, s = square(g), square(s)
     _require_size(len(s), len(g))
@@ -122,7 +118,7 @@ def gsg_features(g: Any, s: Any) -> xr.Dataset:
     return spectrum(product).assign(GSG=product)
 
 
-def unseen_directions(g: Any, s: Any, *, ridge: float = 1e-6) -> xr.DataArray:
+def unseen_directions(g: ArrayLike, s: ArrayLike, *, ridge: float = 1e-6) -> xr.DataArray:
     """Orthonormal rows (direction, input), from where the data varies most and G responds least.
 
     The first k span the k solutions of Sv = μGv with the largest μ (Movahedi et al., Sec. 5).
@@ -139,7 +135,7 @@ def unseen_directions(g: Any, s: Any, *, ridge: float = 1e-6) -> xr.DataArray:
     return xr.DataArray(to_numpy(rows), dims=("direction", "input"))
 
 
-def variance_shares(s: Any, directions: Any) -> xr.DataArray:
+def variance_shares(s: ArrayLike, directions: ArrayLike) -> xr.DataArray:
     """vᵀSv / tr S along `direction`, for unit vectors v in rows."""
     s, vectors = square(s), _vectors(directions)
     _require_size(len(s), vectors.shape[1])
@@ -147,7 +143,7 @@ def variance_shares(s: Any, directions: Any) -> xr.DataArray:
     return xr.DataArray(to_numpy((vectors @ s * vectors).sum(1) / s.trace()), dims="direction")
 
 
-def sample_scores(g: Any, data: Any) -> xr.DataArray:
+def sample_scores(g: ArrayLike, data: object) -> xr.DataArray:
     """xᵀGx / ‖x‖² along `example`: how strongly the architecture responds to it. 0 for x = 0."""
     g, scores = square(g), []
     for x in _rows(data):
@@ -157,7 +153,7 @@ def sample_scores(g: Any, data: Any) -> xr.DataArray:
     return xr.DataArray(to_numpy(torch.cat(scores)), dims="example", name="score")
 
 
-def remove_directions(x: Any, directions: Any) -> Tensor:
+def remove_directions(x: ArrayLike, directions: ArrayLike) -> Tensor:
     """The examples with the span of some independent directions, given in rows, projected out."""
     x, vectors = probing.as_tensor(x, "x"), _vectors(directions)
     _require_size(x[0].numel(), vectors.shape[1])
@@ -170,12 +166,13 @@ def remove_directions(x: Any, directions: Any) -> Tensor:
     return (flat - flat @ basis @ basis.T).reshape(x.shape)
 
 
-def _rows(data: Any) -> Iterator[Tensor]:
+def _rows(data: object) -> Iterator[Tensor]:
+    """The examples in batches, flattened and not centred."""
     for batch in probing.batches(data, _BATCH_SIZE):
         yield to_float64(probing.as_tensor(batch.inputs).detach()).flatten(1)
 
 
-def _vectors(directions: Any) -> Tensor:
+def _vectors(directions: ArrayLike) -> Tensor:
     vectors = to_float64(probing.as_tensor(directions, "directions").detach())
     return vectors[None] if vectors.ndim == 1 else vectors.flatten(1)
 

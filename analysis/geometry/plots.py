@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle
+from numpy.typing import ArrayLike
 
 from analysis import plotting
 
@@ -20,7 +21,9 @@ def plot_spectrum(
     return ax
 
 
-def plot_direction(vector: Any, input_shape: Sequence[int], *, ax: Axes | None = None) -> Axes:
+def plot_direction(
+    vector: ArrayLike, input_shape: Sequence[int], *, ax: Axes | None = None
+) -> Axes:
     """One input direction as an image: red and blue around white, or RGB around grey."""
     ax = ax or plotting.panels(1)[0]
     picture = np.asarray(vector).reshape(input_shape)

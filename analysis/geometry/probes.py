@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +12,11 @@ from analysis import checks
 from analysis.geometry.population import BATCH_NORM_MODES, Population, Stack
 from analysis.runtime import gaussian, generator, to_float64
 
-# Below this mean ‖g‖², a unit step of the input is lost in float32's rounding of the output.
-_FAINT = 1e-14
+SEVERAL_PROBES = 8
+BATCH_OF_PROBES = 32
+_BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
+BLOCK_BYTES = (4 + 4 + 8) * _BLOCK_ELEMENTS  # As parts, joined, and in float64.
+_FAINT = 1e-14  # Below this mean ‖g‖², a unit step of the input is lost in float32's rounding.
 UNDERFLOW = 1e-72  # Below this, float32 cannot hold the gradients themselves.
 _NORM_FIX = (
     'Fresh batch norm does not normalise in evaluation mode: set batch_norm="train", to measure '
@@ -26,47 +28,10 @@ class NoSignalError(ValueError):
     """The input gradients are all zero, or not finite."""
 
 
-def require_signal(mean_square: float, fresh_norm: bool) -> None:
-    """Refuse a mean ‖g‖² that is zero or not finite, and warn of one that has run away."""
-    fix = "Check the scale of the weights, and for a layer that saturates."
-    norm_fix = _NORM_FIX if fresh_norm else ""
-    if not math.isfinite(mean_square):
-        raise NoSignalError(
-            f"The output or its input gradients hold NaN or infinity. {norm_fix}Check the weights "
-            "and sigma. If the network diverged in training, lower the learning rate."
-        )
-    if mean_square < UNDERFLOW:
-        raise NoSignalError(
-            f"Every input gradient is zero, so no direction is preferred. {norm_fix}Check for "
-            "dead units or a layer that starts at zero, or raise sigma."
-        )
-    if not _FAINT < mean_square < 1 / _FAINT:
-        effect = "barely depends on" if mean_square < 1 else "explodes with"
-        warnings.warn(
-            f"The network's output {effect} its input: G's trace is {mean_square:.0e}. "
-            f"{norm_fix.strip() or fix}",
-            stacklevel=2,
-        )
-
-
-def warn_of_silence(mean_square: float, fresh_norm: bool) -> None:
-    """The same with no refusal, for readings that can be given as zero or NaN."""
-    try:
-        require_signal(mean_square, fresh_norm)
-    except NoSignalError as error:
-        warnings.warn(str(error), stacklevel=2)
-
-
-SEVERAL_PROBES = 8
-BATCH_OF_PROBES = 32
-_BLOCK_ROWS, _BLOCK_ELEMENTS = 256, 2**23
-BLOCK_BYTES = (4 + 4 + 8) * _BLOCK_ELEMENTS  # As parts, joined, and in float64.
-
-
 class Reader:
     """Reads the output f whose gradient is taken."""
 
-    def __init__(self, output: int, batch_norm: str, seed: int) -> None:
+    def __init__(self, output: object, batch_norm: str, seed: int) -> None:
         self.output = checks.whole("output", output, least=0)
         self.coupled = checks.one_of("batch_norm", batch_norm, BATCH_NORM_MODES) == "train"
         self._source = generator(seed, "signs")
@@ -80,9 +45,7 @@ class Reader:
         if outputs.is_complex():
             raise ValueError("The model's output is complex. Return its real part or its modulus.")
         if not outputs.requires_grad:
-            raise ValueError(
-                "The model's output has no gradient. Take detach or no_grad out of it."
-            )
+            raise ValueError("The output has no gradient. Take detach or no_grad out of the model.")
         return outputs[..., self.output]
 
     def total(self, outputs: Tensor) -> Tensor:
@@ -116,35 +79,29 @@ class Probes:
     """Draws x ~ N(0, σ²I) for a population's models."""
 
     def __init__(
-        self,
-        population: Population,
-        n_probes: int | None,
-        sigma: float,
-        output: int | Sequence[int],
+        self, population: Population, count: int | None, sigma: float, output: int | Sequence[int]
     ) -> None:
         self.population = population
-        outputs: list[Any] = [*output] if isinstance(output, Sequence) and output else [output]
-        self.readers = [Reader(o, population.batch_norm, population.seed) for o in outputs]
-        self.count = None if n_probes is None else checks.whole("n_probes", n_probes)
-        if self.count is None and self.readers[0].coupled:
+        outputs = output if isinstance(output, Sequence) and output else [output]
+        self.readers = [Reader(one, population.batch_norm, population.seed) for one in outputs]
+        self.count = None if count is None else checks.whole("n_probes", count)
+        if self.count is None and population.batch_norm == "train":
             self.count = BATCH_OF_PROBES
         self.sigma = checks.real("sigma", sigma, closed=True)
         self._source = generator(population.seed, "probes")
-        self._energy: Tensor | float = 0.0
-        self._rows = 0
 
     @property
     def rows_per_model(self) -> int:
         return (self.count or SEVERAL_PROBES) * len(self.readers)
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         outputs = [reader.output for reader in self.readers]
         return {
             "input_shape": list(self.population.shape),
             "n_probes": self.count,
             "sigma": self.sigma,
-            "output": outputs if outputs[1:] else outputs[0],
+            "output": outputs if len(outputs) > 1 else outputs[0],
             "batch_norm": self.population.batch_norm,
             "seed": self.population.seed,
         } | ({} if self.population.at is None else {"at": self.population.at})
@@ -155,14 +112,15 @@ class Probes:
         x = torch.stack([gaussian(self._source, *shape) for _ in range(stack.size)])
         return self.sigma * x.to(self.population.device, stack.dtype)
 
-    def stream(self, n_models: int, consume: Callable[[Tensor], Any]) -> None:
-        """Pass the gradients of further models to `consume`, as float64 blocks of (row, input)."""
+    def stream(self, n_models: int, consume: Callable[[Tensor], object]) -> float:
+        """Pass further models' gradients to `consume` as float64 (row, input). Returns Σ ‖g‖²."""
         block: list[Tensor] = []
+        energies: list[Tensor] = []
 
         def flush() -> None:
             g = to_float64(torch.cat(block))
             block.clear()
-            self._energy, self._rows = self._energy + g.norm().square(), self._rows + len(g)
+            energies.append(g.norm().square())
             consume(g)
 
         def measure(stack: Stack) -> None:
@@ -177,10 +135,31 @@ class Probes:
         self.population.visit(n_models, self.count or SEVERAL_PROBES, measure)
         if block:
             flush()
+        return float(sum(energies))
 
-    def require_signal(self) -> None:
-        """Of all the gradients streamed so far."""
-        require_signal(float(self._energy) / self._rows, self.population.has_fresh_norm)
+
+def check_signal(mean_square: float, fresh_norm: bool, *, refuse: bool) -> None:
+    """Warn of a mean ‖g‖² that has run away. With `refuse`, zero or not finite is an error."""
+    norm_fix = _NORM_FIX if fresh_norm else ""
+    if _FAINT < mean_square < 1 / _FAINT:
+        return
+    if not math.isfinite(mean_square):
+        message = (
+            f"The output or its input gradients hold NaN or infinity. {norm_fix}Check the weights "
+            "and sigma. If the network diverged in training, lower the learning rate."
+        )
+    elif mean_square < UNDERFLOW:
+        message = (
+            f"Every input gradient is zero, so no direction is preferred. {norm_fix}Check for "
+            "dead units or a layer that starts at zero, or raise sigma."
+        )
+    else:
+        effect = "barely depends on" if mean_square < 1 else "explodes with"
+        fix = norm_fix.strip() or "Check the scale of the weights, and for a layer that saturates."
+        message = f"The network's output {effect} its input: G's trace is {mean_square:.0e}. {fix}"
+    if refuse and not UNDERFLOW <= mean_square < math.inf:
+        raise NoSignalError(message)
+    warnings.warn(message, stacklevel=2)
 
 
 def _mean_cosine(gradients: Tensor) -> float:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from analysis import checks
@@ -24,13 +24,18 @@ LABEL_RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def gaussian_inputs(
-    input_shape: Sequence[int], n: int, *, variances: Any = None, axes: Any = None, seed: int = 0
+    input_shape: Sequence[int],
+    n: int,
+    *,
+    variances: ArrayLike | None = None,
+    axes: ArrayLike | None = None,
+    seed: int = 0,
 ) -> Tensor:
     """White noise, or noise with the given `variances` along orthonormal `axes`, which are rows."""
     if (variances is None) != (axes is None):
         raise ValueError("Give both variances and axes, or neither.")
     source, n = generator(seed, "inputs"), checks.whole("n", n)
-    if axes is None:
+    if variances is None or axes is None:
         return gaussian(source, n, *input_shape)
     scaled = _floats(variances).sqrt()[:, None] * _axes(axes, math.prod(input_shape))
     return (gaussian(source, n, len(scaled)) @ scaled).reshape(n, *input_shape)
@@ -57,7 +62,7 @@ def cosine_basis(input_shape: Sequence[int]) -> xr.DataArray:
     return xr.DataArray(waves[order], coordinates, ("direction", "input"))
 
 
-def with_coordinates(x: Tensor, axes: Any, coordinates: Any) -> Tensor:
+def with_coordinates(x: Tensor, axes: ArrayLike, coordinates: ArrayLike) -> Tensor:
     """The examples, with their coordinates (example, axis) along orthonormal axes replaced."""
     basis, flat = _axes(axes, x[0].numel()), x.flatten(1)
     if not torch.allclose(basis @ basis.T, torch.eye(len(basis), device=CPU), atol=1e-3):
@@ -66,7 +71,7 @@ def with_coordinates(x: Tensor, axes: Any, coordinates: Any) -> Tensor:
 
 
 def donut(
-    axes: Any,
+    axes: ArrayLike,
     input_shape: Sequence[int],
     n: int,
     *,
@@ -78,6 +83,7 @@ def donut(
 
     A learner blind to one axis can reach at most 1 − arcsin(inner / outer) / π.
     """
+    axes = _floats(axes)
     if len(axes) != 2:
         raise ValueError(f"A donut has two axes, not {len(axes)}.")
     background = noise * gaussian_inputs(input_shape, n, seed=seed)
@@ -87,7 +93,13 @@ def donut(
 
 
 def labelled_along(
-    train: Tensor, test: Tensor, direction: Any, rule: str, *, noise: float = 0.0, seed: int = 0
+    train: Tensor,
+    test: Tensor,
+    direction: ArrayLike,
+    rule: str,
+    *,
+    noise: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Split, Split, float]:
     """Both splits with binary labels from z = ⟨x, direction⟩, and the true rule's test accuracy.
 
@@ -107,11 +119,11 @@ def labelled_along(
     return Split(train, y[:n]), Split(test, y[n:]), ceiling
 
 
-def _floats(values: Any) -> Tensor:
+def _floats(values: ArrayLike) -> Tensor:
     return as_tensor(values).to(CPU, torch.float32)
 
 
-def _axes(axes: Any, size: int) -> Tensor:
+def _axes(axes: ArrayLike, size: int) -> Tensor:
     rows = _floats(axes)
     if rows.ndim < 2 or rows[0].numel() != size:
         raise ValueError(f"Each direction must have {size} entries, as the examples do.")

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from analysis import geometry
-from analysis.geometry import average, matrices
+from analysis import geometry, runtime
+from analysis.geometry import matrices
 from analysis.runtime import CPU
 from tests.benchmarks.timing import _with_peak
 
@@ -26,7 +26,7 @@ REQUESTS = {
 
 def estimate_and_peak(name):
     estimates = []
-    matrices.require_memory = average.require_memory = lambda n, *_: estimates.append(n)
+    matrices.require_memory = runtime.require_memory = lambda n, *_: estimates.append(n)
     peak, _ = _with_peak(REQUESTS[name], CPU)
     return estimates[0], peak
 
