@@ -16,7 +16,7 @@ _KERNELS = {
 def row_products(x: Tensor) -> Tensor:
     """x xᵀ. On a CPU a large one is faster in strips that stop at the diagonal."""
     n = len(x)
-    with own_precision(x):
+    with full_precision(x.device):
         if n < 64 or x.shape[1] < max(512, 2**18 / n) or not x.is_cpu:
             return x @ x.T
         products, rows = x.new_empty(n, n), min(n // 2, 64)
@@ -27,13 +27,8 @@ def row_products(x: Tensor) -> Tensor:
         return products
 
 
-def own_precision(x: Tensor) -> AbstractContextManager[Any]:
-    """Under autocast a Gram matrix overflows, and the similarity silently becomes 0."""
-    return full_precision(x.device)
-
-
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """For a `with` block: no autocast, and no TF32 or bfloat16 inside products of float32."""
+    """For a `with` block: no autocast, in which a Gram matrix overflows, and no TF32."""
     kind = device.type
     casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     rounding = [k for k in _KERNELS.get(kind, ()) if k.fp32_precision not in ("none", "ieee")]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.probing import Rows, Task
-from analysis.products import own_precision, row_products
+from analysis.products import full_precision, row_products
 from analysis.progress import progress
 from analysis.runtime import CPU, require_memory, to_float64, to_numpy
 
@@ -74,7 +74,7 @@ def component_scores(activations: Any, k: int, index: int = 0, at_most: bool = F
     wide = h.shape[1] > len(h)
     gram = row_products(h if wide else h.T)
     axes = torch.linalg.eigh(to_float64(gram)).eigenvectors.flip(1)[:, :k].to(h.dtype).to(h.device)
-    with own_precision(h):
+    with full_precision(h.device):
         scores = axes if wide else h @ axes
         lengths = (h.T @ axes if wide else scores).norm(dim=0)
     rank = int((lengths > 100 * torch.finfo(torch.float32).eps * lengths[0]).sum())

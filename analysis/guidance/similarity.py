@@ -19,7 +19,7 @@ from torch.nn.functional import cosine_similarity, pad
 
 from analysis import checks
 from analysis.probing import as_tensor
-from analysis.products import own_precision, row_products
+from analysis.products import full_precision, row_products
 from analysis.runtime import CPU, float64_device, generator, to_numpy
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
@@ -34,7 +34,7 @@ def cka(x: ArrayLike, y: ArrayLike, *, debiased: bool = False) -> Tensor:
     """
     x, y = (rescaled(from_first(side)) for side in _matched(x, y, least=4 if debiased else 2))
     if not debiased and 2 * max(x.shape[1], y.shape[1]) < len(x):
-        with own_precision(x):  # The same ratio from feature × feature matrices, here smaller.
+        with full_precision(x.device):  # The same ratio, from smaller feature × feature matrices.
             x, y = x - x.mean(0), y - y.mean(0)
             norms = (x.T @ x).norm() * (y.T @ y).norm()
             return (x.T @ y).square().sum() / norms.clamp(min=1e-12)
@@ -67,7 +67,7 @@ def ridge_similarity(
     """
     x, y = _matched(x, y, least=4)
     half = len(x) // 2
-    with own_precision(x):
+    with full_precision(x.device):
         if distortion is not None:
             error = checks.real("distortion", distortion, 0, 1)
             width = int(4 * math.log(len(x)) / (error**2 / 2 - error**3 / 3))
@@ -263,7 +263,7 @@ class _Alignments(torch.autograd.Function):
         merged: dict[int, Tensor] = {}
         for i, weight in zip(ctx.owners, weights, strict=True):
             merged[i] = merged[i] + weight if i in merged else weight
-        with own_precision(units):
+        with full_precision(units.device):
             return None, None, None, *(merged[i] @ x for i, x in enumerate(ours))
 
 

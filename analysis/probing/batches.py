@@ -35,6 +35,7 @@ from analysis.probing.padding import can_join, is_mask, joined, real_positions
 from analysis.runtime import CPU, derive_seed, generator, seeded
 
 _LABEL_NAMES = ("labels", "label", "target", "targets", "y")
+_MOST_PARTS = 7  # Of one batch.
 _MOST_EXAMPLES, _MOST_BYTES = 100_000, 2**30  # Read from a stream, which may never end.
 
 
@@ -92,15 +93,16 @@ def is_held(data: Any) -> bool:
     """Whether it is one batch of all the examples, such as (x, y), and no sequence of batches."""
     if not isinstance(data, tuple | list):
         return isinstance(data, (*ARRAYS, Mapping))
-    if isinstance(data, Batch):
-        return True
-    arrays = [as_tensor(part) for part in data[:8] if isinstance(part, ARRAYS)]
+    if isinstance(data, Batch) or len(data) > _MOST_PARTS:
+        return isinstance(data, Batch)
+    arrays = [as_tensor(part) for part in data if isinstance(part, ARRAYS)]
     if len(data) == 2 and len(arrays) == 2:  # A DataLoader hands out its pairs as lists.
         return isinstance(data, tuple) or len({(a.shape[1:], a.dtype) for a in arrays}) > 1
-    if len(arrays) < min(len(data), 8):
-        return bool(arrays) and len(data) < 8
-    unlike = len({(a.ndim, a.dtype) for a in arrays}) > 1 or len({*map(is_mask, arrays)}) > 1
-    return len(data) < 8 and unlike and len({a.shape[:1] for a in arrays}) == 1
+    if len(arrays) < len(data):  # An array beside, say, a list of labels.
+        return bool(arrays)
+    # Batches are all of one kind. The parts of one batch are not, but are equally long.
+    are_unlike = len({(a.ndim, a.dtype, is_mask(a)) for a in arrays}) > 1
+    return are_unlike and len({a.shape[:1] for a in arrays}) == 1
 
 
 def indexed(data: Any) -> Any:

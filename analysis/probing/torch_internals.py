@@ -18,7 +18,6 @@ BatchNorm = nn.modules.batchnorm._BatchNorm
 BatchOrInstanceNorm = nn.modules.batchnorm._NormBase
 Convolution = nn.modules.conv._ConvNd
 tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
-COMPILER = "torch._dynamo"  # Importing it takes seconds.
 COMPILED_PREFIX = "_orig_mod."  # In the state dict of a compiled model.
 
 
@@ -31,7 +30,7 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
 
 
 def may_be_compiled() -> bool:
-    return COMPILER in sys.modules
+    return "torch._dynamo" in sys.modules  # Importing it to find out would take seconds.
 
 
 def is_exported(module: nn.Module) -> bool:
