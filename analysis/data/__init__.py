@@ -2,6 +2,6 @@
 
 from analysis.data.loading import load
 from analysis.data.splits import Data, Split
-from analysis.data.text import Corpus, load_text
+from analysis.data.texts import Corpus, load_text
 
 __all__ = ["Corpus", "Data", "Split", "load", "load_text"]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from analysis.data import cells
-from analysis.data.request import Request, listed
-from analysis.data.splits import Data, Split
+from analysis.data.request import Request
+from analysis.data.splits import Data, Split, class_lists, listed
 from analysis.probing import UNSCORED
 
 TEST_SHARE = 0.2
@@ -22,6 +22,10 @@ _CLASSES = {"class", "classid", "category", "type", "species", "cluster", "group
 _AMOUNTS = {"price", "cost", "salary", "income", "amount", "total", "rent", "wage", "sales"}
 _AMOUNTS |= {"age", "year", "years", "days", "count", "counts", "quantity", "duration"}
 _ANY_LABEL = {"label", "labels", "target", "y"}
+
+_TRAIN = ("train", "training")
+_TEST = ("val", "valid", "validation", "test", "testing", "dev", "eval")  # ImageNet's test is bare.
+_AFTER_SPLIT = r"[-_ ]?(set|data|dataset|images|imgs|split|\d+)?"
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,14 @@ class Labels:
     n_train: int
     has_test_split: bool = True
 
-    def with_inputs(self, name: str, x: np.ndarray, **fields: Any) -> Data:
+    def with_inputs(self, x: np.ndarray, **fields: Any) -> Data:
         """`x` is in `order`. The splits are views of it, so that it is held once."""
-        both = Split(torch.from_numpy(x), torch.from_numpy(self.y))
-        train, test = both[: self.n_train], both[self.n_train :]
+        return self.divided(Split(torch.from_numpy(x), torch.from_numpy(self.y)), **fields)
+
+    def divided(self, examples: Any, **fields: Any) -> Data:
+        """Of a Split or a stream that is in `order`. `load` gives the data its name."""
         fields |= {"targets": self.targets, "has_test_split": self.has_test_split}
-        return Data(name, self.classes, train, test, **fields)
+        return Data("", self.classes, examples[: self.n_train], examples[self.n_train :], **fields)
 
 
 def absent(request: Request, count: int, n_train: int | None = None) -> Labels:
@@ -54,12 +60,12 @@ def absent(request: Request, count: int, n_train: int | None = None) -> Labels:
 
 def known_classes(request: Request, count: int) -> list[list[str]]:
     """The classes of `like` for each of so many labels; without it, none."""
-    if not (like := request.like):
-        return [[]] * count
-    lists = like.classes if like.test.y.ndim > 1 else [like.classes]
-    if len(lists) != count:
-        raise ValueError(f"it has {count} label(s), and {like.name} {len(lists)}. Give the same.")
-    return lists
+    lists = request.like and class_lists(request.like)
+    if lists and len(lists) != count:
+        raise ValueError(
+            f"it has {count} label(s), and the known data {len(lists)}. Give the same."
+        )
+    return lists or [[]] * count
 
 
 def words_in(name: str) -> list[str]:
@@ -140,23 +146,23 @@ def of_classes(
     if request.like:
         pairs = zip(columns, known_classes(request, len(columns)), strict=True)
         columns = [(_renumbered(*column, known), known) for column, known in pairs]
-    for _, names in columns:
-        if len(names) < 2:
-            raise ValueError(f"every label is {names[0]!r}. Give at least two classes.")
     order, n_train, is_own = _split(request, columns[0][0], n_train)
     y = np.stack([codes[order] for codes, _ in columns], axis=1, dtype=np.int64)
     for codes, (_, names) in zip(y.T, columns, strict=True):
-        in_train, in_test = (
-            np.bincount(c, minlength=len(names)) for c in np.split(codes, [n_train])
-        )
-        if not request.like and (unlearnt := [names[i] for i in np.flatnonzero(in_train == 0)]):
-            request.warn(f"Only the test split has the classes {listed(unlearnt)}.")
-        if untested := [names[i] for i in np.flatnonzero(in_test == 0)]:
-            request.note(f"The test split lacks the classes {listed(untested)}.")
+        if len(names) < 2:
+            raise ValueError(f"every label is {names[0]!r}. Give at least two classes.")
+        if not request.like and (unlearnt := _lacking(codes[:n_train], names)):
+            request.warn(f"Only the test split has the classes {unlearnt}.")
+        if untested := _lacking(codes[n_train:], names):
+            request.note(f"The test split lacks the classes {untested}.")
     classes = [names for _, names in columns]
     if len(classes) == 1:
         return Labels(y[:, 0], classes[0], None, order, n_train, is_own)
     return Labels(y, classes, None, order, n_train, is_own)
+
+
+def _lacking(codes: np.ndarray, names: list[str]) -> str:
+    return listed(names[i] for i in np.flatnonzero(np.bincount(codes, minlength=len(names)) == 0))
 
 
 def _renumbered(codes: np.ndarray, names: list[str], known: list[str]) -> np.ndarray:
@@ -209,6 +215,22 @@ def _numbered(y: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, l
     if values[0] < 0 or values[-1] >= len(names):
         raise ValueError(f"{len(names)} class names cannot serve labels {values[0]}..{values[-1]}.")
     return codes, [str(names[value]) for value in values]
+
+
+def split_names(names: list[str]) -> list[str]:
+    """That of the training split and, if there is one, of the test split; or neither."""
+
+    def first(words: tuple[str, ...], before: str) -> list[str]:
+        forms = [before + word + after for after in ("", _AFTER_SPLIT) for word in words]
+        return [name for form in forms for name in names if re.fullmatch(form, name.lower())][:1]
+
+    if train := first(_TRAIN, ""):
+        return train + first(_TEST, "")
+    for name in names:  # As in seg_train and seg_test, but not in freight_train and blood_test.
+        before = re.escape(name.lower().partition("train")[0])
+        if len(both := first(_TRAIN, before) + first(_TEST, before)) == 2:
+            return both
+    return []
 
 
 def _split(request: Request, y: np.ndarray, n_train: int | None) -> tuple[np.ndarray, int, bool]:

@@ -1,19 +1,25 @@
-"""Labelled examples held in memory."""
+"""Labelled examples held in memory, with a summary that can be checked at a glance."""
 
-from collections.abc import Callable, Iterator
+import base64
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from html import escape
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from analysis import checks
-from analysis.data import summary
-from analysis.data.request import Terms
 from analysis.models.normalisation import standardising
+from analysis.probing import UNSCORED
 from analysis.runtime import CPU, generator
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
+_THUMBNAIL = 64  # Pixels.
 
 
 def sampled_rows(total: int, n: int, seed: int) -> Tensor:
@@ -61,6 +67,20 @@ class Split:
         return self
 
 
+@dataclass
+class Terms:
+    """What the readers settled about a source, so that another can be read like it."""
+
+    labels: list[str] = field(default_factory=list)  # A table's columns of labels.
+    inputs: dict[str, str] = field(default_factory=dict)  # The kind of each column that is used.
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    class_names: list[str] | None = None  # What the whole numbers in an array of labels mean.
+    white: int | None = 255  # The pixel value that became 1. None if the values are no pixels.
+    deep: tuple[float, float] | None = None  # What became 0 and 1 in image files of over 8 bits.
+    word: str = ""  # The pattern of a text's tokens, if they are our own words.
+    length: int = 0  # The tokens to which a text is cut.
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """Label i means `classes[i]`. Several labels get a column of `y` and a class list each.
@@ -79,9 +99,7 @@ class Data:
     also_read: tuple[str, ...] = ()  # Files and folders beside the one that was named.
     targets: list[str] | None = None
     notes: tuple[str, ...] = ()  # Whatever was merged, guessed, filled or dropped.
-    has_test_split: bool = (
-        True  # False if `load` held examples out. With `like`, it holds none out.
-    )
+    has_test_split: bool = True  # False if `load` held examples out.
     terms: Terms | None = field(default_factory=Terms, repr=False)  # None once it is transformed.
 
     @property
@@ -96,10 +114,15 @@ class Data:
 
     def summary(self) -> str:
         """The task, the splits, the classes, the columns, the `notes` and a few examples."""
-        return summary.text(self)
+        return "\n".join([self.name, *(f"  {topic:<9}{fact}" for topic, fact in _facts(self))])
 
     def _repr_html_(self) -> str:
-        return summary.html(self)
+        rows = [(topic, escape(fact)) for topic, fact in _facts(self)]
+        if len(self.shape) > 1:
+            rows.append(("Examples", "".join(_figure(x, y) for x, y in _examples(self, 8))))
+        left = 'style="text-align:left;vertical-align:top"'
+        lines = [f"<tr><th {left}>{topic}</th><td {left}>{fact}</td></tr>" for topic, fact in rows]
+        return f"<b>{escape(self.name)}</b><table>{''.join(lines)}</table>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(self.summary())
@@ -127,3 +150,89 @@ class Data:
         test = change(self.test)
         train = test if self.train is self.test else change(self.train)
         return replace(self, train=train, test=test, terms=None)
+
+
+def listed(items: Iterable[Any], most: int = 6, spell: Callable[[Any], str] = repr) -> str:
+    items = list(items)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(spell, items[:most])) + more
+
+
+def class_lists(data: Data) -> list[list[Any]]:
+    """The classes of each label. A regression has none."""
+    if data.targets:
+        return []
+    return data.classes if data.test.y.ndim > 1 else [data.classes]
+
+
+def _facts(data: Data) -> list[tuple[str, str]]:
+    kind = "texts" if data.vocabulary else {1: "rows", 2: "series"}.get(len(data.shape), "images")
+    task = "Regression" if data.targets else "Classification"
+    n_train = 0 if data.train is data.test else len(data.train)
+    facts = [
+        ("Task", f"{task} from {kind} of shape {data.shape}"),
+        ("Splits", f"{n_train:,} for training, {len(data.test):,} for testing"),
+    ]
+    labels = data.train.y.reshape(len(data.train), -1).T
+    for name, y in zip(data.targets or [], labels[:10], strict=False):
+        spread = f"mean {y.mean():.4g}, from {y.min():.4g} to {y.max():.4g}"
+        facts.append(("Target", f"{name}: {spread} in training"))
+    for names, y in zip(class_lists(data), labels, strict=False):
+        counts = y[y != UNSCORED].bincount(minlength=len(names)).tolist()
+        each = listed((f"{name} ({n:,})" for name, n in zip(names, counts, strict=False)), 12, str)
+        facts.append(("Classes", f"{len(names):,}, with their training examples: {each}"))
+    if data.columns:
+        widths = Counter(name.partition(" = ")[0] for name in data.columns)
+        used = (f"{name} ({n} categories)" if n > 1 else name for name, n in widths.items())
+        facts.append(("Columns", listed(used, 30, str)))
+    if data.vocabulary:
+        facts.append(("Tokens", f"{len(data.vocabulary):,} different ones"))
+    facts += [("Note", note) for note in data.notes]
+    if len(data.shape) == 1:
+        facts += [("Example", f"{_spelt(data, x)} → {label}") for x, label in _examples(data, 3)]
+    return facts
+
+
+def _examples(data: Data, count: int) -> Iterator[tuple[Tensor, str]]:
+    some = data.train.sample(count, seed=0)
+    for x, y in zip(some.x.cpu(), some.y.reshape(len(some), -1).tolist(), strict=True):
+        pairs = zip(class_lists(data), y, strict=False)
+        names = ["?" if i == UNSCORED else classes[i] for classes, i in pairs]
+        yield x, listed(names or [f"{value:.4g}" for value in y], 4, str)
+
+
+def _spelt(data: Data, x: Tensor) -> str:
+    if data.vocabulary:
+        tokens = [data.vocabulary[i] for i in x.tolist() if i != data.padding]
+        start = " ".join(" ".join(tokens[:20]).split())
+        return f"{start} …" if len(tokens) > 20 else start
+    shown = []
+    for name, value in zip(data.columns or [""] * len(x), x.tolist(), strict=False):
+        if " = " not in name:
+            shown.append(f"{name} {value:.5g}".strip())
+        elif value > 0:  # The one category that applies.
+            shown.append(name)
+    return listed(shown, 6, str)
+
+
+def _figure(x: Tensor, label: str) -> str:
+    """An image at full contrast, or the first channels of a series as lines."""
+    values = x.float().numpy(force=True)
+    values = (values - values.min()) / (np.ptp(values) or 1)
+    if x.ndim == 2:
+        image = Image.new("RGB", (2 * _THUMBNAIL, _THUMBNAIL), "white")
+        for channel, colour in zip(values, ["steelblue", "darkorange", "green"], strict=False):
+            points = np.column_stack([np.linspace(0, 2, len(channel)), 1 - channel])
+            ImageDraw.Draw(image).line((points.ravel() * (_THUMBNAIL - 1)).tolist(), colour)
+    else:
+        pixels = values.transpose(1, 2, 0) if len(values) == 3 else values[0]
+        image = Image.fromarray((255 * pixels).round().astype(np.uint8))
+        size = [max(1, side * _THUMBNAIL // max(image.size)) for side in image.size]
+        image = image.resize((size[0], size[1]), Image.Resampling.BOX)
+    file = io.BytesIO()
+    image.save(file, "png")
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return (
+        '<span style="display:inline-block;margin:0 8px 4px 0;text-align:center">'
+        f'<img src="{source}" alt="{escape(label)}"><br>{escape(label)}</span>'
+    )

@@ -136,9 +136,7 @@ def test_a_row_of_totals_is_left_out(load, last):
     assert len(rows(loaded)) == N and "Row 42 is left out" in told(loaded)
 
 
-@pytest.mark.parametrize(
-    ("header", "label"), [("", "column 2"), ("x,kind\n", "column 2"), ("0,1\n", 1)]
-)
+@pytest.mark.parametrize(("header", "label"), [("", "column 2"), ("0,1\n", 1)])
 def test_the_first_row_is_kept_unless_it_is_a_header(load, header, label):
     lines = [f"{x},{1 - i % 2}" for i, x in enumerate(X)]
     assert sorted(rows(load(header + "\n".join(lines), label=label)).flatten()) == sorted(X)

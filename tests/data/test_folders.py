@@ -2,8 +2,11 @@ from itertools import islice
 
 import pytest
 import torch
+from PIL import Image
+from torchvision import transforms
 
 from analysis import data, models, training
+from analysis.runtime import derive_seed, seeded
 
 
 def test_a_folder_streams_central_crops_with_their_classes(imagenet):
@@ -17,7 +20,7 @@ def test_a_folder_streams_central_crops_with_their_classes(imagenet):
     assert torch.get_rng_state().equal(state)
 
 
-def test_training_batches_are_full_varied_and_the_same_with_workers(imagenet, monkeypatch):
+def test_training_batches_are_full_varied_and_the_same_with_threads(imagenet, monkeypatch):
     train = data.load(imagenet, image_size=8).train
 
     def drawn(seed):
@@ -27,9 +30,16 @@ def test_training_batches_are_full_varied_and_the_same_with_workers(imagenet, mo
     assert len(x.unique(dim=0)) == 35
     assert x.mean((1, 2, 3)).round().equal(y.float())
     assert not drawn(seed=2)[1].equal(y)
-    monkeypatch.setattr("analysis.data.images._FEWEST_FOR_WORKERS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert drawn(seed=1)[0].equal(x)
+
+
+def test_a_training_crop_is_the_one_that_torchvision_draws(imagenet):
+    one = data.load(imagenet, image_size=8).train[:1]
+    crop = transforms.Compose([transforms.RandomResizedCrop(8), transforms.RandomHorizontalFlip()])
+    for epoch, (x, _) in enumerate(islice(one.training_batches(1, seed=0), 6)):
+        with seeded(derive_seed(0, "crop", epoch, 0)), Image.open(one.paths[0]) as image:
+            assert x[0].equal(transforms.ToTensor()(crop(image.convert("RGB"))))
 
 
 def test_a_stream_is_standardised_and_trained_on(imagenet):

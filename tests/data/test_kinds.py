@@ -266,7 +266,7 @@ def test_json_reads_like_its_table(tmp_path, suffix, text):
     [
         ('{"a": 1, "label": 0}\n{"a": 2, "lab', "no whole JSON.*line 2"),
         ("[1, 2]", "list of records"),
-        ('{"a": 1, "label": 0}\n{"label": 1}' * 2, "row 2: 'a' is empty"),
+        ('{"a": 1, "label": 0}\n{"label": 1}\n' * 2, "row 2: 'a' is empty"),
         ('{"a": 1, "label": [0]}\n{"a": 2, "label": [1]}', "'label' holds lists"),
         ('{"a": 1, "b": ["x"], "label": 0}\n{"a": 2, "b": [], "label": 1}', "'b' holds lists"),
     ],
@@ -281,6 +281,7 @@ def test_broken_json_is_refused_with_its_place(tmp_path, text, message):
     ("text", "label", "message"),
     [
         ("1,0.5,1\n" + "0,1.5,0\n1,2.5,1\n" * 9, "1", "it has no header"),
+        ("x,kind\n" + "0.5,1\n1.5,0\n" * 9, "column 2", "row 1 is a header.*label='kind'"),
         ("colour,kind\n" + "red,a\nblue,b\n" * 9, "column 2", "row 1: .*If it is a header"),
         ("text,label\nso good,a\nso bad,b\n" * 9, None, "row 4: .*second header"),
         ('text,label\n"best buy,a\nit is 15",b\n' + "ok,a\nno,b\n" * 9, None, "swallow 1 row"),
