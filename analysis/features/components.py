@@ -30,7 +30,7 @@ def principal_components(activations: Iterable[ArrayLike], *, k: int = 50) -> xr
             f"{[len(z) for z in parts]} examples."
         )
     n_models, size = len(parts), len(parts) * k
-    n_bytes = size * (4.5 * size + 3 * len(parts[0])) * parts[0].element_size()
+    n_bytes = size * (4.5 * size + 3.5 * len(parts[0])) * parts[0].element_size()
     require_memory(int(n_bytes), CPU, "The interaction tensor", "Lower k.")
     scores = torch.cat([z.T.to(parts[0]) for z in parts])
     correlation = to_numpy(row_products(scores).clamp(-1, 1)).reshape(n_models, k, n_models, k)
