@@ -44,12 +44,13 @@ def plan(
         raise ValueError("Two notebooks have one name, so their results would collide. Rename one.")
     drafts = [_Draft(notebook, preset, fresh) for notebook in notebooks]
     _require_declared(overrides, drafts)
+    for notebook in notebooks:
+        saving.require_place(out / f"{notebook.stem}.nc")
     jobs = [draft.job(overrides, out, draft.notebook.stem) for draft in drafts]
     for job in jobs:
         if job.path(".ipynb").resolve() == job.notebook.resolve():
             raise ValueError(f"The run would overwrite {job.notebook}. Give --out another folder.")
         files.require_ours(job.path(".ipynb"), b'"analysis": {')  # In the metadata that we add.
-        saving.require_place(job.path(".nc"))
     page.require_place(out)
     return jobs
 
