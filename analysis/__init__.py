@@ -1,9 +1,11 @@
 """Five instruments for asking what a neural network architecture will learn, and why."""
 
+# ruff: noqa: F401
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # For editors.
     from analysis import (
         data,
         features,
@@ -20,36 +22,17 @@ if TYPE_CHECKING:
     from analysis.report.saved import reopen
     from analysis.results import load, save
 
-__all__ = [
-    "data",
-    "features",
-    "forecast",
-    "geometry",
-    "gradients",
-    "guidance",
-    "inspect",
-    "load",
-    "models",
-    "partition",
-    "reopen",
-    "save",
-    "tracking",
-    "training",
-]
+_HOMES = {"inspect": "inspection", "load": "results", "reopen": "report.saved", "save": "results"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing on first use keeps torch out of `analysis --help`.
-    if name in ("load", "save"):
-        return getattr(import_module("analysis.results"), name)
-    if name == "inspect":
-        return import_module("analysis.inspection").inspect
-    if name == "reopen":
-        return import_module("analysis.report.saved").reopen
-    if name in __all__:
+    if name in _HOMES:
+        return getattr(import_module(f"analysis.{_HOMES[name]}"), name)
+    if name in __dir__():
         return import_module(f"analysis.{name}")
     raise AttributeError(f"module 'analysis' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, *(module.name for module in iter_modules(__path__) if module.name[0] != "_")]
