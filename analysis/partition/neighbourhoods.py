@@ -201,7 +201,7 @@ class _Shortcut:
     """A model's affine start takes the steps once, as `moves`, and then only the examples."""
 
     def __init__(self, model: nn.Module, sample: Tensor, steps: Tensor) -> None:
-        self.start, self.rest = nonlinearities.split_affine(model)
+        self.start, self.rest = nonlinearities.split_affine(model, keep_end=False)
         self.layout = torch.contiguous_format
         with suppress(RuntimeError):  # Only images have this layout, and `view` may not take it.
             self.rest(self.start(sample[[0, -1]]).clone(memory_format=torch.channels_last))

@@ -82,16 +82,24 @@ def straddling(low: Tensor, high: Tensor, bends: tuple[float, ...]) -> Tensor:
     return reduce(torch.logical_or, ((low <= bend) & (bend < high) for bend in bends))
 
 
-def split_affine(model: nn.Module) -> tuple[nn.Module, nn.Module]:
-    """The model as (affine start, rest). Only a plain Sequential has a start that is not empty."""
+def split_affine(model: nn.Module, *, keep_end: bool = True) -> tuple[nn.Module, nn.Module]:
+    """The model as (affine start, rest). Only a plain Sequential has a start that is not empty.
+
+    Without `keep_end`, the rest leaves out the affine layers at the end.
+    """
 
     def is_plain(module: nn.Module) -> bool:
         return not torch_internals.has_hooks(module) and "forward" not in vars(module)
 
+    def is_affine(layer: nn.Module) -> bool:
+        return type(layer) in _AFFINE and is_plain(layer)
+
     if type(model).forward is not nn.Sequential.forward or not is_plain(model):
         return nn.Identity(), model
     layers = [layer for layer in torch_internals.children(model).values() if layer is not None]
-    start = list(takewhile(lambda layer: type(layer) in _AFFINE and is_plain(layer), layers))
+    while not keep_end and layers and is_affine(layers[-1]):
+        layers.pop()
+    start = list(takewhile(is_affine, layers))
     return nn.Sequential(*start), nn.Sequential(*layers[len(start) :])
 
 
