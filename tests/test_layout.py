@@ -18,7 +18,7 @@ ABOVE = [{"", "__main__", "cli", "report"}, {"notebook"}, {"inspection"}, {"trac
 BELOW = [
     {"data", "models", "training", "plotting", "legends"},
     {"cache", "catalogue"},
-    {"probing", "results", "runtime", "products", "progress", "checks", "files"},
+    {"probing", "results", "runtime", "progress", "checks", "files"},
 ]
 
 

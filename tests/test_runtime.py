@@ -89,3 +89,12 @@ def test_the_limits_of_a_control_group_and_those_above_it(tmp_path, monkeypatch,
     monkeypatch.setattr(runtime, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(runtime, "_GROUPS", tmp_path)
     assert runtime.free_memory(runtime.CPU) == 1000 - 700 + 20 + 30
+
+
+@pytest.mark.parametrize("n", [65, 150])
+def test_a_gram_matrix_formed_in_strips_has_the_plain_value_and_gradient(n):
+    x = torch.randn(n, 4200, dtype=torch.float64, requires_grad=True)
+    ours, plain, weights = runtime.row_products(x), x @ x.T, torch.randn(n, n).double()
+    assert ours.grad_fn.name() != plain.grad_fn.name()
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(k, x, weights) for k in (ours, plain)))

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from analysis import checks, probing
 from analysis.probing import Rows, Task
-from analysis.products import full_precision, row_products
 from analysis.progress import progress
-from analysis.runtime import CPU, require_memory, to_float64, to_numpy
+from analysis.runtime import CPU, full_precision, require_memory, row_products, to_float64, to_numpy
 
 
 def principal_components(activations: Iterable[ArrayLike], *, k: int = 50) -> xr.Dataset:

@@ -17,9 +17,8 @@ from torch.utils.data import DataLoader, RandomSampler
 from analysis import checks, probing
 from analysis.guidance import similarity
 from analysis.guidance.taps import Layers, Taps, masks
-from analysis.products import row_products
 from analysis.progress import progress
-from analysis.runtime import float64_device, require_memory, to_float64, to_numpy
+from analysis.runtime import float64_device, require_memory, row_products, to_float64, to_numpy
 
 _MIXED_BYTES = 2**30  # Of sorted data, this much is drawn and held in a random order.
 

@@ -19,8 +19,7 @@ from torch.nn.functional import cosine_similarity, pad
 
 from analysis import checks
 from analysis.probing import as_tensor
-from analysis.products import full_precision, row_products
-from analysis.runtime import CPU, float64_device, generator, to_numpy
+from analysis.runtime import CPU, float64_device, full_precision, generator, row_products, to_numpy
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
 

@@ -16,8 +16,7 @@ from torch.nn.parameter import is_lazy
 
 from analysis.probing import torch_internals
 from analysis.probing.torch_internals import BatchNorm, tensor_tables
-from analysis.products import full_precision
-from analysis.runtime import random_state_kept
+from analysis.runtime import full_precision, random_state_kept
 
 Entry = tuple[dict[str, Any], str, Any]  # One of a module's dicts, a key in it, and a value.
 

@@ -14,7 +14,7 @@ from analysis.gradients import backward
 SWITCHES = """
 import torch
 from torch import backends as b
-from analysis.products import full_precision
+from analysis.runtime import full_precision
 
 kernels = b.cuda.matmul, b.cudnn.conv, b.cudnn.rnn, b.mkldnn.matmul
 older = "b.cuda.matmul.allow_tf32", "b.cudnn.allow_tf32", "torch.get_float32_matmul_precision()"
