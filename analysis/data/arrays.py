@@ -11,9 +11,8 @@ import pandas as pd
 import torch
 
 from analysis.data import labels
+from analysis.data.containers import Data, Request, listed, reserve
 from analysis.data.labels import Labels
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, listed
 
 NPZ_LAYOUT = (
     "Save it with numpy.savez(path, x_train=..., y_train=..., x_test=..., y_test=...), "

@@ -16,8 +16,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from analysis.data.request import Request
-from analysis.data.splits import listed
+from analysis.data.containers import Request, listed
 
 _GAPS = ["nan", "n/a", "#n/a", "null", "?", "#div/0!", "#value!", "#ref!"]
 _MAYBE_GAPS = ["na", "none", "-", "--", ".", "–", "—"]  # Among words, they may be words.

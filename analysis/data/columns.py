@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from analysis.data import cells, labels
+from analysis.data.containers import Data, Request, listed, reserve
 from analysis.data.labels import FEW, Labels
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, listed
 
 _IDENTIFIER = re.compile(r"^(index|unnamed 1|unnamed: 0)$|\b(id|uuid|guid)\b")
 _COUNTER = re.compile(r"(id|\bno|\bnr|num|number|index|\brow|rownames|#)\.?$")

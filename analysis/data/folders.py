@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.data import arrays, images, labels, texts
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, listed
+from analysis.data.containers import Data, Request, listed, reserve
 from analysis.files import read_text
 
 IN_TORCHVISION = {name.lower(): name for name in ("MNIST", "CIFAR10", "CIFAR100", "SVHN")}

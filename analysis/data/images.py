@@ -19,9 +19,8 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.data.arrays import white_of
+from analysis.data.containers import Data, Request, Split, reserve, sampled_rows
 from analysis.data.labels import Labels
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, Split, sampled_rows
 from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, free_memory, generator, seeded
 

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from analysis.data import cells
-from analysis.data.request import Request
-from analysis.data.splits import Data, Split, class_lists, listed
+from analysis.data.containers import Data, Request, Split, class_lists, listed
 from analysis.probing import UNSCORED
 
 TEST_SHARE = 0.2

@@ -18,8 +18,7 @@ from torch.utils.data import Dataset, IterableDataset
 from analysis import checks
 from analysis.data import arrays, cells, folders, labels, sheets, tables, texts
 from analysis.data.arrays import as_array
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, Split, Terms, listed
+from analysis.data.containers import Data, Request, Split, Terms, listed, reserve
 from analysis.files import SHIPPED
 from analysis.progress import progress
 

@@ -18,8 +18,7 @@ import pandas as pd
 
 from analysis import checks
 from analysis.data import cells
-from analysis.data.request import Request, reserve
-from analysis.data.splits import listed
+from analysis.data.containers import Request, listed, reserve
 from analysis.files import read_text
 
 _WORKBOOKS, _COLUMNAR = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".feather"}

@@ -14,10 +14,9 @@ from PIL import Image
 
 from analysis import checks
 from analysis.data import arrays, cells, columns, images, labels, texts
+from analysis.data.containers import Data, Request, listed
 from analysis.data.labels import FEW, Labels
-from analysis.data.request import Request
 from analysis.data.sheets import INPUT_NAMES, TEXT_NAMES, Sheet
-from analysis.data.splits import Data, listed
 
 _SPLIT_NAMES = ["split", "set", "subset", "partition"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")

@@ -17,9 +17,8 @@ import torch
 from torch import Tensor
 
 from analysis import checks
+from analysis.data.containers import Data, Request, Split, reserve
 from analysis.data.labels import Labels
-from analysis.data.request import Request, reserve
-from analysis.data.splits import Data, Split
 from analysis.files import read_text
 
 BUILT_IN = "python-help"

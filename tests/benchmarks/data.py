@@ -19,7 +19,7 @@ import pandas as pd
 from PIL import Image
 
 from analysis import data
-from analysis.data import request
+from analysis.data import containers
 from tests.benchmarks.timing import Case, _high_water
 
 READERS = {
@@ -92,7 +92,7 @@ def measured(function, small, path):
         Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
         steps.append([what.split()[0], estimate, _high_water()])
 
-    request.require_memory, started = step, time.process_time()
+    containers.require_memory, started = step, time.process_time()
     step(0, None, "Start", "")
     function(path)
     seconds = time.process_time() - started

@@ -1,4 +1,4 @@
-"""Labelled examples held in memory, with a summary that can be checked at a glance."""
+"""What `load` returns, with its summary, and the request that its readers work from."""
 
 import base64
 import io
@@ -16,10 +16,11 @@ from torch import Tensor
 from analysis import checks
 from analysis.models.normalisation import standardising
 from analysis.probing import UNSCORED
-from analysis.runtime import CPU, generator
+from analysis.runtime import CPU, generator, require_memory
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
 _THUMBNAIL = 64  # Pixels.
+_WORKING_BYTES = 2**23  # Buffers and the allocator's slack, whatever the size of the data.
 
 
 def sampled_rows(total: int, n: int, seed: int) -> Tensor:
@@ -150,6 +151,36 @@ class Data:
         test = change(self.test)
         train = test if self.train is self.test else change(self.train)
         return replace(self, train=train, test=test, terms=None)
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    labels: list[str]
+    imputes: bool
+    drop: list[str]
+    keep: list[str]
+    task: str | None
+    series: bool | str
+    image_size: int | str
+    text_length: int
+    tokens: Any  # None for words, a vocabulary of words to reuse, or a tokenizer or its path.
+    stream: bool | str
+    like: Data | None
+    terms: Terms  # The readers fill them in, or follow `like`'s.
+    notes: dict[str, bool] = field(default_factory=dict)  # Each with whether it is a warning too.
+
+    def note(self, sentence: str) -> None:
+        self.notes.setdefault(sentence, False)
+
+    def warn(self, sentence: str) -> None:
+        """A note that part of the source is left out or filled in."""
+        self.notes[sentence] = True
+
+
+def reserve(n_bytes: float, what: str, fix: str = "Keep fewer examples.") -> None:
+    """Refuse a step that will allocate `n_bytes`, unless they and a tenth more are free."""
+    require_memory(int(1.1 * n_bytes) + _WORKING_BYTES, CPU, what, fix)
 
 
 def listed(items: Iterable[Any], most: int = 6, spell: Callable[[Any], str] = repr) -> str:
