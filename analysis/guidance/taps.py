@@ -32,7 +32,7 @@ def tapped_layers(model: nn.Module, x: Any) -> list[str]:
 class Taps:
     """Reads layers of one model as (example, feature) rows.
 
-    With `labels=None`, those are the layers of the usual kinds that the first batch reaches.
+    With `labels=None`, those are the layers of the usual kinds, and each batch must reach the same.
     Padding is `probing.filled`, or without `fill` left blank.
     """
 
@@ -52,6 +52,7 @@ class Taps:
             self.modules = {label.partition("#")[0] for label in self.asked}
         if not self.modules:
             raise ValueError("There is no layer to read. Name at least one from named_modules().")
+        self._first_calls: list[str] | None = None
         self._axes: dict[str, int] | None = None
         self._positions: probing.Positions | None = None
 
@@ -71,7 +72,7 @@ class Taps:
         """Around one forward pass. Afterwards the yielded mapping holds each tap's reduced rows."""
         n, learning = self.count(inputs), torch.is_grad_enabled()
         seen: Layers = {}
-        postponed = []
+        postponed, calls = [], []
         if real is not None and self._positions is None:
             self._find_positions(self._examples_first(inputs), real)
 
@@ -86,7 +87,9 @@ class Taps:
                 seen[label] = reduce(probing.filled(rows) if self._fill else rows)
 
         def see(label: str, output: Tensor) -> None:
-            if self.asked and label not in self.asked:
+            if not self.asked:
+                calls.append(label)
+            elif label not in self.asked:
                 return
             output = _real(output)
             if learning and not torch.is_grad_enabled():
@@ -118,8 +121,13 @@ class Taps:
             )
         if not seen:
             raise ValueError("None of the usual layers was called. Name the layers to read.")
-        self.asked = self.asked or {label: label for label in seen}
-        taps |= {given: seen[label] for label, given in self.asked.items()}
+        if self.asked:
+            taps |= {given: seen[label] for label, given in self.asked.items()}
+        elif self._first_calls in (None, calls):
+            self._first_calls = calls
+            taps |= seen
+        else:
+            raise ValueError("A model calls other layers for other batches. Name the layers.")
 
     def read(self, inputs: Any, reduce: Reduce, real: Tensor | None = None) -> Layers:
         """Run the model, which the caller has borrowed, and return its taps."""

@@ -81,3 +81,35 @@ def test_bad_requests_are_refused_by_name(monkeypatch):
     monkeypatch.setattr(runtime, "free_memory", lambda device: 1000)
     with pytest.raises(ValueError, match="Name fewer layers"):
         guidance.layer_dimensions(net(4), x)
+
+
+class Repeating(nn.Module):
+    """Calls its cell `first` times up to its first whole batch, and from then on `later` times."""
+
+    def __init__(self, first, later):
+        super().__init__()
+        self.cell, self.counts = nn.Linear(5, 5), [later, first]
+
+    def forward(self, x):
+        count = self.counts[-1]
+        if len(x) > 3:
+            self.counts = self.counts[:1]
+        for _ in range(count):
+            x = self.cell(x)
+        return x
+
+
+@pytest.mark.parametrize("counts", [(1, 2), (2, 1)])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda m, xy, layers: guidance.compare_layers(m, net(4), xy, layers_a=layers, batch_size=8),
+        lambda m, xy, layers: guidance.layer_dimensions(m, xy, layers=layers, batch_size=8),
+        lambda m, xy, layers: guidance.linear_probes(m, xy, xy, layers=layers, batch_size=8),
+    ],
+)
+def test_a_model_whose_layers_differ_between_batches_needs_them_named(read, counts):
+    data = torch.randn(24, 5), torch.arange(24) % 2
+    with pytest.raises(ValueError, match="other layers for other batches"):
+        read(Repeating(*counts), data, None)
+    assert read(Repeating(*counts), data, ["cell"]).to_dataarray().notnull().all()
