@@ -76,7 +76,8 @@ def finish(figure: Figure) -> None:
             label = str(artist.get_label())
             if label.startswith("_") and _names & {label, re.split("[ ,]", label)[0]}:
                 artist.set_label(KEEP + label)
-    legends.move_out(figure, (width := _COLUMN.get()) and 1.2 * width)  # Its text is smaller.
+    width = _COLUMN.get()
+    legends.move_out(figure, 1.2 * width if width else None)  # A column's text is smaller.
     if _names:
         for text in figure.findobj(Text):
             if not text.get_parse_math():  # It would show the backslashes.
@@ -253,8 +254,8 @@ def fit_width(figure: Figure, width: float) -> None:
     """Give it that width in inches, and text of a size that suits a paper."""
     across, down = figure.get_size_inches()
     is_mosaic = len(figure.axes) > 8
-    height = down if across == width else down * width / across if is_mosaic else min(down, 2.4)
-    figure.set_size_inches(width, height)
+    if across != width:
+        figure.set_size_inches(width, down * width / across if is_mosaic else min(down, 2.4))
     for text in figure.findobj(Text):
         text.set_fontsize(min(float(text.get_fontsize()), 6 if is_mosaic else 7))
     for ax in figure.axes:

@@ -200,7 +200,7 @@ def free_memory(device: torch.device) -> int:
         for kind, size in [(psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)]:
             if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 free = min(free, allowed - size)
-    for group in control_groups("memory"):
+    for group in _control_groups():
         for limit, usage, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError, KeyError):  # The other version's, or "max".
                 if (room := int((group / limit).read_text())) < 2**60:
@@ -211,12 +211,12 @@ def free_memory(device: torch.device) -> int:
     return max(free, 0)
 
 
-def control_groups(controller: str) -> Iterator[Path]:
+def _control_groups() -> Iterator[Path]:
     """The folders of this process's group and of all above it, each of which may set a limit."""
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, names, own = line.split(":", 2)
-            if not names or controller in names.split(","):  # Version 2 has one tree for all.
+            if not names or "memory" in names.split(","):  # Version 2 has one tree for all.
                 path = Path(own.lstrip("/"))
                 yield from (_GROUPS / names / part for part in (path, *path.parents))
 

@@ -76,7 +76,8 @@ def summary(works: Iterable[Work | float], device: torch.device, data_bytes: int
 
 def seconds_per_step(model: nn.Module, batch: Any) -> float:
     """The median of a few timed steps of Adam, which change the model."""
-    (x, y), times = probing.placed(next(probing.batches(batch, len(batch))), model), list[float]()
+    x, y = probing.placed(next(probing.batches(batch, len(batch))), model)
+    times: list[float] = []
     update, scoring = torch.optim.Adam(model.parameters(), 1e-6), probing.Scoring(model, None, None)
     while len(times) < 3 or (len(times) < 30 and sum(times) < 0.2):
         started = time.perf_counter()
@@ -99,12 +100,8 @@ def _one_step(work: Work) -> tuple[int, int, int, int]:
     """Its operations, the bytes of its weights and of its activations, and its layers."""
     with random_state_kept(), torch.device("meta"):
         model = work.make_model().to("meta")
-    if (key := (repr(model), work.shape, work.size)) not in _STEPS:
-        _STEPS[key] = _counted(model, work)
-    return _STEPS[key]
-
-
-def _counted(model: nn.Module, work: Work) -> tuple[int, int, int, int]:
+    if (key := (repr(model), work.shape, work.size)) in _STEPS:
+        return _STEPS[key]
     dtype = torch.long if work.tokens else probing.placement(model)[1]
     x = torch.zeros(work.size, *work.shape, dtype=dtype, device="meta")
     saved: dict[int, Tensor] = {}
@@ -120,7 +117,8 @@ def _counted(model: nn.Module, work: Work) -> tuple[int, int, int, int]:
         output.sum().backward()
     weights = sum(parameter.nbytes for parameter in model.parameters())
     layers = sum(1 for module in model.modules() if not list(module.children())) + 4
-    return counter.get_total_flops(), weights, sum(t.nbytes for t in saved.values()), layers
+    _STEPS[key] = counter.get_total_flops(), weights, sum(t.nbytes for t in saved.values()), layers
+    return _STEPS[key]
 
 
 @cache

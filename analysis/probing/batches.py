@@ -74,19 +74,18 @@ def rebatched(
     data: Any, size: int, smallest: int, model: nn.Module | None = None
 ) -> Iterator[Batch]:
     """Like `batches`, with short batches filled up and a tail below `smallest` joined on."""
-    held: Batch | None = None
-    for batch in batches(data, size, model):
-        is_whole = held and count_examples(held) == size and count_examples(batch) >= smallest
-        if held is not None and not is_whole and can_join(held, batch, model):
-            batch = joined([held, batch], model)
-        elif held is not None:
+    held = next(stream := batches(data, size, model))
+    for batch in stream:
+        is_whole = count_examples(held) == size and count_examples(batch) >= smallest
+        if not is_whole and can_join(held, batch, model):
+            held = joined([held, batch], model)
+        else:
             yield held
-        held = batch
+            held = batch
         if count_examples(held) >= size + smallest:
             yield rows_of(held, slice(size))
             held = rows_of(held, slice(size, None))
-    if held is not None:
-        yield held
+    yield held
 
 
 def is_held(data: Any) -> bool:
@@ -136,7 +135,7 @@ class Parts:
         self._spare_keys: set[str] | None = None
         self._places: tuple[dict[str, int], list[int]] | None = None
         self._has_spare_views = False
-        self._with_targets: list[str] | None = None  # The arguments for tokens and their targets.
+        self._wants_targets: bool | None = None
 
     def __call__(self, item: Any) -> Batch:
         if isinstance(item, Mapping):
@@ -149,9 +148,9 @@ class Parts:
             return Batch(x, y)
         if hasattr(self._model, "prepare_decoder_input_ids_from_labels"):
             return Batch(_with_decoder_inputs(self._model, x, as_tensor(y)), y)
-        if self._with_targets is None:
-            self._with_targets = _wanting_targets(self._model, x, as_tensor(y))
-        return Batch(_with_targets(self._with_targets, x, y) if self._with_targets else x, y)
+        if self._wants_targets is None:
+            self._wants_targets = _wants_targets(self._model, x, as_tensor(y))
+        return Batch(_with_targets(self._model, x, y) if self._wants_targets else x, y)
 
     def _of_mapping(self, item: Mapping[str, Any]) -> tuple[Any, Any]:
         label = next((key for key in _LABEL_NAMES if key in item), None)
@@ -261,28 +260,23 @@ def _with_decoder_inputs(model: Any, x: Any, y: Tensor) -> dict[str, Any]:
     return made | (dict(x) if isinstance(x, Mapping) else {"input_ids": x})
 
 
-def _wanting_targets(model: nn.Module, x: Any, y: Tensor) -> list[str]:
-    """The tokens' and the targets' argument, if only with both is there an answer at each position.
-
-    nanoGPT's forward(idx, targets=None) otherwise answers only at the last.
-    """
-    defaults = arguments(model)
-    targets = [name for name in defaults if name in _LABEL_NAMES and defaults[name] is None]
-    if not targets or isinstance(x, tuple | list):
-        return []
-    names = [next(iter(defaults)), targets[0]]
+def _wants_targets(model: nn.Module, x: Any, y: Tensor) -> bool:
+    """Whether it answers only at the last position, as nanoGPT's forward(idx, targets=None)."""
+    takes_targets = any(name in _LABEL_NAMES for name in [*arguments(model)][1:])
+    if not takes_targets or isinstance(x, tuple | list) or y.shape[1] == 1:
+        return False
     with suppress(Exception):  # A model that fails is called as usual, and then says what is wrong.
         tokens = tensors_in(x)[0]
         if tokens.shape == y.shape and not tokens.is_floating_point():
             alone = run_on_two(model, x).shape
-            if alone[1:-1].numel() == 1:
-                both = run_on_two(model, _with_targets(names, x, y)).shape
-                return names if alone != both == (2, y.shape[1], alone[-1]) else []
-    return []
+            return alone[1:-1].numel() == 1 and alone[1:] != y.shape[1:]  # Not a multilabel one.
+    return False
 
 
-def _with_targets(names: list[str], x: Any, y: Any) -> dict[str, Any]:
-    return {**(x if isinstance(x, Mapping) else {names[0]: x}), names[1]: y}
+def _with_targets(model: nn.Module, x: Any, y: Any) -> dict[str, Any]:
+    first, *others = arguments(model)
+    name = next(name for name in others if name in _LABEL_NAMES)
+    return {**(x if isinstance(x, Mapping) else {first: x}), name: y}
 
 
 def _are_views(parts: Any) -> bool:
@@ -301,8 +295,8 @@ def _is_index(part: Any, model: nn.Module, inputs: Any) -> bool:
     return are_distinct and 1 < run_on_two(model, inputs)[0].numel() <= int(numbers.max())
 
 
-def _fails(model: nn.Module, inputs: Any, errors: Any = (TypeError, AttributeError)) -> bool:
-    with suppress(errors):
+def _fails(model: nn.Module, inputs: Any, error: type[Exception] = TypeError) -> bool:
+    with suppress(error, AttributeError):
         run_on_two(model, inputs)
         return False
     return True
@@ -331,31 +325,27 @@ def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = 
             for source in (data.generator, getattr(sampler, "generator", None)):
                 if isinstance(source, torch.Generator):
                     stack.callback(source.set_state, source.get_state())
-        if (drawn := _drawn(data, n, seed, model)) is None:
-            kept = _from_stream(batches(data, max(n, 256), model), n, seed)
-        else:
-            kept = [*batches(drawn, n, model)]
+        kept = [*batches(_drawn(data, n, seed, model), n, model)]
     whole = Batch(*mapped(Tensor.detach, joined(kept, model)))
     return rows_of(whole, _rows(count_examples(whole), n, seed))
 
 
 def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
-    """The chosen examples as data, or None for a stream."""
+    """The chosen examples, as data."""
     if hasattr(data, "batches") and hasattr(data, "sample"):
         return data.sample(n, seed)
-    if is_held(data) or (isinstance(data, Sequence) and not isinstance(data, str)):
-        parts = [*own_batches(data, n, Parts(model))]
-        sizes = [*map(count_examples, parts)]
-        is_chosen = torch.zeros(sum(sizes), dtype=torch.bool, device=CPU)
-        is_chosen[_rows(sum(sizes), n, seed)] = True
-        return map(rows_of, parts, is_chosen.split(sizes))
     loader = data if (examples := indexed(data)) is None else DataLoader(examples, n)
-    if not isinstance(loader, DataLoader) or (pool := _indices(loader)) is None:
-        return None
-    chosen = [pool[row] for row in _rows(len(pool), n, seed).tolist()]
-    # In one batch if its collate function takes several, since only that knows how to pad them.
-    size = 1 if loader.batch_size == 1 else n
-    return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn)
+    if isinstance(loader, DataLoader) and (pool := _indices(loader)) is not None:
+        chosen = [pool[row] for row in _rows(len(pool), n, seed).tolist()]
+        # In one batch if its collate function takes several, as only that knows how to pad them.
+        size = 1 if loader.batch_size == 1 else n
+        return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn)
+    stream = own_batches(data, max(n, 256), Parts(model))
+    parts = [*stream] if is_held(data) or isinstance(data, Sequence) else _start_of(stream, n)
+    sizes = [*map(count_examples, parts)]
+    is_chosen = torch.zeros(sum(sizes), dtype=torch.bool, device=CPU)
+    is_chosen[_rows(sum(sizes), n, seed)] = True
+    return map(rows_of, parts, is_chosen.split(sizes))
 
 
 def _indices(loader: DataLoader[Any]) -> Sequence[Any] | None:
@@ -375,37 +365,22 @@ def _rows(total: int, n: int, seed: int) -> Tensor:
     return torch.randperm(total, generator=generator(seed, "sample"), device=CPU)[:n]
 
 
-def _from_stream(stream: Iterator[Batch], n: int, seed: int) -> list[Batch]:
-    """Each example draws a lot, and those with the n lowest are kept."""
-    source, limit, marks = generator(seed, "lots"), 1.0, []
-    held: list[tuple[Batch, Tensor]] = []
-    n_read = n_bytes = n_held = 0
+def _start_of(stream: Iterator[Batch], n: int) -> list[Batch]:
+    """Copies of its batches, to its end or until there are too many to hold."""
+    parts, n_read, n_bytes = [], 0, 0
     for batch in stream:
-        lots = torch.rand(count_examples(batch), generator=source, device=CPU, dtype=torch.float64)
-        if (rows := lots <= limit).any():
-            held.append((rows_of(batch, rows), lots[rows]))
-            n_held += int(rows.sum())
-        if n_held > 2 * n:
-            (held, limit), n_held = _lowest(held, n), n
-        marks.append(_marks(batch))
-        n_read += len(lots)
+        parts.append(Batch(*mapped(lambda x: x.detach().clone(), batch)))
+        n_read += count_examples(batch)
         n_bytes += sum(x.nbytes for x in tensors_in(batch))
         if n_read >= n and (n_read > _MOST_EXAMPLES or n_bytes > _MOST_BYTES):
-            _require_mixed(torch.cat(marks))
+            _require_mixed(torch.cat([_marks(part) for part in parts]))
             break
-    return [batch for batch, _ in _lowest(held, n)[0]]
-
-
-def _lowest(held: list[tuple[Batch, Tensor]], n: int) -> tuple[list[tuple[Batch, Tensor]], float]:
-    """The examples with the n lowest lots, and the highest of those."""
-    limit = torch.cat([lots for _, lots in held]).sort().values[:n][-1].item()
-    chosen = [(batch, lots, lots <= limit) for batch, lots in held]
-    return [(rows_of(batch, rows), lots[rows]) for batch, lots, rows in chosen if rows.any()], limit
+    return parts
 
 
 def _marks(batch: Batch) -> Tensor:
     """One number for each example's labels, or for its inputs if it has none."""
-    values = (tensors_in(batch.labels) or tensors_in(batch.inputs))[0].detach()
+    values = (tensors_in(batch.labels) or tensors_in(batch.inputs))[0]
     values = values.reshape(len(values), -1)[:, :1024].to(CPU).double().nan_to_num()
     return values @ torch.arange(1, values.shape[1] + 1, device=CPU).double()
 

@@ -27,6 +27,7 @@ from analysis.probing.model import (
     placement,
     run,
     take,
+    tensors_in,
     unwrap,
 )
 from analysis.probing.padding import Record, joined, real_positions
@@ -208,8 +209,8 @@ def traced(model: nn.Module, inputs: Any) -> tuple[Tensor, Origin]:
     def inherit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A result has the latest origin among its arguments."""
         result = function(*args, **kwargs)
-        if made := _tensors([result]):
-            given = _tensors([*args, *kwargs.values()])
+        if made := tensors_in(result):
+            given = tensors_in([args, kwargs])
             earlier = (origins.get(tensor, Origin()) for tensor in given)
             origin = max(earlier, key=lambda o: (o.order, o.is_squashed), default=Origin())
             if _plain_name(function) == "linear":
@@ -225,12 +226,6 @@ def traced(model: nn.Module, inputs: Any) -> tuple[Tensor, Origin]:
     with Intercepting(inherit):
         output = run(model, inputs)
     return output, origins.get(output, Origin())
-
-
-def _tensors(values: list[Any]) -> list[Tensor]:
-    """Faster than `tensors_in`, since this runs at every torch function."""
-    flat = (x for v in values for x in (v if isinstance(v, tuple | list) else [v]))
-    return [x for x in flat if isinstance(x, Tensor)]
 
 
 class FromLayer(nn.Module):

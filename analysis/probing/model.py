@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -109,12 +108,7 @@ def placed(nested: Any, model: nn.Module) -> Any:
 
 def arguments(model: nn.Module) -> dict[str, Any]:
     """Those that its `forward` takes by position, each with its default, or ... if it has none."""
-    return _arguments(type(model).forward)
-
-
-@lru_cache(maxsize=256)
-def _arguments(forward: Callable[..., Any]) -> dict[str, Any]:
-    _, *declared = inspect.signature(forward).parameters.values()
+    _, *declared = inspect.signature(type(model).forward).parameters.values()
     named = [p for p in declared if p.kind is p.POSITIONAL_OR_KEYWORD]
     return {p.name: ... if p.default is p.empty else p.default for p in named}
 
@@ -192,13 +186,15 @@ def borrowed(
     With `batch_statistics`, batch norm alone runs in training mode, and with `training` all does.
     """
     model = unwrap(model)
-    modules = dict(model.named_modules())  # Walked once, since a guide is borrowed at every step.
+    refuse_opaque(model)
+    modules = dict(model.named_modules())
     for name, module in modules.items():
-        _refuse_if_opaque(name, module)
         _refuse_if_unsteady(name, module, batch_statistics or training)
     with torch.inference_mode(False), torch.set_grad_enabled(grad), eager(), ExitStack() as stack:
         modes = _modes(modules.values(), training, batch_statistics, autocast=precision is None)
-        stack.enter_context(_replaced([*modes, *_stand_ins(modules.values(), precision, device)]))
+        for table, key, value in [*modes, *_stand_ins(modules.values(), precision, device)]:
+            stack.callback(table.__setitem__, key, table[key])
+            table[key] = value
         device = placement(model)[0]
         stack.enter_context(random_state_kept(device))
         if precision is not None:
@@ -221,18 +217,6 @@ def eager() -> Iterator[None]:
         if torch_internals.may_be_compiled():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
-
-
-@contextmanager
-def _replaced(entries: list[Entry]) -> Iterator[None]:
-    originals = [(table, key, table[key]) for table, key, _ in entries]
-    try:
-        for table, key, value in entries:
-            table[key] = value
-        yield
-    finally:
-        for table, key, original in originals:
-            table[key] = original
 
 
 def _modes(
@@ -280,15 +264,11 @@ def _converted(
 
 def refuse_opaque(model: nn.Module) -> None:
     for name, module in model.named_modules():
-        _refuse_if_opaque(name, module)
-
-
-def _refuse_if_opaque(name: str, module: nn.Module) -> None:
-    if isinstance(module, torch.jit.ScriptModule) or torch_internals.is_exported(module):
-        raise ValueError(
-            f"{_subject(name)} is scripted, traced or exported, which hides its layers and "
-            "fixes its mode. Pass the original Python module."
-        )
+        if isinstance(module, torch.jit.ScriptModule) or torch_internals.is_exported(module):
+            raise ValueError(
+                f"{_subject(name)} is scripted, traced or exported, which hides its layers and "
+                "fixes its mode. Pass the original Python module."
+            )
 
 
 def _refuse_if_unsteady(name: str, module: nn.Module, batch_statistics: bool) -> None:

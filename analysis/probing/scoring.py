@@ -91,8 +91,11 @@ class _OwnLoss:
     def _counts(self, output: Any, count: Count, rows: slice) -> dict[str, Tensor]:
         """What the latest value may be a mean over."""
         main = torch.atleast_1d(main_tensor(output))
-        stated, examples = self._stated and self._stated[1], main.new_full((), len(main[rows]))
-        counts = {"stated": stated, "targets": count(rows), "examples": examples}
+        counts = {
+            "stated": self._stated[1] if self._stated else None,
+            "targets": count(rows),
+            "examples": main.new_full((), len(main[rows])),
+        }
         return {unit: n for unit, n in counts.items() if n is not None}
 
     def _watched(self, output: Any, labels: Any) -> Tensor:
@@ -108,7 +111,9 @@ class _OwnLoss:
             if function in _BY_CLASS and not y.is_floating_point():
                 self.ignored, weights = options["ignore_index"], options["weight"]
                 scored = y != self.ignored
-                count = (scored if weights is None else scored * weights[y.long() * scored]).sum()
+                if weights is not None:
+                    scored = weights[y.long().where(scored, 0)].where(scored, 0)
+                count = scored.sum()
             self._stated = (result, count) if options["reduction"] == "mean" else None
         return result
 

@@ -113,7 +113,7 @@ class Task:
         scored = y != UNSCORED
         each = [right.sum(), scored.sum()]
         if self.is_by_token:
-            return torch.stack(each * 2)
+            return torch.stack([*each, *each])
         right, scored = (x.reshape(len(y), -1) for x in (right | ~scored, scored))
         return torch.stack([(right.all(1) & scored.any(1)).sum(), scored.any(1).sum(), *each])
 

@@ -112,21 +112,15 @@ def _drawn(curves: list[tuple[str, xr.Dataset]]) -> list[Axes]:
 
 
 def _scale_steps(ax: Axes, steps: np.ndarray) -> None:
-    """Logarithmic, if the steps lie more evenly on such an axis."""
-    later = steps[steps > 0]
-    is_wide = len(later) > 1 and later[-1] >= 4 * later[0]
-    if not (is_wide and _unevenness(np.log(later)) < _unevenness(steps)):
+    """Logarithmic, if the middle step is nearer the ends' geometric mean than their plain one."""
+    first, middle, last = np.quantile(steps[steps > 0] if steps.any() else 0, [0, 0.5, 1])
+    if last < 4 * first or middle - np.sqrt(first * last) >= (first + last) / 2 - middle:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     elif steps[0] > 0:
         ax.set_xscale("log")
     else:  # Step 0 stands half a decade before the others.
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(later[0])), linscale=0.5)
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(first)), linscale=0.5)
         ax.autoscale_view()
-
-
-def _unevenness(places: np.ndarray) -> float:
-    gaps = np.diff(places)
-    return float(gaps.std() / gaps.mean())
 
 
 def _mark_lost(ax: Axes, values: xr.Dataset) -> None:
