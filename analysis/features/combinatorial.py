@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -72,11 +71,7 @@ def _zeta_table(zeta: Zeta, most: Count, chance: np.ndarray | float) -> np.ndarr
 def _labelled(arguments: dict[str, Any]) -> dict[str, xr.DataArray]:
     """DataArrays broadcast by name, and plain arrays among themselves as in NumPy."""
     arrays = {n: v.astype(float) for n, v in arguments.items() if isinstance(v, xr.DataArray)}
-    plain = {
-        name: np.asarray(value.cpu() if isinstance(value, torch.Tensor) else value, float)
-        for name, value in arguments.items()
-        if name not in arrays
-    }
+    plain = {n: np.asarray(v, float) for n, v in arguments.items() if n not in arrays}
     varied = [name for name, value in plain.items() if value.ndim]
     shape = np.broadcast_shapes(*(value.shape for value in plain.values()))
     for name, value in plain.items():

@@ -198,16 +198,13 @@ def layer_pairs(
 def spread_pairs(guide: Sequence[str], target: Sequence[str]) -> Pairs:
     """Spread the guide's layers evenly over the target's, first to first and last to last."""
     if not guide or not target:
-        raise ValueError("A model has no hidden layer to pair. Give both at least one.")
+        raise ValueError("A model has no hidden layer to pair. Name the layers in `pairs`.")
     stride = (len(target) - 1) / max(len(guide) - 1, 1)
     return [(name, target[round(i * stride)]) for i, name in enumerate(guide)]
 
 
 def default_pairs(guide: Sequence[str], target: Sequence[str], collisions: str) -> Pairs:
     """Each model's last layer gives the logits, and is left out."""
-    for layers in (guide, target):
-        if len(layers) < 2:
-            raise ValueError(f"A model has only the one layer {layers[0]!r}. Name it in `pairs`.")
     return checked_pairs(spread_pairs(guide[:-1], target[:-1]), collisions)
 
 
