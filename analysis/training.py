@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
@@ -198,9 +198,11 @@ class Batches:
 
     def __init__(self, data: Any, model: nn.Module, size: int, seed: int) -> None:
         self._parts = probing.Parts(model)
-        self._data = probing.Batch(data.x, data.y) if isinstance(data, Split) else data
+        self._data: Any = probing.Batch(data.x, data.y) if isinstance(data, Split) else data
+        self.labels = getattr(data, "y", None)  # All of them, if they are in memory.
         if probing.is_held(self._data):
             self._data = self._parts(self._data)
+            self.labels = self._data.labels
         self._model, self._size, self._seed = model, size, seed
         self._stream = self._from(0)
         self._first: Any = None
@@ -212,11 +214,6 @@ class Batches:
         state, self._first = torch.get_rng_state(), next(self._stream)
         self._is_repeatable = torch.equal(state, torch.get_rng_state())
         return self._first
-
-    @property
-    def labels(self) -> Any:
-        """All of them, if they are in memory."""
-        return getattr(self._data, "labels" if isinstance(self._data, probing.Batch) else "y", None)
 
     @property
     def fingerprint(self) -> str | None:
@@ -234,14 +231,11 @@ class Batches:
             next(islice(self._stream, taken - 1, taken - 1), None)
 
     def _from(self, start: int) -> Iterator[Any]:
-        data: Any = self._data
-        size = self._size
+        data, size = self._data, self._size
         if isinstance(data, ImageStream):
             data = data.training_batches(size, self._seed, start)
         elif (dataset := probing.indexed(data)) is not None:
-            shuffled = (
-                rows for epoch in epochs(len(data), size, self._seed) for rows in epoch.tolist()
-            )
+            shuffled = map(Tensor.tolist, chain.from_iterable(epochs(len(data), size, self._seed)))
             data = DataLoader(dataset, batch_sampler=shuffled, generator=generator(0))
         if not isinstance(data, probing.Batch):
             while True:

@@ -26,8 +26,6 @@ _SYNONYMS |= {"training": "train", "testing": "test", "valid": "val", "validatio
 
 
 def read_npz(request: Request, path: Path) -> Data:
-    if not path.is_file():
-        raise ValueError(f"There is no dataset file at {path.absolute()}. Check the path.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not a whole .npz archive. {NPZ_LAYOUT}")
     with np.load(path, allow_pickle=False) as archive:
@@ -105,9 +103,7 @@ def from_arrays(
     """`inputs`, and each of `label_arrays`, is [train, test], or one array that is to be split."""
     shapes = [x.shape for x in inputs]
     if any(not 2 <= x.ndim <= 4 or not x.size for x in inputs):
-        raise ValueError(
-            f"the inputs have shape {shapes}. Give rows (N, D) or images (N, H, W[, C])."
-        )
+        raise ValueError(f"the inputs have shape {shapes}. Give rows (N, D), series or images.")
     if len({shape[1:] for shape in shapes}) > 1:
         raise ValueError(f"training and test inputs have the shapes {shapes}. Make them alike.")
     for parts in label_arrays:

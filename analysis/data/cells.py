@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.tseries.api import guess_datetime_format
 
 from analysis.data.containers import Request, listed
@@ -41,7 +42,7 @@ def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()
 
 
-def refuse(column: pd.Series, is_wrong: Any, why: str) -> NoReturn:
+def refuse(column: pd.Series, is_wrong: ArrayLike, why: str) -> NoReturn:
     at = np.argmax(is_wrong)
     cell = "empty" if pd.isna(column.iloc[at]) else repr(str(column.iloc[at]))
     raise ValueError(f"row {column.index[at]}: {column.name!r} is {cell}, {why}.")

@@ -79,6 +79,7 @@ class Terms:
     white: int | None = 255  # The pixel value that became 1. None if the values are no pixels.
     deep: tuple[float, float] | None = None  # What became 0 and 1 in image files of over 8 bits.
     word: str = ""  # The pattern of a text's tokens, if they are our own words.
+    words: list[str] = field(default_factory=list)  # The vocabulary of those.
     length: int = 0  # The tokens to which a text is cut.
 
 
@@ -164,7 +165,7 @@ class Request:
     series: bool | str
     image_size: int | str
     text_length: int
-    tokens: Any  # None for words, a vocabulary of words to reuse, or a tokenizer or its path.
+    tokens: Any  # None for words, or else a tokenizer or its path.
     stream: bool | str
     like: Data | None
     terms: Terms  # The readers fill them in, or follow `like`'s.

@@ -36,11 +36,10 @@ def read(request: Request, folder: Path) -> Data:
     reviews = sorted([*folder.glob("[!.]*.json"), *folder.glob("[!.]*.json.gz")])
     if reviews and len(inside) < 2 and not _has_images(folder):  # Or else they describe images.
         return _read_reviews(request, reviews)
-    is_flat = request.like and not inside
+    is_flat = bool(request.like and not inside)
     roots = [folder] if is_flat else _split_folders(request, folder)
-    splits = [dict.fromkeys(_files(root), "") if is_flat else _listing(root) for root in roots]
-    are_images = any(map(images.is_image, splits[0]))
-    splits = [_usable(request, *pair, are_images) for pair in zip(roots, splits, strict=True)]
+    are_images = any(map(images.is_image, _files(roots[0])))
+    splits = [_listing(request, root, are_images, is_flat) for root in roots]
     strangers = sorted({*splits[-1].values()} - {*splits[0].values()})
     if strangers and not request.like:
         raise ValueError(f"class {strangers[0]!r} has no training examples. Add them.")
@@ -103,25 +102,20 @@ def _split_folders(request: Request, folder: Path) -> list[Path]:
     return [r / r.name if _folders_in(r) == [r / r.name] else r for r in roots]
 
 
-def _listing(root: Path) -> dict[Path, str]:
-    """The class of each file."""
-    if not _is_sorted(root):
-        raise ValueError(
-            f"{root} must hold a folder of images for each class, or of .txt files. Sort them so."
-        )
-    return {
-        file: kind.name for kind in _folders_in(root) for file in _files(kind, {root.resolve()})
-    }
-
-
-def _usable(
-    request: Request, root: Path, listing: dict[Path, str], are_images: bool
-) -> dict[Path, str]:
+def _listing(request: Request, root: Path, are_images: bool, is_flat: bool) -> dict[Path, str]:
+    """The class of each image, or of each text. In a flat folder, they have none."""
+    kinds = _folders_in(root)
+    if is_flat:
+        listing = dict.fromkeys(_files(root), "")
+    elif _is_sorted(root):
+        listing = {file: kind.name for kind in kinds for file in _files(kind, {root.resolve()})}
+    else:
+        raise ValueError(f"{root} must hold a folder of images for each class, or of .txt files.")
     suffixes = images.SUFFIXES if are_images else {".txt"}
     what = "images" if are_images else "images or .txt files"
     usable = {path: name for path, name in listing.items() if path.suffix.lower() in suffixes}
     filled = {*usable.values()}
-    empty = [kind for kind in _folders_in(root) if kind.name not in filled]
+    empty = [kind for kind in kinds if kind.name not in filled]
     if not usable or (empty and not request.like):
         raise ValueError(f"{[*empty, root][0]} holds no {what}. Fill or remove it.")
     if others := [path for path in listing if path not in usable]:
@@ -211,6 +205,8 @@ def read_idx(request: Request, files: list[Path]) -> Data:
             )
         return _idx_array(files[kinds.index(kind)])
 
+    # Pixels pack to about a fifth, and if they are not packed, floats take four times as much.
+    reserve(5 * sum(file.stat().st_size for file in files), f"Reading {files[0].parent}")
     present = [split for split in ("training", "test") if split in splits]
     x, y = ([array(f"{split} {part}") for split in present] for part in ("images", "labels"))
     return replace(arrays.from_arrays(request, x, [y]), also_read=tuple(map(str, files)))
@@ -218,34 +214,23 @@ def read_idx(request: Request, files: list[Path]) -> Data:
 
 def _idx_array(path: Path) -> np.ndarray:
     """Two zero bytes, the type, the number of axes, their sizes, and then the values."""
-    broken = ValueError(f"{path} is not a whole idx file. Copy or download it again.")
-    with path.open("rb") as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-    with gzip.open(path) if is_packed else path.open("rb") as file:
-        try:
-            _, _, kind, n_axes = file.read(4)
-            dtype, shape = np.dtype(_IDX_TYPES[kind]), np.frombuffer(file.read(4 * n_axes), ">u4")
-        except (OSError, EOFError, zlib.error, ValueError, KeyError):
-            raise broken from None
-        reserve(2 * dtype.itemsize * shape.prod(dtype=float), f"Reading {path}")
-        try:
-            return np.frombuffer(file.read(), dtype).reshape(shape)
-        except (OSError, EOFError, zlib.error, ValueError):
-            raise broken from None
+    try:
+        raw = path.read_bytes()
+        raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
+        shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
+        return np.frombuffer(raw, _IDX_TYPES[raw[2]], offset=4 + shape.nbytes).reshape(shape)
+    except (OSError, EOFError, zlib.error, ValueError, LookupError):
+        raise ValueError(f"{path} is not a whole idx file. Copy or download it again.") from None
 
 
 def _read_tiny_imagenet(request: Request, folder: Path) -> Data:
     """Its test images have no labels, so `val` is the test split."""
     found = sorted(folder.glob("train/*/images/[!.]*.[Jj][Pp]*[Gg]"))
-    train, test = {path: path.parts[-3] for path in found}, {}
-    annotations = folder / _TINY_ANNOTATIONS
-    for number, line in enumerate(annotations.read_text("utf-8-sig").splitlines(), 1):
-        if len(fields := line.split()) == 1:
-            raise ValueError(f"{annotations}, line {number}: give a file and its class.")
-        if fields:
-            test[folder / "val" / "images" / fields[0]] = fields[1]
-    if not train or not test:
-        raise ValueError(f"{folder} lacks training or validation images. Unpack the whole archive.")
+    train = {path: path.parts[-3] for path in found}
+    rows = [line.split() for line in read_text(folder / _TINY_ANNOTATIONS).splitlines()]
+    test = {folder / "val" / "images" / name: kind for name, kind, *_ in filter(None, rows)}
+    if not train:
+        raise ValueError(f"{folder} lacks the training images. Unpack the whole archive.")
     classes = labels.of_arrays(request, [np.array([*train.values(), *test.values()])], len(train))
     own_size = replace(request, image_size=images.opened(found[0]).width)
     return images.labelled(own_size, [*train, *test], classes)
@@ -269,8 +254,6 @@ def _read_reviews(request: Request, files: list[Path]) -> Data:
                 rows.append((text, category, rating))
     if not rows:
         raise ValueError(f"it has no review of at most {length} words.")
-    request.note(
-        f"Of each file's first {_MOST_REVIEWS:,}, reviews of 1 to {length} words are kept."
-    )
+    request.note(f"Of each file's first {_MOST_REVIEWS:,}, those of 1 to {length} words are kept.")
     kept, *both = zip(*rows, strict=True)
     return texts.labelled(request, kept, labels.of_arrays(request, [*map(np.array, both)]))

@@ -2,12 +2,12 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from statistics import median_low
 from typing import IO, Any
@@ -216,21 +216,19 @@ class ImageStream:
         """Central crops, in order; the last batch may be short."""
         starts = range(0, len(self), checks.whole("size", size))
         rows = [*range(len(self))]
-        return self._read((rows[start : start + size], self._central) for start in starts)
+        return (self._read(rows[start : start + size], self._central) for start in starts)
 
     def training_batches(
         self, size: int, seed: int, start: int = 0
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Full batches from number `start` on, reshuffled, cropped and mirrored at random."""
         size = min(size, len(self))
-
-        def planned() -> Iterator[tuple[list[int], Callable[[int], Image.Image]]]:
-            for epoch in count():
-                order = torch.randperm(len(self), generator=generator(seed, epoch), device=CPU)
-                for rows in order[: len(self) - len(self) % size].reshape(-1, size).tolist():
-                    yield rows, partial(self._random, seed, epoch)
-
-        return self._read(islice(planned(), start, None))
+        first_epoch, skipped = divmod(start, len(self) // size)
+        for epoch in count(first_epoch):
+            order = torch.randperm(len(self), generator=generator(seed, epoch), device=CPU)
+            for rows in order[skipped * size : len(self) - len(self) % size].split(size):
+                yield self._read(rows.tolist(), partial(self._random, seed, epoch))
+            skipped = 0
 
     def sample(self, n: int, seed: int) -> "ImageStream":
         return self[sampled_rows(len(self), n, seed).tolist()]
@@ -242,19 +240,16 @@ class ImageStream:
     def in_memory(self) -> Split:
         return Split(self.x, self.y)
 
-    def _read(
-        self, plan: Iterable[tuple[list[int], Callable[[int], Image.Image]]]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def _read(self, rows: list[int], crop: Callable[[int], Image.Image]) -> tuple[Tensor, Tensor]:
         """PIL releases the GIL. No thread reads ahead, or it would draw while the caller does."""
         from torchvision.transforms.functional import pil_to_tensor  # Slow to import.
 
-        for rows, crop in plan:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                crops = [*pool.map(crop, rows)]
-            x = torch.stack([pil_to_tensor(image).expand(3, -1, -1) for image in crops]) / 255
-            for function in self.functions:
-                x = function(x)
-            yield x, self.y[rows]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            crops = [*pool.map(crop, rows)]
+        x = torch.stack([pil_to_tensor(image).expand(3, -1, -1) for image in crops]) / 255
+        for function in self.functions:
+            x = function(x)
+        return x, self.y[rows]
 
     def _central(self, row: int) -> Image.Image:
         from torchvision.transforms.functional import center_crop, resize

@@ -61,9 +61,7 @@ def known_classes(request: Request, count: int) -> list[list[str]]:
     """The classes of `like` for each of so many labels; without it, none."""
     lists = request.like and class_lists(request.like)
     if lists and len(lists) != count:
-        raise ValueError(
-            f"it has {count} label(s), and the known data {len(lists)}. Give the same."
-        )
+        raise ValueError(f"it has {count} label(s). Give {len(lists)}, as the known data has.")
     return lists or [[]] * count
 
 

@@ -40,7 +40,7 @@ def load(
     series: bool | str = False,
     image_size: int | str = 224,
     text_length: int = 100,
-    tokens: str | os.PathLike[str] | list[str] | None = None,
+    tokens: Any = None,
     stream: bool | str = True,
     like: Data | None = None,
 ) -> Data:
@@ -59,12 +59,8 @@ def load(
     name = str(Path(source).expanduser()) if is_path else f"your {type(source).__name__}"
     if like:
         if not like.terms:
-            raise ValueError(
-                "`like` is transformed. Give it as it was loaded, then transform both."
-            )
+            raise ValueError("`like` is transformed. Give it as loaded, then transform both.")
         task = "regression" if like.targets else "classes"
-        if tokens is None and (like.vocabulary or [])[:2] == texts.SPECIAL_WORDS:
-            tokens = like.vocabulary
     request = Request(
         _known_name(source) or name,
         _names(label),
@@ -125,14 +121,14 @@ def _from_path(request: Request, source: str | os.PathLike[str]) -> Data:
     path, known = Path(request.name), _known_name(source)
     is_folder = not known and path.is_dir()
     suffix = "" if is_folder else path.suffix.lower()
-    if suffix == ".npz":
-        return arrays.read_npz(request, path)
     if not known and not path.exists():
         missing = f"There is no file or folder at {path.absolute()}."
         if path.suffix or path.name != source:
             raise ValueError(f"{missing} Check the path.")
         message = checks.unknown("dataset name", source, _NAMES)
         raise ValueError(f"{missing} {message} Or give the path of {_FILES}.")
+    if suffix == ".npz":
+        return arrays.read_npz(request, path)
     if suffix in sheets.SUFFIXES or (suffix in (".txt", ".data") and request.labels):
         return tables.read(request, sheets.read(request, path), path.parent)
     if is_folder and folders.has_contexts(request, path):
@@ -199,7 +195,8 @@ def _examples(request: Request, source: Any) -> pd.DataFrame | tuple[np.ndarray,
         source = tuple(zip(*rows, strict=True))
     elif request.like and _are_inputs(source):
         source = (source,)
-    if not isinstance(source, tuple | list) or len(source) not in (2, 1 if request.like else 2):
+    lengths = (1, 2) if request.like else (2,)
+    if not isinstance(source, tuple | list) or len(source) not in lengths:
         raise TypeError(f"A dataset is {_KINDS}, and each example has one input and one label.")
     x, *given = source
     first = None if isinstance(x, pd.DataFrame) else next(iter(x), None)

@@ -26,12 +26,12 @@ _RECORDS = {".json", ".jsonl", ".ndjson"}
 SUFFIXES = {".csv", ".tsv", *_WORKBOOKS, *_COLUMNAR, *_RECORDS}
 TEXT_NAMES = ["text", "review", "sentence"]
 INPUT_NAMES = [*TEXT_NAMES, "image", "file", "filename", "path"]
-_LABEL_NAMES = ["label", "labels", "class", "target", "y"]
+WIDE = 2000  # From this many columns, the work for each one counts.
 
+_LABEL_NAMES = ["label", "labels", "class", "target", "y"]
 _TITLE_ROWS = 20  # At most this many may stand above the header.
 _TOP_ROWS = _TITLE_ROWS + 9  # Those, the header, and a few rows to check it against.
 _SAMPLE = 1000  # Rows from which the decimal mark and the memory needed are told.
-_WIDE = 2000  # From this many columns, the work for each one counts.
 _FEWER = "Keep fewer rows, or use .npz."
 
 Rows = list[list[str]]
@@ -60,7 +60,7 @@ def of_frame(request: Request, frame: pd.DataFrame) -> Sheet:
     if any(frame.index.names):
         request.note(f"The index {listed(frame.index.names)} is not used as an input.")
     _, _, names, labels = _header(request, {"": [[*frame.columns]]})
-    return Sheet(_quick_to_index(frame.set_axis(names, axis=1).reset_index(drop=True)), labels)
+    return Sheet(frame.set_axis(names, axis=1).reset_index(drop=True), labels)
 
 
 def _records(path: Path) -> pd.DataFrame:
@@ -161,29 +161,30 @@ def _delimited(request: Request, path: Path) -> Sheet:
                     keep_default_na=False,
                     na_values=gaps,
                     skip_blank_lines=False,
-                    low_memory=len(names) < _WIDE,
+                    low_memory=len(names) < WIDE,
                     **options,
                 )
             except pd.errors.ParserError as error:
                 problem = str(error).strip()
             except pd.errors.ParserWarning:
                 problem = f"row {above + 1} is too long"
-        raise ValueError(
-            f"{problem}. Check the quotes in that row; a cell with a comma needs them."
-        )
+        raise ValueError(f"{problem}. Check the quotes there; a cell with a comma needs them.")
 
-    spelt = {*labels, *request.terms.categories.keys() & names}
-    if len(names) < _WIDE:
-        types, n_bytes = _types(parsed(nrows=len(rows) or 1), spelt)
-    else:
-        types, n_bytes = dict.fromkeys(spelt, str), 80.0 * len(rows) * len(names)
+    # At the peak, a number or a word is held twice in 8 bytes, and a text over three times.
+    n_bytes = sum(18 if len(cell) < 25 else 3.5 * len(cell) for cell in chain(*rows))
     share = sum(len(delimiter.join(row)) + 1 for row in rows) / path.stat().st_size
     reserve(n_bytes / (share or 1), f"Reading {path}", _FEWER)
-    table = _quick_to_index(parsed(dtype=types))
+    sample = {name: {row[i] for row in rows if i < len(row)} for i, name in enumerate(names)}
+    # Classes and categories keep their spelling, since 1.10 is not 1.1.
+    spelt = [*request.terms.categories, *(name for name in labels if len(sample[name]) < 100)]
+    # A few words that repeat are quickest as categories.
+    few = [name for name in names if 0 < len(sample[name] - {"", *marks}) < len(rows) / 4]
+    worded = [name for name in few if not any(map(cells.decimal_marks, sample[name]))]
+    table = parsed(dtype=dict.fromkeys(spelt, "str") | dict.fromkeys(worded, "category"))
     # pandas settles a type block by block, and reads 007 as 7. Such columns are read again.
-    others, numbers = table.select_dtypes(exclude="number"), table.select_dtypes("number")
-    mixed = [name for name, column in others.items() if _lost_spelling(column)]
-    whole = [*numbers.columns[~(numbers[:_SAMPLE] % 1).any()]]
+    words, numbers = table.select_dtypes(exclude="number"), table.select_dtypes("number")
+    mixed = [name for name, column in words.items() if _lost_spelling(column)]
+    whole = [name for name in numbers if not re.search("[.,]", "".join(sample[name]))]
     if again := mixed + (whole if whole and _has_leading_zeros(opened, delimiter) else []):
         for name, column in parsed(usecols=again, dtype=str).items():
             if name in mixed or cells.has_leading_zeros(column):
@@ -192,27 +193,6 @@ def _delimited(request: Request, path: Path) -> Sheet:
     if labels:
         _check_quotes(table, labels[0], delimiter)
     return Sheet(table, labels, decimal)
-
-
-def _types(first: pd.DataFrame, spelt: set[str]) -> tuple[dict[str, Any], float]:
-    """From the first rows: the columns to read as text, and the memory that such rows take.
-
-    Those that are `spelt` keep their spelling, since 1.10 is not 1.1. Categories are quickest.
-    """
-    types: dict[str, Any] = {}
-    for name, column in first.items():
-        if column.dtype.kind == "O" and 0 < column.nunique() < len(first) / 4:
-            types[name] = "category"
-        elif name in spelt and (column.dtype.kind != "f" or column.nunique() < 100):
-            types[name] = str
-    sizes = first.astype(types).memory_usage(index=False, deep=True)
-    copies = [2.95 if dtype.kind == "O" else 2 for dtype in first.dtypes]
-    return types, sizes @ copies + 24 * len(first)
-
-
-def _quick_to_index(table: pd.DataFrame) -> pd.DataFrame:
-    """pandas makes a block for each column, and spends time on each. A copy joins the blocks."""
-    return table if table.shape[1] < _WIDE else table.copy()
 
 
 def _lost_spelling(column: pd.Series) -> bool:

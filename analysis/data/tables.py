@@ -16,7 +16,7 @@ from analysis import checks
 from analysis.data import arrays, cells, columns, images, labels, texts
 from analysis.data.containers import Data, Request, listed
 from analysis.data.labels import FEW, Labels
-from analysis.data.sheets import INPUT_NAMES, TEXT_NAMES, Sheet
+from analysis.data.sheets import INPUT_NAMES, TEXT_NAMES, WIDE, Sheet
 
 _SPLIT_NAMES = ["split", "set", "subset", "partition"]
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|mean):?")
@@ -65,7 +65,8 @@ def _holds_objects(column: pd.Series) -> bool:
 
 def _tidied(request: Request, sheet: Sheet) -> pd.DataFrame:
     """Without dropped and empty columns, empty rows, spaces around cells, and totals."""
-    table = sheet.table.copy(deep=False)
+    # pandas makes a block for each column, and spends time on each. A deep copy joins the blocks.
+    table = sheet.table.copy(deep=sheet.table.shape[1] >= WIDE)
     dropped = [name for name in request.drop if name in table or not request.like]
     for name in dropped:
         checks.one_of("column to drop", name, table.columns.drop(sheet.labels))
@@ -151,15 +152,11 @@ def _examples(table: pd.DataFrame) -> str | None:
     for name, cell in firsts.items():
         if isinstance(cell, np.ndarray | list):
             if table.shape[1] > 1 and arrays.as_array(cell).size < _SMALLEST_EXAMPLE:
-                raise ValueError(
-                    f"{name!r} holds lists, which cannot be inputs beside "
-                    f"{listed(table.columns.drop(name))}. `drop` the one or the others."
-                )
+                raise ValueError(f"{name!r} holds lists. `drop` it, or else the other inputs.")
             return name
-        if table.shape[1] == 1 and isinstance(cell, str):
-            return (
-                None if cells.is_numeric(table[name]) or cells.date_formats(table[name]) else name
-            )
+        is_only_text = table.shape[1] == 1 and isinstance(cell, str)
+        if is_only_text and not (cells.is_numeric(table[name]) or cells.date_formats(table[name])):
+            return name
     return None
 
 
@@ -233,8 +230,6 @@ def _is_target(request: Request, column: pd.Series, mark: str) -> bool:
 def _check_classes(
     request: Request, table: pd.DataFrame, name: str, codes: np.ndarray, classes: list[str]
 ) -> None:
-    if len(classes) == 1 and not request.like:
-        raise ValueError(f"every label in {name!r} is {classes[0]!r}. Give two classes.")
     if not request.task and len(classes) > max(FEW, len(table) / 2):
         raise ValueError(
             f"{name!r} has {len(classes):,} different values in {len(table):,} rows, so it "

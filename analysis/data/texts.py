@@ -23,7 +23,6 @@ from analysis.files import read_text
 
 BUILT_IN = "python-help"
 TEST_SHARE = 0.1
-SPECIAL_WORDS = ["<padding>", "<unknown>"]
 PADDING, UNKNOWN = 0, 1
 
 _LINES_AT_ONCE = 10_000
@@ -121,9 +120,9 @@ def labelled(request: Request, texts: Sequence[str], found: Labels) -> Data:
     terms, like = request.terms, request.like
     terms.length = terms.length or checks.whole("text_length", request.text_length)
     texts = [texts[row] for row in found.order]
-    if request.tokens is None or isinstance(request.tokens, list):
-        rows, vocabulary = _as_words(request, texts, found.n_train)
-        padding, side = PADDING, "right"
+    if request.tokens is None:
+        rows = _as_words(request, texts, found.n_train)
+        vocabulary, padding, side = terms.words, PADDING, "right"
     else:
         tokenizer = _tokenizer(request.tokens)
         rows = tokenizer(texts, truncation=True, max_length=terms.length)["input_ids"]
@@ -147,8 +146,8 @@ def words_of(text: str, word: str = _WORD) -> list[str]:
     return re.findall(word, unicodedata.normalize("NFKC", text).translate(_STRAIGHT).lower())
 
 
-def _as_words(request: Request, texts: list[str], n_train: int) -> tuple[list[Any], list[str]]:
-    """The rows, and the vocabulary: the words that training uses twice, commonest first."""
+def _as_words(request: Request, texts: list[str], n_train: int) -> list[list[int]]:
+    """The vocabulary is the words that training uses twice, commonest first."""
     terms, sample = request.terms, texts[:: 1 + len(texts) // 1000]
     terms.word = terms.word or _word(request, sample)
     sizes = [min(len(words_of(text, terms.word)), terms.length) for text in sample]
@@ -156,14 +155,14 @@ def _as_words(request: Request, texts: list[str], n_train: int) -> tuple[list[An
     reserve(n_bytes, f"Encoding {len(texts):,} texts", "Keep fewer, or lower text_length.")
     rows: list[Any] = [[*map(sys.intern, words_of(t, terms.word)[: terms.length])] for t in texts]
     common = Counter(chain(*rows[:n_train])).most_common(_MOST_WORDS)
-    vocabulary = request.tokens or [*SPECIAL_WORDS, *(word for word, n in common if n > 1)]
-    numbers = {word: i for i, word in enumerate(vocabulary)}
+    terms.words = terms.words or ["<padding>", "<unknown>", *(w for w, n in common if n > 1)]
+    numbers = {word: i for i, word in enumerate(terms.words)}
     for row in rows:  # In place, so that the texts are not held twice.
         row[:] = [numbers.get(word, UNKNOWN) for word in row]
     test = Counter(chain(*rows[n_train:]))
     if (share := test[UNKNOWN] / (test.total() or 1)) > 0.5:
         request.warn(f"{share:.0%} of the test tokens are unknown. Give a tokenizer as `tokens`.")
-    return rows, vocabulary
+    return rows
 
 
 def _word(request: Request, texts: Sequence[str]) -> str:

@@ -298,6 +298,7 @@ def test_a_wide_table_reads_like_a_narrow_one(load, monkeypatch):
     table = {"mass": MASS, "site": ["a ", "b", ""], "code": ["07", "7"], "twin": NAMES}
     table |= {"at": ["9:00", "10:30"], "label": KIND}
     narrow = load(table, missing="impute")
-    monkeypatch.setattr("analysis.data.sheets._WIDE", 2)
+    monkeypatch.setattr("analysis.data.sheets.WIDE", 2)
+    monkeypatch.setattr("analysis.data.tables.WIDE", 2)
     wide = load(table, missing="impute")
     assert wide.columns == narrow.columns and every(wide).equal(every(narrow))

@@ -135,7 +135,7 @@ def test_wrong_names_and_files_are_explained(tmp_path):
     (tmp_path / "pickle.npz").write_bytes(pickle.dumps(IMAGES))
     for source, message in [
         ("cifar-11", "Did you mean 'cifar10'"),
-        (tmp_path / "missing.npz", "no dataset file"),
+        (tmp_path / "missing.npz", "no file or folder"),
         (tmp_path / "pickle.npz", "not a whole .npz"),
         (tmp_path, "a folder of images for each class"),
     ]:

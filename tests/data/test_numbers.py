@@ -88,7 +88,7 @@ def test_row_numbers_are_left_out_with_a_warning(tmp_path):
             "row 2: 'a' is '1,250', which may have",
         ),
         ([["a", "sold"], [1, "y"], [2, "n"], [3, "y"]], "Unknown label column"),
-        ([HEADER, *ROWS[:5]], "every label in 'label' is 'cat'"),
+        ([HEADER, *ROWS[:5]], "every label is 'cat'"),
         ([["a", "label"], *([i, f"n{i}"] for i in range(30))], "holds no classes"),
     ],
 )
