@@ -1,28 +1,38 @@
-"""Inspect a model in memory, with one call."""
+"""The ways in: load a trained model, settle how it meets the data, and take all readings."""
 
 import json
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
+from PIL.Image import Image
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from analysis import checks, probing, results, tracking
+from analysis import checks, models, probing, results, tracking
 from analysis import data as datasets
-from analysis.data import Data, Split
-from analysis.inspection.feeding import LAYOUTS
+from analysis.data import Data, Split, images
+from analysis.data.images import ImageStream
+from analysis.files import SHIPPED
+from analysis.inspection import feeding, pairing
+from analysis.inspection.feeding import LAYOUTS, Reader, Trial, Way
 from analysis.inspection.findings import findings
-from analysis.inspection.preparing import all_for_testing, prepared
+from analysis.inspection.pairing import Labels, Matching
 from analysis.inspection.readings import READINGS, estimate, layers, shift
-from analysis.inspection.subject import Subject
-from analysis.models import normalisation, published
-from analysis.models.building import n_tokens
+from analysis.inspection.subject import Examples, Subject, hook_texts
+from analysis.models import factories, normalisation, published, weights
+from analysis.models.building import Logits, n_tokens, resize_head
+from analysis.models.normalisation import RAW, Rescale, Scale
+from analysis.runtime import random_state_kept
 from analysis.tracking.readings import frozen_copy
 from analysis.tracking.tracker import loaded
 
@@ -71,7 +81,7 @@ def inspect(
 
     known = whole = read(data)
     if train is not None:  # Then all of the data is held out.
-        whole = replace(all_for_testing(known), train=all_for_testing(read(train, known)).test)
+        whole = replace(_all_for_testing(known), train=_all_for_testing(read(train, known)).test)
     options: dict[str, Any] = {
         "label_map": label_map,
         "input_scale": normalisation.parsed(input_scale or ("auto" if is_path else "raw")),
@@ -109,6 +119,120 @@ def inspect(
     tree.attrs = results.provenance(parameters, device, round(time.monotonic() - started, 1))
     tree.attrs |= {"notebook": "inspect_model", "skipped": json.dumps(skipped)}
     return tree
+
+
+def trained(
+    name: str, data: Data, path: str | None, device: str, image_size: int | str = "auto"
+) -> tuple[nn.Module, dict[str, Any]]:
+    """The model, with the weights at `path` if given, and what `prepared` needs to know of it."""
+    if own := published.find(name, path):
+        model = frozen_copy(own.model)
+        if path:
+            models.load_weights(model, path)
+        return model.to(device), own.facts
+    if name == published.EXAMPLE:
+        name, path = "cnn", path or str(SHIPPED / "data" / "example.safetensors")
+    errors = []
+    for shape in _shapes(data, image_size):  # The first that its weights fit is taken.
+        try:
+            with random_state_kept():
+                return _from_factory(name, data, shape, path).to(device), {}
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def prepared(
+    model: nn.Module,
+    data: Data,
+    *,
+    labels: Labels = (),
+    label_map: Mapping[str, str] = {},
+    prepare: Callable[[Image], Tensor] | None = None,
+    tokenizer: Callable[[str], Mapping[str, list[int]]] | None = None,
+    input_scale: Scale = "auto",
+    image_size: int | str | None = "auto",
+    layout: str = "auto",
+    **settings: Any,
+) -> tuple[Subject, Callable[[Data], Examples]]:
+    """The subject, and a function that gives other data's test split with the same class numbers.
+
+    `labels`, `prepare` and `tokenizer` are what the model's library states. Whatever is "auto" is
+    found on training examples. An `image_size` of None takes the examples in their own shape.
+    The `settings` are the subject's `seed`, `n_points` and `n_test`.
+    """
+    if data.train.y.ndim > 1 and not data.targets:
+        raise ValueError(f"{data.name} has several labels. Name one.")
+    if tokenizer and not data.vocabulary:
+        raise ValueError(f"The model takes texts, and {data.name} has none, or more. Check `drop`.")
+    if prepare and len(data.shape) != 3:
+        raise ValueError(f"The model takes images, and {data.name} has none. Give some.")
+    if prepare and (input_scale != "auto" or layout != "auto" or isinstance(image_size, int)):
+        raise ValueError("This model preprocesses images itself. Leave out how it is to be fed.")
+    model, is_given = frozen_copy(probing.unwrap(model)).requires_grad_().eval(), image_size is None
+    likely, others = [Reader()], list[Reader]()
+    if prepare:
+        likely = [Reader(partial(feeding.preprocessed, prepare))]
+    elif data.vocabulary:
+        settings["is_masked"] = hook_texts(model, data, tokenizer, is_given)
+    else:
+        likely, others = feeding.readers(model, data, image_size, layout)
+    first = likely[0].read(data.train[[0, -1]])
+    n_outputs = _hook_outputs(model, first, data)
+
+    classes = pairing.kept(data.classes, label_map)
+    stated = pairing.stated(classes, labels, n_outputs, label_map) if classes else None
+    names, numbers = pairing.merged(classes, stated)
+    outputs = [*dict.fromkeys(stated.values())] if stated else []
+
+    def alike(other: Data) -> Examples:
+        _check_alike(other, data)
+        return _renumbered(other.test, other.classes, numbers)
+
+    def interpret(logits: Tensor, y: Tensor) -> Tensor:
+        """Until the outputs are known, each way of feeding gets those that suit it best."""
+        own = outputs or [(i,) for i in pairing.implied(logits, y, len(names))]
+        return Matching(own).logits(logits)
+
+    train = _renumbered(data.train, data.classes, numbers)
+    own = replace(data, train=train, test=alike(_all_for_testing(data)), classes=names)
+    subject = Subject(model, own, Way(likely[0]), **settings)
+    trial = Trial(subject, interpret, input_scale)
+    tied = [Way(likely[0])] if prepare or data.vocabulary else trial.best(likely, others)
+    way, how = tied[0], ""
+    if classes and not stated:
+        order, how = pairing.checked(replace(subject, feed=way), labels, insist=not is_given)
+        outputs += [(i,) for i in order]
+    is_searched = input_scale == "auto" and not (prepare or tokenizer)
+    if is_searched or (labels and how):
+        trial.require_skill(way)
+
+    if prepare:
+        fed = f"{first.shape[2]} × {first.shape[3]} images from its own preprocessing"
+    elif data.vocabulary:
+        fed = f"up to {data.shape[0]:,} tokens of each text"
+    elif is_searched or way.reader.options:
+        fed = f"{way.words}, which fits its training examples best ({way.options})"
+    else:
+        fed = way.words
+    notes = [f"It was fed {fed}."]
+    if spread := trial.spread(tied):
+        notes.append(f"Other ways fit as well, and move the score by at most {spread:.3f}.")
+    if how:
+        notes.append(f"Its outputs are the classes {how}.")
+    elif pairs := pairing.described(names, outputs, labels):
+        notes.append(f"The classes are its labels {pairs}.")
+    if classes:
+        model.register_forward_hook(Matching(outputs))
+    elif way.targets != RAW:
+        model.register_forward_hook(Rescale(way.targets, RAW).of_output)
+        notes.append("Its outputs are read as standardised targets.")
+    if not data.has_test_split:
+        notes.append("The data has no test split, so all of it is taken for one.")
+    if data.columns:
+        order = feeding.column_order(data, way.reader.layout)
+        own = replace(own, columns=[data.columns[i] for i in order])
+    return replace(subject, data=own, feed=way, notes=notes), alike
 
 
 def members(subject: Subject, checkpoints: Checkpoints) -> list[nn.Module]:
@@ -183,3 +307,93 @@ def _split(x: Tensor, y: Tensor, is_regression: bool) -> Split:
     if is_regression:
         return Split(x.cpu(), y.float().squeeze(1))
     return Split(x.cpu(), y[:, 0].long() if y.shape[1] == 1 else y.argmax(1))
+
+
+def _all_for_testing(data: Data) -> Data:
+    """Where the source has no test split, all its examples are one."""
+    if data.has_test_split:
+        return data
+    train, test = data.train, data.test
+    y = torch.cat([train.y, test.y])
+    if isinstance(train, ImageStream):
+        whole: Examples = replace(train, paths=np.concatenate([train.paths, test.paths]), y=y)
+    else:
+        whole = Split(torch.cat([train.x, test.x]), y)
+    return replace(data, test=whole, has_test_split=True)
+
+
+def _shapes(data: Data, image_size: int | str) -> list[tuple[int, ...]]:
+    """Those of an example, for which a factory's model may have been built."""
+    if len(data.shape) != 3:
+        return [data.shape]
+    sizes = [feeding.own_size(data) if image_size == "auto" else (int(image_size),) * 2]
+    if isinstance(data.train, ImageStream) and image_size == "auto":
+        sizes += [images.auto_size(data.train.paths)[::-1], (224, 224)]
+    shapes = ((c, *size) for size in sizes if size for c in feeding.channel_counts(data))
+    return [*dict.fromkeys(shapes)]
+
+
+def _from_factory(name: str, data: Data, shape: tuple[int, ...], path: str | None) -> nn.Module:
+    """With the last layer that it was trained with. Unlike `models.build`, this fits nothing."""
+    vocabulary, padding = len(data.vocabulary or []) or None, data.padding
+
+    def built(outputs: int) -> nn.Module:
+        if not models.is_own(name):
+            return models.build(
+                name, shape, outputs, vocabulary=vocabulary, padding=padding, device="cpu"
+            )
+        make = factories.for_data(factories.find(name), name, shape, outputs, vocabulary, padding)
+        model = factories.called(make, name)
+        return nn.Sequential(model) if isinstance(model, nn.Linear) else model
+
+    steps = []
+    with register_optimizer_step_post_hook(lambda *_: steps.append(True)):
+        model = built(data.outputs)
+    if not path:  # Then it must train the model, or load weights, which are the same each time.
+        if not (steps or weights.share_weights(model, built(data.outputs))):
+            raise ValueError(f"{name} has no trained weights. Give a file of them as `weights`.")
+    elif unlike := models.load_weights(model, path, resized=model.state_dict()):
+        saved = weights.state_at(Path(path).expanduser())
+        outputs = next(len(tensor) for key, tensor in saved.items() if key.endswith(unlike[-1]))
+        model = built(outputs)
+        resize_head(model, unlike[-1].rpartition(".")[0], outputs)
+        models.load_weights(model, path)
+    return model
+
+
+def _hook_outputs(model: nn.Module, x: Tensor, data: Data) -> int:
+    """Make the model give (example, output) logits, or the targets. Returns their number."""
+    with probing.borrowed(model) as borrowed:
+        try:
+            output = probing.run(borrowed, x)
+        except (RuntimeError, TypeError, IndexError, AssertionError) as error:
+            raise ValueError(
+                f"The model fails on the examples of {data.name}, of shape {tuple(x.shape[1:])}: "
+                f"{error} Give data like that which it was trained on, or its image_size."
+            ) from error
+        if output.ndim > 2 or (data.targets and output[0].numel() != data.outputs):
+            raise ValueError(
+                f"The model gives {tuple(output.shape[1:])} for an example, and {data.name} needs "
+                f"{data.outputs} numbers. Check `labels` and `task`."
+            )
+        task = None if data.targets else probing.infer_task(borrowed, x, output, None)
+    n_outputs = data.outputs if task is None else task.logits(output).shape[1]
+    model.register_forward_hook(Logits((n_outputs,), task))
+    return n_outputs
+
+
+def _check_alike(other: Data, data: Data) -> None:
+    terms = attrgetter("columns", "targets", "vocabulary", "padding")
+    if terms(other) != terms(data) or (other.shape != data.shape and not data.vocabulary):
+        raise ValueError(f"{other.name} is not of the form of {data.name}. Load it `like` that.")
+    if strangers := {*other.classes} - {*data.classes}:
+        raise ValueError(f"{other.name} has the class {min(strangers)!r}, and {data.name} has not.")
+
+
+def _renumbered(split: Examples, classes: list[str], numbers: Mapping[str, int]) -> Examples:
+    """Without the examples of classes that have no number."""
+    if not classes or (split.y == probing.UNSCORED).all():
+        return split
+    y = split.y.new_tensor([numbers.get(name, -1) for name in classes])[split.y]
+    split = replace(split, y=y)
+    return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from analysis import models, probing
 from analysis.data import Data, Split
 from analysis.data.images import ImageStream
+from analysis.models.building import n_tokens
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.runtime import derive_seed, seeded
@@ -179,6 +182,56 @@ class Subject:
         if any(word.startswith(("Ġ", "▁")) for word in words):
             return "".join(words).replace("Ġ", " ").replace("▁", " ").strip()
         return " ".join(words).replace(" ##", "")
+
+
+@dataclass(frozen=True)
+class _Masking:
+    """A forward pre-hook that gives a model of texts its mask, own padding and token types."""
+
+    padding: int
+    filler: int
+    types: dict[int, int]  # In a single text, only special tokens can have a type other than 0.
+
+    def __call__(
+        self, model: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+        is_real = args[0] != self.padding
+        tokens = args[0].where(is_real, self.filler)
+        added: dict[str, Any] = {"attention_mask": is_real.long()}
+        if self.types:
+            added["token_type_ids"] = sum(kind * (tokens == t) for t, kind in self.types.items())
+        return (tokens, *args[1:]), added | kwargs
+
+
+def hook_texts(model: nn.Module, data: Data, tokenizer: Any, is_given: bool) -> bool:
+    """Returns whether the model takes a mask. Tokens that are not `is_given` must be its own."""
+    config, rows = getattr(model, "config", None), n_tokens(model)
+    are_our_words = (vocabulary := data.vocabulary or [])[:2] == ["<padding>", "<unknown>"]
+    if are_our_words and not is_given and rows and rows != len(vocabulary):
+        raise ValueError(
+            f"The model knows {rows:,} tokens, and the words of {data.name} make "
+            f"{len(vocabulary):,}. Give its tokenizer, or the text_length that it was trained with."
+        )
+    vars(model)["padding_token"] = data.padding
+    if "attention_mask" not in probing.arguments(model):
+        return False
+    if (filler := getattr(config, "pad_token_id", None)) is None:
+        filler = _ending_no_text(data) if 0 < rows <= data.padding else data.padding
+        if config is not None:
+            config.pad_token_id = filler  # A decoder finds the end of a text by it.
+    encoded = tokenizer("a") if tokenizer else {}
+    pairs = zip(encoded.get("input_ids", []), encoded.get("token_type_ids", []), strict=False)
+    types = {token: kind for token, kind in pairs if kind}
+    model.register_forward_pre_hook(_Masking(data.padding, filler, types), with_kwargs=True)
+    return True
+
+
+def _ending_no_text(data: Data) -> int:
+    ends = set()
+    for x in (data.train.x, data.test.x):
+        last = (x != data.padding).cumsum(1).argmax(1, keepdim=True)
+        ends |= {*x.gather(1, last).flatten().tolist()}
+    return next(token for token in count() if token not in ends)
 
 
 def small(images: Tensor, side: int) -> Tensor:
