@@ -26,20 +26,12 @@ from analysis.progress import progress
 Size = tuple[int, int]  # Rows and columns.
 Picture = TypeVar("Picture", Tensor, Image)
 
-# What each value of `layout` does to an image, and each name of an `input_scale`.
+# What each value of `layout` does to an image.
 _IMAGE_LAYOUTS = {
     "stretched": "resized to {}",
     "cropped": "resized to cover {} and cropped",
     "zoomed": "resized to cover 8/7 of {} and cropped",
     "loaded": "of {}, as analysis.data.load reads them",
-}
-_SCALES = {
-    "raw": "with no normalisation",
-    "half": "normalised by a half and a half",
-    "imagenet": "normalised as for ImageNet",
-    "standardised": "standardised",
-    "standardised-numbers": "with the numbers standardised",
-    "min-max": "scaled to lie from 0 to 1",
 }
 _RARE_SCALES = [
     Normalisation((0,), (1 / 255,)),  # Pixels from 0 to 255.
@@ -48,8 +40,10 @@ _RARE_SCALES = [
 ]
 LAYOUTS = [*_IMAGE_LAYOUTS, "categories-last"]
 
-_USUAL_SIDES, _LARGEST_SIDE = (28, 32, 48, 64, 96, 128, 160, 224, 256), 640
-_FIRST_ROUND, _MOST_EXAMPLES, _OPERATIONS = 32, 4096, 3e12  # The last bounds a round.
+_USUAL_SIDES = (28, 32, 48, 64, 96, 128, 160, 224, 256)
+_LARGEST_SIDE = 640
+_FIRST_ROUND, _MOST_EXAMPLES = 32, 4096
+_OPERATIONS = 3e12  # Of a round.
 _HOPELESS, _CLEAR = 4, 2  # Standard errors behind the best: in an early round, and in the last.
 _SPREAD = 4  # Of the logits when they are compared.
 _GAIN, _DECISIVE = 0.02, 0.15  # In score, for an unlikely way: to count, and to win alone.
@@ -92,10 +86,6 @@ class Way:
     def options(self) -> str:
         options = {**self.reader.options, "input_scale": self.scale}
         return ", ".join(f"{name}={value}" for name, value in options.items())
-
-    @property
-    def words(self) -> str:
-        return f"{self.reader.words}, {_SCALES.get(self.scale, f'normalised by {self.scale}')}"
 
 
 class Trial:
@@ -140,9 +130,12 @@ class Trial:
             outputs = replace(self.subject, feed=way).predict(test)
             return self.subject.score(self._interpreted(way, outputs, test.y), test.y)
 
-        first, widest = test_score(tied[0]) if tied[1:] else 0, 0.0
+        if len(tied) == 1:
+            return 0
+        first, widest = test_score(tied[0]), 0.0
         for way in tied[1:]:
-            widest = max(widest, abs((score := test_score(way)) - first))
+            score = test_score(way)
+            widest = max(widest, abs(score - first))
             if widest > max(_TOLERANCE, 1 / len(test)) + 1e-9:
                 raise ValueError(
                     "The training examples do not tell how the model was fed. It scores "
@@ -184,7 +177,8 @@ class Trial:
         return tied if best in plainly else [*dict.fromkeys([*tied, plainly[0]])]
 
     def _ways(self, reader: Reader) -> list[Way]:
-        data, pixels = self.subject.data, self._read(reader, 0, _FIRST_ROUND)[0].numel()
+        data = self.subject.data
+        pixels = self._read(reader, 0, _FIRST_ROUND)[0].numel()
         is_small = isinstance(data.train, Split) and len(data.train) * pixels < 2**28
         x = reader.read(data.train if is_small else self.train[: 1 + 2**24 // pixels])
         scales = Scales(x, data.train.y if data.targets else None)
@@ -262,7 +256,8 @@ class Trial:
 
     def _answers(self, way: Way, n: int) -> Tensor:
         """On the first `n` examples, of which each goes through the model only once."""
-        n, done = min(n, len(self.train)), self._outputs.get(way, torch.empty(0, device="cpu"))
+        n = min(n, len(self.train))
+        done = self._outputs.get(way, torch.empty(0, device="cpu"))
         if len(done) < n:
             x = way.normalised(self._read(way.reader, len(done), n))
             as_given = replace(self.subject, feed=attrgetter("x"))
@@ -359,14 +354,16 @@ def _columns(order: list[int], split: Examples) -> Tensor:
 def _image_readers(
     data: Data, takes: Callable[..., bool], image_size: int | str, wanted: str
 ) -> tuple[list[Reader], list[Reader]]:
-    own, likely, others = own_size(data), list[Reader](), list[Reader]()
+    own = own_size(data)
+    likely, others = list[Reader](), list[Reader]()
     for channels in channel_counts(data):
         colour = {1: "grey", 3: "RGB"}.get(channels, f"{channels}-channel")
         sizes = _sizes(partial(takes, channels), own, image_size)
         if own and own in sizes and wanted != "auto":
             sizes = [own]
         for size, layout in product(sizes, _IMAGE_LAYOUTS):
-            is_square, is_untouched = size[0] == size[1], size == own and layout == "stretched"
+            is_square = size[0] == size[1]
+            is_untouched = size == own and layout == "stretched"
             if not is_square and layout in ("cropped", "zoomed"):
                 continue
             options: dict[str, int | str] = {"image_size": size[0], "layout": layout}

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import xarray as xr
 
+from analysis.data.containers import listed
+
 _DEAD = 0.99  # Of a layer's units.
 _REPEATED = 0.97  # CKA.
 
@@ -142,10 +144,9 @@ def _layers(found: xr.Dataset) -> Iterator[str]:
 def _movement(moved: xr.DataArray) -> str:
     usual = f"{100 * moved[moved > 0].median():.3g}%"
     if still := moved.weights.values[moved == 0].tolist():
-        some = ", ".join(still if len(still) <= 4 else [*still[:4], "…"])
         return (
             f"{len(still)} of {moved.size} weight matrices did not change since the first "
-            f"checkpoint: layer {some}. The others moved by a median of {usual}."
+            f"checkpoint: layer {listed(still, 4, str)}. The others moved by a median of {usual}."
         )
     return (
         f"Every weight matrix changed since the first checkpoint, least of all layer "

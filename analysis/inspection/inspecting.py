@@ -18,23 +18,22 @@ from PIL.Image import Image
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from analysis import checks, models, probing, results, tracking
-from analysis import data as datasets
-from analysis.data import Data, Split, images
+from analysis import checks, models, probing, results
+from analysis.data import Data, Split, images, load
 from analysis.data.images import ImageStream
 from analysis.files import SHIPPED
-from analysis.inspection import feeding, pairing
+from analysis.inspection import feeding
 from analysis.inspection.feeding import LAYOUTS, Reader, Trial, Way
 from analysis.inspection.findings import findings
-from analysis.inspection.pairing import Labels, Matching
+from analysis.inspection.pairing import Labels, Pairing
 from analysis.inspection.readings import READINGS, estimate, layers, shift
-from analysis.inspection.subject import Examples, Subject, hook_texts
+from analysis.inspection.subject import Examples, Subject, Tokenizer, hook_texts
 from analysis.models import factories, normalisation, published, weights
 from analysis.models.building import Logits, n_tokens, resize_head
 from analysis.models.normalisation import RAW, Rescale, Scale
 from analysis.runtime import random_state_kept
 from analysis.tracking.readings import frozen_copy
-from analysis.tracking.tracker import loaded
+from analysis.tracking.tracker import load_checkpoints, loaded
 
 Checkpoints = str | os.PathLike[str] | Sequence[nn.Module]
 
@@ -51,7 +50,7 @@ def inspect(
     shifted: Any = None,
     checkpoints: Checkpoints | None = None,
     label_map: Mapping[str, str] = {},
-    input_scale: normalisation.Scale | None = None,
+    input_scale: Scale | None = None,
     image_size: int | str = "auto",
     layout: str = "auto",
     n_test: int | None = None,
@@ -68,7 +67,8 @@ def inspect(
     `reopen` draws the result. The model is neither trained nor changed.
     """
     started, is_path = time.monotonic(), isinstance(data, str | os.PathLike)
-    own = published.described(model := probing.unwrap(model), with_inputs=is_path)
+    model = probing.unwrap(model)
+    own = published.described(model, with_inputs=is_path)
     if is_path:
         loading |= published.reading_options(own, loading.get("tokens"), loading.get("text_length"))
     elif loading and not isinstance(data, Data):
@@ -76,7 +76,7 @@ def inspect(
 
     def read(source: Any, like: Data | None = None) -> Data:
         if isinstance(source, str | os.PathLike):
-            return datasets.load(source, like=like, **loading)
+            return load(source, like=like, **loading)
         return source if isinstance(source, Data) else _as_data(source, model, like)
 
     known = whole = read(data)
@@ -149,7 +149,7 @@ def prepared(
     labels: Labels = (),
     label_map: Mapping[str, str] = {},
     prepare: Callable[[Image], Tensor] | None = None,
-    tokenizer: Callable[[str], Mapping[str, list[int]]] | None = None,
+    tokenizer: Tokenizer | None = None,
     input_scale: Scale = "auto",
     image_size: int | str | None = "auto",
     layout: str = "auto",
@@ -169,7 +169,8 @@ def prepared(
         raise ValueError(f"The model takes images, and {data.name} has none. Give some.")
     if prepare and (input_scale != "auto" or layout != "auto" or isinstance(image_size, int)):
         raise ValueError("This model preprocesses images itself. Leave out how it is to be fed.")
-    model, is_given = frozen_copy(probing.unwrap(model)).requires_grad_().eval(), image_size is None
+    model = frozen_copy(model).requires_grad_().eval()
+    is_given = image_size is None
     likely, others = [Reader()], list[Reader]()
     if prepare:
         likely = [Reader(partial(feeding.preprocessed, prepare))]
@@ -179,30 +180,20 @@ def prepared(
         likely, others = feeding.readers(model, data, image_size, layout)
     first = likely[0].read(data.train[[0, -1]])
     n_outputs = _hook_outputs(model, first, data)
-
-    classes = pairing.kept(data.classes, label_map)
-    stated = pairing.stated(classes, labels, n_outputs, label_map) if classes else None
-    names, numbers = pairing.merged(classes, stated)
-    outputs = [*dict.fromkeys(stated.values())] if stated else []
+    pairing = Pairing(data.classes, labels, n_outputs, label_map)
 
     def alike(other: Data) -> Examples:
         _check_alike(other, data)
-        return _renumbered(other.test, other.classes, numbers)
+        return pairing.renumbered(other.test, other.classes)
 
-    def interpret(logits: Tensor, y: Tensor) -> Tensor:
-        """Until the outputs are known, each way of feeding gets those that suit it best."""
-        own = outputs or [(i,) for i in pairing.implied(logits, y, len(names))]
-        return Matching(own).logits(logits)
-
-    train = _renumbered(data.train, data.classes, numbers)
-    own = replace(data, train=train, test=alike(_all_for_testing(data)), classes=names)
+    train = pairing.renumbered(data.train, data.classes)
+    own = replace(data, train=train, test=alike(_all_for_testing(data)), classes=pairing.names)
     subject = Subject(model, own, Way(likely[0]), **settings)
-    trial = Trial(subject, interpret, input_scale)
+    trial = Trial(subject, pairing.logits, input_scale)
     tied = [Way(likely[0])] if prepare or data.vocabulary else trial.best(likely, others)
     way, how = tied[0], ""
-    if classes and not stated:
-        order, how = pairing.checked(replace(subject, feed=way), labels, insist=not is_given)
-        outputs += [(i,) for i in order]
+    if data.classes and not pairing.outputs:
+        how = pairing.settle(replace(subject, feed=way), insist=not is_given)
     is_searched = input_scale == "auto" and not (prepare or tokenizer)
     if is_searched or (labels and how):
         trial.require_skill(way)
@@ -211,19 +202,19 @@ def prepared(
         fed = f"{first.shape[2]} × {first.shape[3]} images from its own preprocessing"
     elif data.vocabulary:
         fed = f"up to {data.shape[0]:,} tokens of each text"
-    elif is_searched or way.reader.options:
-        fed = f"{way.words}, which fits its training examples best ({way.options})"
     else:
-        fed = way.words
+        fed = f"{way.reader.words}, with {way.options}"
+        if is_searched or way.reader.options:
+            fed += ", which fits its training examples best"
     notes = [f"It was fed {fed}."]
     if spread := trial.spread(tied):
         notes.append(f"Other ways fit as well, and move the score by at most {spread:.3f}.")
     if how:
         notes.append(f"Its outputs are the classes {how}.")
-    elif pairs := pairing.described(names, outputs, labels):
+    elif pairs := pairing.pairs():
         notes.append(f"The classes are its labels {pairs}.")
-    if classes:
-        model.register_forward_hook(Matching(outputs))
+    if data.classes:
+        model.register_forward_hook(pairing)
     elif way.targets != RAW:
         model.register_forward_hook(Rescale(way.targets, RAW).of_output)
         notes.append("Its outputs are read as standardised targets.")
@@ -238,7 +229,7 @@ def prepared(
 def members(subject: Subject, checkpoints: Checkpoints) -> list[nn.Module]:
     """Copies of the subject's model, with its hooks, and the weights of each checkpoint."""
     if isinstance(checkpoints, str | os.PathLike):
-        return tracking.load_checkpoints(subject.model, checkpoints)
+        return load_checkpoints(subject.model, checkpoints)
     copies = [frozen_copy(subject.model) for _ in checkpoints]
     for twin, own in zip(copies, checkpoints, strict=True):
         twin.load_state_dict(probing.unwrap(own).state_dict())
@@ -335,7 +326,8 @@ def _shapes(data: Data, image_size: int | str) -> list[tuple[int, ...]]:
 
 def _from_factory(name: str, data: Data, shape: tuple[int, ...], path: str | None) -> nn.Module:
     """With the last layer that it was trained with. Unlike `models.build`, this fits nothing."""
-    vocabulary, padding = len(data.vocabulary or []) or None, data.padding
+    vocabulary = len(data.vocabulary) if data.vocabulary else None
+    padding = data.padding
 
     def built(outputs: int) -> nn.Module:
         if not models.is_own(name):
@@ -388,12 +380,3 @@ def _check_alike(other: Data, data: Data) -> None:
         raise ValueError(f"{other.name} is not of the form of {data.name}. Load it `like` that.")
     if strangers := {*other.classes} - {*data.classes}:
         raise ValueError(f"{other.name} has the class {min(strangers)!r}, and {data.name} has not.")
-
-
-def _renumbered(split: Examples, classes: list[str], numbers: Mapping[str, int]) -> Examples:
-    """Without the examples of classes that have no number."""
-    if not classes or (split.y == probing.UNSCORED).all():
-        return split
-    y = split.y.new_tensor([numbers.get(name, -1) for name in classes])[split.y]
-    split = replace(split, y=y)
-    return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from difflib import get_close_matches
 
 import torch
@@ -10,7 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from analysis.inspection.subject import Subject
+from analysis.data.containers import listed
+from analysis.inspection.subject import Examples, Subject
+from analysis.probing import UNSCORED
 
 Labels = Sequence[Sequence[str]]  # The names of each output, or nothing if they are unknown.
 Outputs = tuple[int, ...]  # Those that stand for one class.
@@ -19,43 +21,81 @@ _CLEAR = 2.5  # Standard errors.
 _MAJORITY = 0.6
 
 
-@dataclass(frozen=True)
-class Matching:
-    """Also a forward hook, which gives a logit for each class: the highest among its outputs.
+class Pairing:
+    """The `names` of the classes that are scored, and the `outputs` of each once they are known.
+
+    Classes with the same outputs become one. It is also a forward hook, which gives their logits.
+    """
+
+    def __init__(
+        self, classes: Sequence[str], labels: Labels, n_outputs: int, label_map: Mapping[str, str]
+    ) -> None:
+        if strangers := label_map.keys() - {*classes}:
+            raise ValueError(
+                f"label_map names {min(strangers)!r}, and the classes are {[*classes][:20]}."
+            )
+        kept = [name for name in classes if label_map.get(name, name)]
+        stated = _stated(kept, labels, n_outputs, label_map)
+        groups: dict[Outputs | str, list[str]] = {}
+        for name in kept:
+            groups.setdefault(stated.get(name, name), []).append(name)
+        self.names = ["+".join(group) for group in groups.values()]
+        self.outputs = [*dict.fromkeys(stated.values())]
+        self._numbers = {name: i for i, group in enumerate(groups.values()) for name in group}
+        self._labels = labels
+
+    def __call__(self, model: nn.Module, args: object, output: Tensor) -> Tensor:
+        return _logits(output, self.outputs)
+
+    def logits(self, output: Tensor, y: Tensor) -> Tensor:
+        """Until the outputs are known, each way of feeding gets those that suit it best."""
+        return _logits(output, self.outputs or [(i,) for i in _implied(output, y, len(self.names))])
+
+    def renumbered(self, split: Examples, classes: list[str]) -> Examples:
+        """Without the examples of classes that are left out."""
+        if not classes or (split.y == UNSCORED).all():
+            return split
+        y = split.y.new_tensor([self._numbers.get(name, -1) for name in classes])[split.y]
+        split = replace(split, y=y)
+        return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]
+
+    def settle(self, subject: Subject, insist: bool) -> str:
+        """Find the outputs from the model's predictions. Returns in which order they are."""
+        order, how = _checked(subject, self._labels, insist)
+        self.outputs = [(i,) for i in order]
+        return how or f"in the order that its predictions imply (label_map '{self.pairs()}')"
+
+    def pairs(self) -> str:
+        """What the classes are to the model, where that is not plain from their names."""
+        pairs = []
+        for name, own in zip(self.names, self.outputs, strict=True):
+            called = "|".join(self._labels[i][0] if self._labels else str(i) for i in own)
+            if _plain(name) != _plain(called):
+                pairs.append(f"{name}={called}")
+        return listed(pairs, 12, str)
+
+
+def _logits(output: Tensor, outputs: list[Outputs]) -> Tensor:
+    """For each class, the highest among its outputs.
 
     Outputs that stand for no class share one more logit, since the model can still choose them.
     """
-
-    outputs: Sequence[Outputs]
-
-    def __call__(self, model: nn.Module, args: object, output: Tensor) -> Tensor:
-        return self.logits(output)
-
-    def logits(self, output: Tensor) -> Tensor:
-        rest = tuple({*range(output.shape[1])}.difference(*self.outputs))
-        groups = [*self.outputs, rest] if rest else self.outputs
-        if all(len(own) == 1 for own in groups):
-            return output[:, [own[0] for own in groups]]
-        return torch.stack([output[:, own].amax(1) for own in groups], dim=1)
+    rest = tuple({*range(output.shape[1])}.difference(*outputs))
+    groups = [*outputs, rest] if rest else outputs
+    if all(len(own) == 1 for own in groups):
+        return output[:, [own[0] for own in groups]]
+    return torch.stack([output[:, own].amax(1) for own in groups], dim=1)
 
 
-def kept(classes: Sequence[str], label_map: Mapping[str, str]) -> list[str]:
-    if strangers := label_map.keys() - {*classes}:
-        raise ValueError(
-            f"label_map names {min(strangers)!r}, and the classes are {[*classes][:20]}."
-        )
-    return [name for name in classes if label_map.get(name, name)]
-
-
-def stated(
+def _stated(
     classes: Sequence[str], labels: Labels, n_outputs: int, label_map: Mapping[str, str]
-) -> dict[str, Outputs] | None:
-    """The outputs of each class, by `label_map` or by name. None if neither tells of any."""
+) -> dict[str, Outputs]:
+    """The outputs of each class, by `label_map` or by name. Empty if neither tells of any."""
     known = [{*map(_plain, names)} for names in labels]
     wanted = {name: label_map.get(name, name).split("|") for name in classes}
     found = {name: _by_name(words, known) for name, words in wanted.items()}
     if not any(found.values()) and not label_map.keys() & classes and len(classes) <= n_outputs:
-        return None
+        return {}
     for name, words in wanted.items():
         is_numbered = all(word.isdecimal() and int(word) < n_outputs for word in words)
         if is_numbered and not found[name] and (name in label_map or (label_map and not labels)):
@@ -67,32 +107,14 @@ def stated(
     return found
 
 
-def merged(
-    classes: Sequence[str], outputs: Mapping[str, Outputs] | None
-) -> tuple[list[str], dict[str, int]]:
-    """Classes with the same outputs become one. Their names, and each old class's new number."""
-    groups: dict[Outputs | str, list[str]] = {}
-    for name in classes:
-        groups.setdefault(outputs[name] if outputs else name, []).append(name)
-    numbers = {name: i for i, group in enumerate(groups.values()) for name in group}
-    return ["+".join(group) for group in groups.values()], numbers
-
-
-def described(names: Sequence[str], outputs: Sequence[Outputs], labels: Labels) -> str:
-    """What the classes are to the model, where that is not plain from their names."""
-    called = ["|".join(labels[i][0] if labels else str(i) for i in own) for own in outputs]
-    pairs = [f"{n}={c}" for n, c in zip(names, called, strict=True) if _plain(n) != _plain(c)]
-    return ", ".join(pairs if len(pairs) <= 12 else [*pairs[:12], "…"])
-
-
-def implied(logits: Tensor, y: Tensor, n_classes: int) -> list[int]:
+def _implied(logits: Tensor, y: Tensor, n_classes: int) -> list[int]:
     """The output of each class under which the labels are likeliest."""
     likelihoods = logits.detach().nan_to_num().log_softmax(1).clamp_min(-1e4)
     return linear_sum_assignment(_by_class(likelihoods, y, n_classes), True)[1].tolist()
 
 
-def checked(subject: Subject, labels: Labels, insist: bool) -> tuple[list[int], str]:
-    """The output of each class, and in which order that is.
+def _checked(subject: Subject, labels: Labels, insist: bool) -> tuple[list[int], str]:
+    """The output of each class, and the name of that order if it is a usual one.
 
     A usual order stands unless the predictions clearly contradict it. If they also imply no other,
     that is refused, or without `insist` the usual order stays.
@@ -105,14 +127,13 @@ def checked(subject: Subject, labels: Labels, insist: bool) -> tuple[list[int], 
     n, n_outputs = len(classes), logits.shape[1]
     shares = _by_class(one_hot(logits.argmax(1), n_outputs), y, n)  # (class, predicted output)
 
-    found = implied(logits, y, n)
-    halves = [implied(logits[half::2], y[half::2], n) for half in (0, 1)]
-    is_stable, hits = halves == [found, found], shares[range(n), found]
-    pairs = described(classes, [(i,) for i in found], labels)
-    as_implied = found, f"in the order that its predictions imply (label_map '{pairs}')"
+    found = _implied(logits, y, n)
+    halves = [_implied(logits[half::2], y[half::2], n) for half in (0, 1)]
+    is_stable = halves == [found, found]
+    hits = shares[range(n), found]
     if not (usual := _usual_orders(classes, n_outputs)):
         if is_stable and hits.min() >= _MAJORITY:
-            return as_implied
+            return found, ""
         unclear = classes[int(hits.argmin())]
         raise ValueError(_unmatched(unclear, unclear, n, labels, n_outputs))
 
@@ -124,7 +145,7 @@ def checked(subject: Subject, labels: Labels, insist: bool) -> tuple[list[int], 
         is_contradicted = _is_beaten(usual[how], halves, logits.argmax(1), y)
     is_convincing = is_stable and hits.mean() >= max(0.5, 0.2 + 1 / n)
     if is_contradicted and is_convincing and not all(map(str.isdecimal, classes)):
-        return as_implied
+        return found, ""
     if is_contradicted and insist:
         pairs = ", ".join(f"{name}={i}" for name, i in zip(classes, found, strict=True))
         raise ValueError(

@@ -47,10 +47,7 @@ def plot_health(found: xr.Dataset) -> None:
 def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     if "picture" in found:
         pictures = found.picture / abs(found.picture).quantile(0.995, ["row", "column", "channel"])
-        pictures = (pictures.clip(-1, 1).fillna(0) + 1) / 2
-        axes = _mosaic(2, found.direction.size)
-        for (i, j), ax in np.ndenumerate(axes):
-            ax.imshow(pictures[i, j].squeeze(), "RdBu_r", vmin=0, vmax=1)
+        axes = _mosaic((pictures.clip(-1, 1).fillna(0).values + 1) / 2, "RdBu_r", top=1)
         for j, ax in enumerate(axes[0]):
             ax.set_title(f"direction {j + 1}")
         for ax, network in zip(axes[:, 0], _NETWORKS.values(), strict=True):
@@ -107,14 +104,12 @@ def plot_layers(found: xr.Dataset) -> None:
 def plot_features(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     if "picture" in found:
         pictures = found.picture.values.reshape(found.feature.size, -1, *found.picture.shape[3:])
-        axes, n = _mosaic(*pictures.shape[:2]), found.example.size
-        for (i, j), ax in np.ndenumerate(axes):
-            ax.imshow(pictures[i, j].squeeze(), "gray", vmin=0, vmax=255)
+        axes = _mosaic(pictures, "gray", top=255)
         for i, ax in enumerate(axes[:, 0]):
             label = f"feature {i + 1}\n{found.explained[0, i].clip(0, 1):.0%}"
             ax.set_ylabel(label, rotation=0, ha="right", va="center")
         axes[0, 0].set_title("highest", loc="left")
-        axes[0, n].set_title("lowest", loc="left")
+        axes[0, found.example.size].set_title("lowest", loc="left")
         return
     ax = _rows(plotting.panels(1)[0], found.explained.clip(0, 1), "share that the labels explain")
     ax.set_ylabel("feature")
@@ -141,8 +136,8 @@ def _short(name: object) -> str:
     """A layer keeps its block's number, which alone may tell it from the others."""
     if len(text := str(name)) <= 22:
         return text
-    head = block[1] if (block := re.search(r"\.(\d+\.)", text)) else text[:7]
-    rest = text[block.end() if block else 7 :]
+    block = re.search(r"\.(\d+\.)", text)
+    head, rest = (block[1], text[block.end() :]) if block else (text[:7], text[7:])
     return head + (rest if len(head + rest) <= 22 else f"…{rest[len(head) - 21 :]}")
 
 
@@ -170,10 +165,12 @@ def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None
     return ax
 
 
-def _mosaic(rows: int, columns: int) -> np.ndarray:
+def _mosaic(pictures: np.ndarray, colours: str, top: float) -> np.ndarray:
+    rows, columns = pictures.shape[:2]
     side = min(1.9, 9 / columns)
     figure = plotting.new_figure((side * columns + 0.3, side * rows + 0.3))
     axes = figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for ax in axes.flat:
+    for place, ax in np.ndenumerate(axes):
+        ax.imshow(pictures[place].squeeze(), colours, vmin=0, vmax=top)
         ax.spines[:].set_visible(False)
     return axes

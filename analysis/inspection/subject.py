@@ -23,6 +23,7 @@ from analysis.runtime import derive_seed, seeded
 from analysis.tracking.readings import frozen_copy
 
 Examples = Split | ImageStream
+Tokenizer = Callable[[str], Mapping[str, list[int]]]
 
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
 FOR_A_READING = 2e11
@@ -114,10 +115,9 @@ class Subject:
                 if origin.received is not None and origin.received.shape[:-1] == (len(x),):
                     received.append(origin.received.cpu()[some < _MOST_FEATURES])
         order = torch.cat(rows)
-        if len(received) < len(outputs):
-            return torch.cat(outputs)[order.argsort()], None
         first = order[order < _MOST_FEATURES]
-        return torch.cat(outputs)[order.argsort()], torch.cat(received)[first.argsort()]
+        hidden = torch.cat(received)[first.argsort()] if len(received) == len(outputs) else None
+        return torch.cat(outputs)[order.argsort()], hidden
 
     def predict(self, split: Examples, model: nn.Module | None = None) -> Tensor:
         with probing.borrowed(self.model if model is None else model) as model:
@@ -199,14 +199,16 @@ class _Masking:
         tokens = args[0].where(is_real, self.filler)
         added: dict[str, Any] = {"attention_mask": is_real.long()}
         if self.types:
-            added["token_type_ids"] = sum(kind * (tokens == t) for t, kind in self.types.items())
+            added["token_type_ids"] = sum(
+                torch.where(tokens == token, kind, 0) for token, kind in self.types.items()
+            )
         return (tokens, *args[1:]), added | kwargs
 
 
-def hook_texts(model: nn.Module, data: Data, tokenizer: Any, is_given: bool) -> bool:
+def hook_texts(model: nn.Module, data: Data, tokenizer: Tokenizer | None, is_given: bool) -> bool:
     """Returns whether the model takes a mask. Tokens that are not `is_given` must be its own."""
-    config, rows = getattr(model, "config", None), n_tokens(model)
-    are_our_words = (vocabulary := data.vocabulary or [])[:2] == ["<padding>", "<unknown>"]
+    rows, vocabulary = n_tokens(model), data.vocabulary or []
+    are_our_words = vocabulary[:2] == ["<padding>", "<unknown>"]
     if are_our_words and not is_given and rows and rows != len(vocabulary):
         raise ValueError(
             f"The model knows {rows:,} tokens, and the words of {data.name} make "
@@ -215,6 +217,7 @@ def hook_texts(model: nn.Module, data: Data, tokenizer: Any, is_given: bool) -> 
     vars(model)["padding_token"] = data.padding
     if "attention_mask" not in probing.arguments(model):
         return False
+    config = getattr(model, "config", None)
     if (filler := getattr(config, "pad_token_id", None)) is None:
         filler = _ending_no_text(data) if 0 < rows <= data.padding else data.padding
         if config is not None:

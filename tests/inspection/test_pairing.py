@@ -3,15 +3,16 @@ import torch
 import xarray as xr
 
 from analysis import plotting
+from analysis.data import Split
 from analysis.inspection import plots
-from analysis.inspection.pairing import Matching, kept, merged, stated
+from analysis.inspection.pairing import Pairing
 
 ANIMALS = [["tabby", "tabby cat", "n01"], ["tiger cat", "n02"], ["beagle", "n03"], ["pug", "n04"]]
 MOODS = [["NEGATIVE"], ["POSITIVE"]]
 
 
 def matched(classes, labels, **given):
-    return stated(kept(classes, given), labels, len(labels) or 4, given)
+    return Pairing(classes, labels, len(labels) or 4, given)
 
 
 @pytest.mark.parametrize(
@@ -22,23 +23,25 @@ def matched(classes, labels, **given):
     ],
 )
 def test_classes_are_matched_by_name(classes, labels, outputs):
-    assert [*matched(classes, labels).values()] == outputs
+    assert matched(classes, labels).outputs == outputs
 
 
 @pytest.mark.parametrize(("classes", "labels"), [(["pos", "neg"], MOODS), (["1", "3"], [])])
 def test_what_no_name_settles_is_left_to_the_examples(classes, labels):
-    assert matched(classes, labels) is None
+    assert matched(classes, labels).outputs == []
 
 
 def test_a_class_may_stand_for_several_labels_share_one_or_be_left_out():
     pets = matched(["cat", "dog", "eel"], ANIMALS, cat="tabby|tiger cat", dog="pug", eel="")
-    assert Matching([*pets.values()]).logits(torch.tensor([[1.0, 2, 9, 4]])).tolist() == [[2, 4, 9]]
+    assert pets(None, (), torch.tensor([[1.0, 2, 9, 4]])).tolist() == [[2, 4, 9]]
     stars = matched(
         [*"12345"],
         MOODS,
         **dict(zip("12345", ["negative", "negative", "", "positive", "positive"], strict=True)),
     )
-    assert merged([*stars], stars) == (["1+2", "4+5"], {"1": 0, "2": 0, "4": 1, "5": 1})
+    kept = stars.renumbered(Split(torch.arange(1, 6), torch.arange(5)), [*"12345"])
+    assert stars.names == ["1+2", "4+5"]
+    assert kept.x.tolist() == [1, 2, 4, 5] and kept.y.tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize(
