@@ -159,7 +159,10 @@ class Trap:
     [
         (lambda s: {"state_dict": s, "trap": Trap()}, "never unpickled"),
         (lambda s: nn.Linear(1, 1), "never unpickled"),
-        (lambda s: {"student": s, "teacher": s}, "several sets of weights"),
+        (
+            lambda s: {"student": s, "teacher": s | {"1.bias": s["1.bias"] + 1}},
+            "several sets of weights",
+        ),
         (lambda s: s | {"0.weight": X}, r"has '0.weight' as \[5, 1, 3, 4\], not \[6, 12\]"),
         (lambda s: s | {"extra": X}, "'extra', which the model has not"),
         (lambda s: {k: v for k, v in s.items() if k != "1.bias"}, "lacks '1.bias'"),
@@ -168,8 +171,9 @@ class Trap:
 )
 def test_unfit_weights_are_refused_and_nothing_in_them_runs(tmp_path, contents, message):
     torch.save(contents(build("ten").state_dict()), "weights.pt")
-    with pytest.raises(ValueError, match=message):
-        build("ten", weights="weights.pt")
+    for outputs in (3, 2):
+        with pytest.raises(ValueError, match=message):
+            build("ten", outputs, weights="weights.pt")
     assert not (tmp_path / "sprung").exists()
 
 

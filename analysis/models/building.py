@@ -68,13 +68,7 @@ def build(
     if weights is not None and not untrained:
         last = [head] if head else [*_linear_layers(model)][-1:]
         resized = [f"{layer}.{part}" for layer in last for part in ("weight", "bias")]
-        try:
-            load_weights(model, weights, resized=resized)
-        except ValueError as error:
-            if name != "resnet18":
-                raise
-            hint = "For torchvision's, the name is torchvision:resnet18."
-            raise ValueError(f"{error} {hint}") from None
+        load_weights(model, weights, resized=resized)
     if isinstance(outputs, Sequence) and len(outputs) > 1:
         vars(model)["has_factors"] = True
     # Drawn on the CPU, so that a seed gives the same weights on every device.
@@ -170,7 +164,8 @@ class Recipe:
         self._make = factories.for_data(factory, name, shape, size, vocabulary, padding or 0)
         self._example = torch.full((2, *shape), vocabulary - 1 if vocabulary else 0.5, device=CPU)
         self._padding: int | None = None
-        with seeded(seed := derive_seed(0, "recipe")), CPU:
+        seed = derive_seed(0, "recipe")
+        with seeded(seed), CPU:
             with SeedWatch() as watch:
                 model = factories.called(self._make, name)
             is_reseeded, upcoming = torch.initial_seed() != seed, _next_draws()
@@ -234,7 +229,8 @@ class Recipe:
         for feed in feeds:
             try:
                 with model.register_forward_pre_hook(feed, with_kwargs=True):
-                    scores = probing.main_tensor(output := self._tried(model))
+                    output = self._tried(model)
+                    scores = probing.main_tensor(output)
                     if scores.ndim <= 2 and len(scores) == 2:
                         in_training = self._tried(model, training=True)  # With auxiliary heads.
                         task = probing.infer_task(model, self._example, scores, None)

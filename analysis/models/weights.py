@@ -83,8 +83,10 @@ def files_at(path: Path) -> list[Path]:
 def state_at(path: Path) -> dict[str, Tensor]:
     if not (files := files_at(path)):
         raise ValueError(f"There is no weights file at {path.absolute()}. Check the path.")
-    shards = [_state_in(read_checkpoint(file), file) for file in files]
+    shards = [_state_in(read_checkpoint(file)) for file in files]
     state = {name: tensor for shard in shards for name, tensor in shard.items()}
+    if not state:
+        raise ValueError(f"{path} holds no state dict, and objects are never unpickled. {_SAVE}")
     if len(state) < sum(map(len, shards)):
         raise ValueError(f"{path} holds the shards of several models. Move all but one away.")
     return state
@@ -162,18 +164,14 @@ def _read_by_transformers(model: Any, state: dict[str, Tensor], path: Path) -> d
 
 
 def _load_adapter(model: Any, state: dict[str, Tensor], folder: Path) -> None:
-    try:
-        import peft
-    except ImportError:
-        raise ValueError(f"{folder} needs one more package: pip install peft") from None
+    import peft
+
     if not (folder / "adapter_config.json").is_file():
         raise ValueError(f"{folder} lacks adapter_config.json. Give the folder that PEFT saved.")
     saved = peft.PeftConfig.from_pretrained(str(folder))
     if not isinstance(model, peft.PeftModel):
         state = {name.removeprefix("base_model.model."): t for name, t in state.items()}
     if not hasattr(model, "peft_config"):
-        if saved.is_prompt_learning:
-            raise ValueError(f"{folder} holds a learned prompt. Give the PeftModel, not its base.")
         saved.inference_mode = False
         with random_state_kept():
             peft.inject_adapter_in_model(saved, model)
@@ -191,24 +189,17 @@ def _load_adapter(model: Any, state: dict[str, Tensor], folder: Path) -> None:
     _require_fit(folder, [] if config.is_prompt_learning else problems)  # It is loaded apart.
 
 
-def _state_in(saved: Any, path: Path) -> Mapping[str, Tensor]:
-    if _is_state(saved):
-        return saved
-    if isinstance(saved, Mapping):
-        inner = [key for key in _WRAPPERS if isinstance(saved.get(key), Mapping)][:1]
-        inner = inner or [key for key, value in saved.items() if _is_state(value)]
-        if len(inner) == 1:
-            return _state_in(saved[inner[0]], path)
-        if inner:
-            raise ValueError(f"{path} holds several sets of weights, {inner}. Save one alone.")
-        if tensors := {name: entry for name, entry in saved.items() if isinstance(entry, Tensor)}:
-            return tensors
-    raise ValueError(f"{path} holds no state dict, and Python objects are never unpickled. {_SAVE}")
-
-
-def _is_state(saved: Any) -> bool:
-    entries = saved.values() if isinstance(saved, Mapping) else ()
-    return bool(entries) and all(isinstance(entry, Tensor) for entry in entries)
+def _state_in(saved: object) -> dict[str, Tensor]:
+    """Its tensors by dotted names, or if it has a usual key for the weights, only those."""
+    if not isinstance(saved, Mapping):
+        return {}
+    for key in _WRAPPERS:
+        if isinstance(saved.get(key), Mapping):
+            return _state_in(saved[key])
+    state = {str(key): entry for key, entry in saved.items() if isinstance(entry, Tensor)}
+    for key, entry in saved.items():
+        state |= {f"{key}.{name}": tensor for name, tensor in _state_in(entry).items()}
+    return state
 
 
 def _without_prefix(
@@ -225,8 +216,9 @@ def _without_prefix(
     prefixes = sorted({"".join(f"{p}." for p in part[:n]) for part in parts for n in range(4)})
     fitting = [p for p in prefixes if all(p + name in state for name in list(own)[:1])]
     best = max(fitting, key=fit, default="")
-    for rival in (p for p in fitting if p != best and fit(p) == (len(own), len(own))):
-        if not all(state[best + name].equal(state[rival + name]) for name in own):
+    for rival in (p for p in fitting if p != best and fit(p) == fit(best)):
+        shared = [name for name in own if best + name in state and rival + name in state]
+        if not all(state[best + name].equal(state[rival + name]) for name in shared):
             raise ValueError(f"{path} holds several sets of weights, {[best, rival]}. Save one.")
     return {name.removeprefix(best): t for name, t in state.items() if name.startswith(best)}
 

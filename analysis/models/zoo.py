@@ -11,19 +11,8 @@ from typing import Any
 from torch import nn
 
 from analysis import checks
-from analysis.models.modules import (
-    ACTIVATIONS,
-    LSTM,
-    POOLS,
-    AttentionBlock,
-    Bottleneck,
-    FirstToken,
-    PreActivationBlock,
-    ResidualBlock,
-    Style,
-    Tokens,
-    Transformer,
-)
+from analysis.models import modules
+from analysis.models.modules import Bottleneck, PreActivationBlock, Style
 
 Layers = dict[str, nn.Module]
 Trunk = tuple[Layers, int]  # With how many numbers they put out.
@@ -38,48 +27,42 @@ def _two_convolutions(shape: Shape, style: Style, *, kernel: int, padded: bool) 
     """LeNet's trunk. Images too small for unpadded convolutions are padded all the same."""
     channels, *sides = shape
     padding = kernel // 2 if padded or min(sides) < 3 * kernel + 1 else 0
-    layers: Layers = {}
-    for i, (before, after) in enumerate([(channels, 6), (6, 16)], 1):
-        layers |= _stage(i, nn.Conv2d(before, after, kernel, padding=padding), style, pooled=True)
+    convolutions = [nn.Conv2d(*pair, kernel, padding=padding) for pair in [(channels, 6), (6, 16)]]
+    for _ in convolutions:
         sides = [math.ceil((side + 2 * padding - kernel + 1) / 2) for side in sides]
-    return layers, 16 * math.prod(sides)
+    return _stages(convolutions, style, pooled=(1, 2)), 16 * math.prod(sides)
 
 
 def _five_convolutions(shape: Shape, style: Style) -> Trunk:
     """32 channels throughout, with stride 2 in the first, third and fifth."""
-    layers: Layers = {}
-    for i, before in enumerate([shape[0], 32, 32, 32, 32], 1):
-        layers |= _stage(i, nn.Conv2d(before, 32, 3, 1 + i % 2, padding=1), style)
-    return layers, 32 * math.prod(math.ceil(side / 8) for side in shape[1:])
+    convolutions = [nn.Conv2d(shape[0], 32, 3, 2, padding=1)]
+    convolutions += [nn.Conv2d(32, 32, 3, stride, padding=1) for stride in (1, 2, 1, 2)]
+    return _stages(convolutions, style), 32 * math.prod(math.ceil(side / 8) for side in shape[1:])
 
 
 def _eight_convolutions(shape: Shape, style: Style) -> Trunk:
     """ResNet-9's trunk without its skip connections."""
-    layers: Layers = {}
     channels = [shape[0], 64, 128, 128, 128, 256, 512, 512, 512]
-    for i, (before, after) in enumerate(pairwise(channels), 1):
-        layers |= _stage(i, nn.Conv2d(before, after, 3, padding=1), style, pooled=i in (2, 5, 6))
-    return layers | {"pool": style.pool_all()}, channels[-1]
+    convolutions = [nn.Conv2d(*pair, 3, padding=1) for pair in pairwise(channels)]
+    return _stages(convolutions, style, pooled=(2, 5, 6)) | {"pool": style.pool_all()}, channels[-1]
 
 
 def _over_time(shape: Shape, style: Style) -> Trunk:
     """For series (C, T): three convolutions of stride 2, then pooling to four stretches."""
-    layers: Layers = {}
-    for i, (before, after) in enumerate(pairwise([shape[0], 16, 32, 32]), 1):
-        layers |= _stage(i, nn.Conv1d(before, after, 5, 2, padding=2), style)
+    convolutions = [nn.Conv1d(*pair, 5, 2, padding=2) for pair in pairwise([shape[0], 16, 32, 32])]
     stretches = min(4, math.ceil(shape[1] / 8))
     pool = nn.AdaptiveMaxPool1d if style.pooling == "max" else nn.AdaptiveAvgPool1d
-    return layers | {"pool": pool(stretches)}, 32 * stretches
+    return _stages(convolutions, style) | {"pool": pool(stretches)}, 32 * stretches
 
 
 def _plain(shape: Shape, style: Style) -> Trunk:
     """25 3×3 convolutions without shortcuts, with stride 2 in the first and where channels grow."""
-    layers: Layers = {}
-    for i, (before, after) in enumerate(pairwise([shape[0], *[8] * 13, *[16] * 12]), 1):
-        stride = 2 if i == 1 or before != after else 1
-        convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=not style.normalised)
-        layers |= _stage(i, convolution, style)
-    return layers | {"pool": style.pool_all()}, 16
+    sizes = [(shape[0], 8, 2), *[(8, 8, 1)] * 12, (8, 16, 2), *[(16, 16, 1)] * 11]
+    convolutions = [
+        nn.Conv2d(before, after, 3, stride, padding=1, bias=not style.normalised)
+        for before, after, stride in sizes
+    ]
+    return _stages(convolutions, style) | {"pool": style.pool_all()}, 16
 
 
 def _residual(
@@ -87,7 +70,7 @@ def _residual(
     style: Style,
     *,
     channels: Sequence[int],
-    block: Callable[..., nn.Module] = ResidualBlock,
+    block: Callable[..., nn.Module] = modules.ResidualBlock,
     large_stem: bool = False,
 ) -> Trunk:
     """A 3×3 stem, then a block for each entry of `channels`, with stride 2 where they grow.
@@ -114,22 +97,27 @@ def _transformer(
     return {
         "pad": nn.ZeroPad2d((0, grid * columns - shape[2], 0, grid * rows - shape[1])),
         "patches": nn.Conv2d(shape[0], width, (rows, columns), (rows, columns)),
-        "tokens": Tokens(grid**2, width),
-        **{f"block{i}": AttentionBlock(width, heads, style) for i in range(1, depth + 1)},
-        "first_token": FirstToken(),
+        "tokens": modules.Tokens(grid**2, width),
+        **{f"block{i}": modules.AttentionBlock(width, heads, style) for i in range(1, depth + 1)},
+        "first_token": modules.FirstToken(),
         "token_norm": style.norm(nn.LayerNorm, width),
     }, width
 
 
-def _stage(
-    i: int, convolution: nn.Conv1d | nn.Conv2d, style: Style, pooled: bool = False
+def _stages(
+    convolutions: Sequence[nn.Conv1d | nn.Conv2d], style: Style, pooled: Sequence[int] = ()
 ) -> Layers:
-    layers: Layers = {f"conv{i}": convolution}
-    if style.normalised:
-        norm = nn.BatchNorm1d if isinstance(convolution, nn.Conv1d) else nn.BatchNorm2d
-        layers[f"conv_norm{i}"] = norm(convolution.out_channels)
-    layers[f"conv_{style.activation}{i}"] = style.activate()
-    return layers | {f"pool{i}": style.halve()} if pooled else layers
+    """Each with its norm and activation. They count from 1, and those in `pooled` end in a pool."""
+    layers: Layers = {}
+    for i, convolution in enumerate(convolutions, 1):
+        layers[f"conv{i}"] = convolution
+        if style.normalised:
+            norm = nn.BatchNorm1d if isinstance(convolution, nn.Conv1d) else nn.BatchNorm2d
+            layers[f"conv_norm{i}"] = norm(convolution.out_channels)
+        layers[f"conv_{style.activation}{i}"] = style.activate()
+        if i in pooled:
+            layers[f"pool{i}"] = style.halve()
+    return layers
 
 
 @dataclass(frozen=True)
@@ -175,8 +163,8 @@ ZOO = {
     "imagenet_vit": _vit(width=768, depth=12, heads=12, grid=14),
 }
 READERS: dict[str, Callable[..., nn.Module]] = {
-    "lstm": LSTM,
-    "transformer": partial(Transformer, heads=2),
+    "lstm": modules.LSTM,
+    "transformer": partial(modules.Transformer, heads=2),
 }
 
 
@@ -189,11 +177,10 @@ def check(name: str, input_shape: Shape, vocabulary: int | None = None) -> Archi
         return architecture
     kind, axes = ("series", "CT") if architecture.trunk is _over_time else ("images", "CHW")
     if len(input_shape) != len(axes):
-        others = {2: "'cnn1d' or 'wide_fcn'", 3: "'cnn' or 'resnet'"}.get(len(input_shape))
-        others = others or ("'lstm' or 'transformer'" if vocabulary else "'deep_fcn' or 'wide_fcn'")
         raise ValueError(
             f"The model {name!r} takes {kind} ({', '.join(axes)}), but the examples have shape "
-            f"{tuple(input_shape)}. Choose 'mlp', {others}, or save the data as {kind}."
+            f"{tuple(input_shape)}. Choose 'mlp' or another model that suits them, or save the "
+            f"data as {kind}."
         )
     return architecture
 
@@ -230,8 +217,8 @@ def assemble(
     architecture = ZOO[name]
     style = Style(
         architecture.normalised if normalised is None else normalised,
-        checks.one_of("pooling", pooling, POOLS),
-        checks.one_of("activation", activation or architecture.activation, ACTIVATIONS),
+        checks.one_of("pooling", pooling, modules.POOLS),
+        checks.one_of("activation", activation or architecture.activation, modules.ACTIVATIONS),
     )
     layers, features = architecture.trunk(input_shape, style)
     layers["flatten"] = nn.Flatten()
