@@ -4,11 +4,14 @@ import ast
 import builtins
 import copy
 import dis
+import importlib.util
 import inspect
 import linecache
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView
+from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -35,7 +38,7 @@ class Reach:
 
     def __init__(self, thing: object, parameters: Collection[str] = ()) -> None:
         self.undefined: set[str] = set()  # The notebook's globals that no cell has set yet.
-        self.imports: set[str] = set()  # The modules that its functions import as they run.
+        self.imports: list[ModuleType] = []  # Of yours, that its functions import as they run.
         self.sources: dict[CodeType, str | None] = {}  # Of its functions.
         self._parameters = parameters
         self._seen: dict[int, tuple[object, str]] = {}  # Holding each thing keeps its id its own.
@@ -59,26 +62,26 @@ class Reach:
     def _parts(self, thing: object) -> Iterable[object]:
         if depends_on := getattr(type(thing), "__depends_on__", None):
             return depends_on(thing)
-        if isinstance(thing, list | tuple | Mapping):
-            return thing.items() if isinstance(thing, Mapping) else thing
+        if isinstance(thing, list | tuple | Mapping | MappingView):
+            items = thing.items() if isinstance(thing, Mapping) else thing
+            return items if _is_fixed(type(thing)) else [type(thing), *items]  # type: ignore[misc]
         if isinstance(thing, partial):
             return thing.func, thing.args, thing.keywords
         if isinstance(thing, MethodType):
             return thing.__func__, thing.__self__
         if isinstance(thing, property):
-            return [thing.fget]
+            return filter(None, [thing.fget, thing.fset])
         if isinstance(thing, CodeType):
             return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames
         if isinstance(thing, FunctionType) and _is_yours(thing):
-            # Where Python has no source, as for a string given to exec, the compiled code serves.
-            source = self._source(thing.__code__) or thing.__code__
-            cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return source, thing.__defaults__, thing.__kwdefaults__, cells, self._globals(thing)
+            return self._of_your_function(thing)
         if isinstance(thing, type | ModuleType):
-            home = inspect.getmodule(thing)
-            if home and not _may_change(home.__name__, vars(home).get("__file__")):
-                return _library(home.__name__), thing.__name__
+            if _is_fixed(thing):
+                home = thing.__module__ if isinstance(thing, type) else thing.__name__
+                return _library(home), thing.__name__
             return getattr(thing, "__bases__", ()), _members(thing)
+        if isinstance(thing, FunctionType) and _is_made_for_you(thing):
+            return thing.__code__.co_qualname, _captured(thing)
         if inspect.isroutine(thing) or hasattr(thing, "__wrapped__"):
             library = _library(getattr(thing, "__module__", None) or "")
             return library, getattr(thing, "__qualname__", ""), getattr(thing, "__wrapped__", None)
@@ -88,25 +91,46 @@ class Reach:
             return [type(thing)]
         return [[*part] if isinstance(part, Iterator) else part for part in reduced]
 
-    def _source(self, code: CodeType) -> str | None:
+    def _of_your_function(self, function: FunctionType) -> list[object]:
+        code = function.__code__
         if code not in known_sources:
             known_sources[code] = _source_of(code)
-        return self.sources.setdefault(code, known_sources[code])
+        self.sources[code] = known_sources[code]
+        self.imports += (imported := _imported_by(function))
+        # Where Python has no source, as for a string given to exec, the compiled code serves.
+        parts = [known_sources[code] or code, function.__defaults__, function.__kwdefaults__]
+        parts += [_captured(function), self._globals(function)]
+        return [*parts, *imported, *vars(function).items()]
 
     def _globals(self, function: FunctionType) -> dict[str, object]:
-        code = function.__code__
-        names = _names(code, "LOAD_GLOBAL", "LOAD_NAME") - _names(code, "STORE_NAME")
-        self.imports |= _names(code, "IMPORT_NAME")
+        names = _names(function.__code__, "LOAD_GLOBAL", "LOAD_NAME")
         if function.__module__ == "__main__":
-            self.undefined |= names - function.__globals__.keys() - _ALWAYS_THERE
-            for name in sorted(names.intersection(self._parameters)):
+            needed = names - _names(function.__code__, "STORE_NAME")  # As a class's body does.
+            self.undefined |= needed - function.__globals__.keys() - _ALWAYS_THERE
+            for name in sorted(needed.intersection(self._parameters)):
                 raise ValueError(
                     f"{function.__name__} uses the notebook's `{name}`, which Run cannot "
                     f"change. Write p.{name}."
                 )
-        return {
-            name: function.__globals__[name] for name in sorted(names & {*function.__globals__})
-        }
+        found = sorted(names.intersection(function.__globals__) - {"__name__"})
+        return {name: function.__globals__[name] for name in found}
+
+
+def _captured(function: FunctionType) -> list[object]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def _imported_by(function: FunctionType) -> list[ModuleType]:
+    """Those of your modules that its own import statements name. They are imported now."""
+    found, package = [], function.__globals__.get("__package__")
+    for level, names, name in _import_statements(function.__code__):
+        with suppress(ImportError, SyntaxError, ValueError):  # Running it says what is wrong.
+            name = importlib.util.resolve_name("." * level + name, package)
+            spec = importlib.util.find_spec(name.partition(".")[0])
+            if spec and _may_change(spec.name, spec.origin, spec.submodule_search_locations):
+                __import__(name, fromlist=names)
+                found.append(sys.modules[name])
+    return found
 
 
 def _is_yours(function: FunctionType) -> bool:
@@ -115,9 +139,24 @@ def _is_yours(function: FunctionType) -> bool:
     return not is_generated and _may_change(module, function.__code__.co_filename)
 
 
-def _may_change(module: str, file: str | None) -> bool:
+def _is_made_for_you(function: FunctionType) -> bool:
+    """Whether a library made it around something of yours, as torch.func.grad(loss) does."""
+    if function.__module__ == "collections":  # A named tuple's methods vary with Python's version.
+        return False
+    is_named = getattr(inspect.getmodule(function), function.__name__, None) is function
+    return bool(function.__closure__) and not (is_named and _is_fixed(function))
+
+
+def _is_fixed(thing: object) -> bool:
+    """Whether it belongs to a library."""
+    home = vars(module) if (module := inspect.getmodule(thing)) else {"__name__": "__main__"}
+    return not _may_change(home["__name__"], home.get("__file__"), home.get("__path__"))
+
+
+def _may_change(module: str, file: str | None, folders: Iterable[str] | None = None) -> bool:
     """A replication counts as yours wherever it lies, so that a copy of it finds the same work."""
-    return module.partition(".")[0] in ("__main__", "replications") or is_own(file)
+    places = [file] if file else folders or ()  # A package may have no __init__.py.
+    return module.partition(".")[0] in ("__main__", "replications") or any(map(is_own, places))
 
 
 def _library(module: str) -> str:
@@ -141,6 +180,18 @@ def _names(code: CodeType, *operations: str) -> set[str]:
     """Only the compiler knows for certain which names are global."""
     steps = (step for inner in _codes_in(code) for step in dis.get_instructions(inner))
     return {step.argval for step in steps if step.opname in operations}
+
+
+@lru_cache(maxsize=4096)
+def _import_statements(code: CodeType) -> list[tuple[int, tuple[str, ...], str]]:
+    """The number of dots, the names after `import`, and the module of each."""
+    every = (step for inner in _codes_in(code) for step in dis.get_instructions(inner))
+    steps = [step for step in every if step.opname != "EXTENDED_ARG"]
+    return [
+        (steps[i - 2].argval, steps[i - 1].argval, step.argval)
+        for i, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    ]
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:

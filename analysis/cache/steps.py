@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
 import numpy as np
+import torch
 import xarray as xr
 
 from analysis import checks
@@ -113,8 +114,8 @@ class Reader:
 
     def code_of(self, thing: Any) -> str:
         if thing not in self._hashes:
-            reach = Reach(thing, self._values)
-            self._hashes[thing] = keys.of_values(reach.hash, keys.of_installation())
+            around = keys.of_installation(), torch.get_default_dtype()
+            self._hashes[thing] = keys.of_values(Reach(thing, self._values).hash, *around)
         return self._hashes[thing]
 
     def anew(self, work: str = "") -> Self:

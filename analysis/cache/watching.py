@@ -1,6 +1,7 @@
 """Which files your model's code imports, opens or looks for, so that an edit of one is noticed."""
 
 import ast
+import builtins
 import importlib.util
 import inspect
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -63,7 +65,8 @@ def include(modules: Iterable[ModuleType | None]) -> None:
     for file in _with_imports(modules):
         if file not in as_read:
             # It was imported at some time since Python started, perhaps before its last edit.
-            is_older = Path(file).stat().st_mtime < _STARTED
+            facts = Path(file).stat()
+            is_older = max(facts.st_mtime, facts.st_ctime) < _STARTED  # A copy can keep its time.
             as_read[file] = files.digest(file) if is_older else _UNKNOWN
 
 
@@ -77,30 +80,47 @@ def refresh() -> None:
     as_read.clear()
     as_read.update(dict.fromkeys(outdated, _UNKNOWN))
     importlib.invalidate_caches()
-    for file, module in outdated.items():
-        try:
-            with noted():
+    _reload(outdated)
+
+
+def _reload(outdated: dict[str, ModuleType]) -> None:
+    """Each when an import statement first meets it, as in a new process. No fixed order serves,
+    since a package and its modules often import each other."""
+    plain_import = builtins.__import__
+
+    def reload(name: str) -> None:
+        for each in accumulate(name.split("."), "{}.{}".format):
+            if module := outdated.pop(file := _file_of(sys.modules.get(each)), None):
                 if module.__spec__:  # A model's own file has none, and is run anew when asked for.
                     importlib.reload(module)
+                as_read[file] = files.digest(file)
+
+    def fresh_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        package = globals.get("__package__") if level else None
+        reload(source := importlib.util.resolve_name("." * level + name, package))
+        for inner in fromlist or ():
+            reload(f"{source}.{inner}")
+        return plain_import(name, globals, locals, fromlist, level)
+
+    for file, module in [*outdated.items()]:
+        try:
+            with noted(), patch.object(builtins, "__import__", fresh_import):
+                reload(module.__name__)
         except (Exception, SystemExit) as error:
             raise ValueError(f"Importing {file} again fails with {error!r}. Fix that.") from error
         as_read[file] = files.digest(file)
 
 
 def _with_imports(modules: Iterable[ModuleType | None]) -> dict[str, ModuleType]:
-    """Your own, by file. Each comes after those that its import statements name."""
-    found, seen = {}, set()
-
-    def visit(module: ModuleType | None) -> None:
-        file = _file_of(module)
-        if module and file not in seen and is_own(file) and Path(file).is_file():
-            seen.add(file)
-            for name in _imported_by(module):
-                visit(sys.modules.get(name))
+    """Your own, by file, with their packages and all that their import statements name."""
+    found, waiting = {}, [*modules]
+    while waiting:
+        file = _file_of(module := waiting.pop())
+        if module and file not in found and is_own(file) and Path(file).is_file():
             found[file] = module
-
-    for module in modules:
-        visit(module)
+            waiting += map(sys.modules.get, [module.__package__ or "", *_imported_by(module)])
     return found
 
 

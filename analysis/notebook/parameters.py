@@ -28,6 +28,7 @@ Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
 _PLAIN = (str, int, float, list, tuple, dict, type(None))
+_OF_JUPYTER = ("In", "Out", "PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH")
 # Of a parameters cell that lists every parameter, these need not be in view.
 RARE = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
 RARE |= {"task", "series", "missing", "drop", "input_scale"}
@@ -124,17 +125,16 @@ class Cells:
 
     def strays(self, namespace: Mapping[str, object], parameters: Collection[str]) -> list[str]:
         """The variables that are meant as parameters, and are none."""
-        found = []
-        for name, value in namespace.items():
-            if name in parameters or name.startswith("_") or not isinstance(value, _PLAIN):
-                continue
-            is_new = name.islower() and name not in self.defined
-            is_like_one = is_new and (
-                self.is_complete or get_close_matches(name, parameters, 1, 0.8)
-            )
-            if name in self.listed or is_like_one:
-                found.append(name)
-        return found
+
+        def is_stray(name: str, is_plain: bool) -> bool:
+            if name in self.listed:
+                return is_plain or bool(get_close_matches(name, parameters, 1, 0.8))
+            if not is_plain or name in self.defined or name in _OF_JUPYTER:
+                return False
+            return self.is_complete or bool(get_close_matches(name, parameters, 1, 0.8))
+
+        others = (name for name in namespace if name not in parameters and name[0] != "_")
+        return [name for name in others if is_stray(name, isinstance(namespace[name], _PLAIN))]
 
 
 def running_cells() -> Cells:

@@ -1,7 +1,6 @@
 """`p`: a notebook's parameters at one moment, with the data and the models that they name."""
 
 import os
-import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -69,12 +68,15 @@ class Setting(Reader):
 
     def conclude(self) -> None:
         """Work that depends on your code depends on the files that this has read meanwhile."""
-        if not any(name.endswith(".py") for name in self.record.reads):
+        reads = self.record.reads
+        if not any(n.endswith(".py") or n.startswith(factories.IN_NOTEBOOK) for n in reads):
             return
         for file in watching.files_behind(()):
             self.watch(file)
+            # Python may hold an earlier text of it than the one that was hashed for the key.
+            held = watching.as_read.get(str(Path(file).absolute()), files.digest(file))
             is_listing = Path(file).name == files.NAMES  # The run may add to that folder.
-            if not is_listing and files.digest(file) != self.peek(FILE + file):
+            if not is_listing and not held == files.digest(file) == self.peek(FILE + file):
                 raise ValueError(f"{file} changed during the run. Run it again.")
 
     def peek(self, name: str) -> Any:
@@ -83,7 +85,7 @@ class Setting(Reader):
             if name not in self._hashes:
                 reach = Reach(factories.in_notebook.get(name))
                 self._hashes[name] = reach.hash
-                watching.include(map(sys.modules.get, reach.imports))
+                watching.include(reach.imports)
             return self._hashes[name]
         return super().peek(name)
 

@@ -96,13 +96,14 @@ class Study:
         return p
 
     def refuse_strays(self) -> None:
-        """A misspelt parameter is refused, and then removed, so that mending its cell is enough."""
+        """A misspelt parameter is refused, and then renamed, so that mending its cell is enough."""
         strays = self.cells.strays(self.namespace, self.names)
         lines = [checks.unknown("parameter", name, self.names) for name in strays]
         for name in strays:
-            del self.namespace[name]
+            self.namespace[f"_{name}"] = self.namespace.pop(name)
         if strays:
             fix = "If it is a variable of your own, save the notebook and run its cell again."
+            fix += f" Until then it is called {', '.join(f'_{name}' for name in strays)}."
             raise ParameterError("\n".join([*lines, fix]))
 
     def about_strays(self) -> list[str]:

@@ -1,6 +1,7 @@
 """The hash of code follows its source, and all of one's own that it reaches."""
 
 import runpy
+import sys
 
 import pytest
 
@@ -51,3 +52,41 @@ def test_code_that_is_older_than_its_file_never_passes_for_the_new(tmp_path):
     old = runpy.run_path(path)["protocol"]
     path.write_text("def protocol(p): return 22")
     assert Reach(old).hash != Reach(runpy.run_path(path)["protocol"]).hash
+
+
+HIDDEN = {
+    "a library's wrapper": "protocol = torch.func.{}(lambda x: x)|grad|jacrev",
+    "its argument": "protocol = torch.func.grad(lambda x, y: x, argnums={})|0|1",
+    "a decorator": "@torch.{}()\ndef protocol(): ...|no_grad|enable_grad",
+    "an attribute": "def protocol(): ...\nprotocol.gain = {}|1|2",
+    "a view": "protocol = dict(gain={}).values()|1|2",
+    "a tuple's method": "class Pair(tuple):\n    def gain(self): return {}\nprotocol = Pair()|1|2",
+    "a setter": "protocol = property(print, lambda self, value: {})|1|2",
+    "a global in a class": "N = {}\ndef protocol():\n    class Net: N = N|1|2",
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_an_edit_counts_wherever_it_hides(case):
+    source, old, new = f"import torch\n{HIDDEN[case]}".split("|")
+    assert hashed(source.format(old)) == hashed(source.format(old)) != hashed(source.format(new))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def protocol():\n    from loose import knob",
+        "def protocol():\n    import loose.knob",
+        "import loose.knob\ndef protocol(): return loose.knob.gain",
+    ],
+)
+def test_a_module_counts_however_it_is_imported(source, tmp_path, monkeypatch):
+    """Its package has no __init__.py, and each hash is taken as after a restart."""
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "loose").mkdir()
+    found = set()
+    for gain in (1, 22):
+        (tmp_path / "loose" / "knob.py").write_text(f"gain = {gain}")
+        found.add(hashed(source))
+        del sys.modules["loose"], sys.modules["loose.knob"]
+    assert len(found) == 2

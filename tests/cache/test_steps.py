@@ -115,3 +115,13 @@ def test_memory_is_bounded(monkeypatch):
     p, step = Reader({"device": "cpu"}, Store()), Shared(lambda p, n: [{"x": torch.zeros(1000)}])
     made = [step(p, n) for n in range(30)]
     assert step(p, 10) is made[10] and step(p, 9) is not made[9]
+
+
+def test_work_in_another_default_precision_is_not_reused(at):
+    step = Shared(lambda p: torch.ones(1))
+    step(at())
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert step(at()).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)

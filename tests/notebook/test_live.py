@@ -126,13 +126,21 @@ def test_the_notebooks_file_tells_a_wrong_parameter_from_a_variable(kernel, monk
     with pytest.raises(ValueError, match=r"\AUnknown parameter 'epochs'[^\n]*\nIf it is"):
         kernel.run(*cells.values())
     kernel.run("parameters", "check")  # The cell is mended, and the notebook is not yet saved.
-    assert kernel.step == 2
+    assert kernel.step == 2 and kernel._epochs == 3
 
 
-def test_under_papermill_any_injected_name_must_be_a_parameter(kernel, monkeypatch):
+def test_a_misspelt_model_is_refused_although_it_is_a_class(kernel, monkeypatch):
+    cells = CELLS | {"parameters": PARAMETERS + "modle = dict"}
+    monkeypatch.setenv("JPY_SESSION_NAME", write(cells.items()))
+    with pytest.raises(ValueError, match="Did you mean 'model'"):
+        kernel.run(*cells.values())
+
+
+@pytest.mark.parametrize("name", ["unheard_of", "LR"])
+def test_under_papermill_any_injected_name_must_be_a_parameter(kernel, monkeypatch, name):
     monkeypatch.setattr(parameters, "_given_to_papermill", lambda: "small.ipynb")
-    with pytest.raises(ValueError, match="Unknown parameter 'unheard_of'"):
-        kernel.run("parameters", "unheard_of = 3", "check")
+    with pytest.raises(ValueError, match=f"Unknown parameter '{name}'"):
+        kernel.run("parameters", f"{name} = 3", "check")
 
 
 def test_a_near_miss_in_another_cell_is_remarked_on(kernel, capsys):

@@ -81,7 +81,8 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def unloaded():
     yield
-    sys.modules.pop("knob", None)
+    for name in ("knob", "knob.inner"):
+        sys.modules.pop(name, None)
 
 
 def start(kernel, outside="", inside="", in_forward="self.gain"):
@@ -187,3 +188,45 @@ def test_the_standard_library_is_not_your_own_behind_a_link(tmp_path):
     (tmp_path / "lib").symlink_to(Path(os.__file__).parent)
     assert not watching.is_own(str(tmp_path / "lib" / "os.py"))
     assert watching.is_own(str(tmp_path / "os.py"))
+
+
+def test_a_package_and_its_module_that_import_each_other_are_both_renewed(kernel):
+    def write(outer, inner):
+        Path("knob/__init__.py").write_text(f"OUTER = {outer}\nfrom .inner import gain")
+        Path("knob/inner.py").write_text(f"from . import OUTER\ngain = OUTER * {inner}")
+
+    Path("knob").mkdir()
+    write(1, 1)
+    gain = start(kernel, "from knob import gain")
+    assert gain() == 1
+    for outer, inner in [(1, 5), (3, 5), (2, 2)]:
+        write(outer, inner)
+        assert gain() == outer * inner
+
+
+def test_a_module_that_an_older_file_has_replaced_is_imported_again(kernel):
+    module(1)
+    kernel.run("import sys; sys.path.append(__import__('os').getcwd()); import knob")
+    module(5)
+    assert start(kernel, inside="from knob import gain")() == 5
+
+
+def test_a_file_that_an_unchecked_model_from_a_cell_reads_is_watched(kernel):
+    text(1)
+    start(kernel, "gain = 1")
+    kernel.run(FACTORY.format(outside="", inside=FORMS["json"][0], in_forward="self.gain"))
+    kernel.run("study.requires(lambda p: None)", "model = make")
+    watching.as_read.clear()
+    assert kernel.gain.run().gain == 1
+    text(5)
+    kernel.study.now()
+    assert kernel.study.experiments["gain"].run().gain == 5
+
+
+def test_a_module_that_is_edited_before_its_first_hash_leaves_no_result(kernel):
+    module(1)
+    start(kernel, inside="from knob import gain")
+    p = kernel.study.unchecked()
+    module(5)
+    with pytest.raises(ValueError, match=r"knob\.py changed during the run"):
+        kernel.gain.of(p)
