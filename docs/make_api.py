@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from analysis.notebook.claims import Claim
+from analysis.notebook.definitions import Replication
 from analysis.notebook.experiments import Experiment
-from analysis.notebook.live import Replication
 from analysis.notebook.setting import Setting
 
 MODULES = ["", "data", "models", "training", "forecast", "geometry", "partition", "guidance"]

@@ -1,21 +1,10 @@
 """What every notebook needs around its protocols: parameters, experiments, claims and widgets."""
 
+# ruff: noqa: F401
+from analysis.notebook.definitions import Replication
 from analysis.notebook.experiments import require, skipping, sweep
-from analysis.notebook.live import Replication, begin
+from analysis.notebook.live import begin
 from analysis.notebook.parameters import Basic, Common
-from analysis.notebook.playground import Playground
 from analysis.notebook.saving import shipped
 from analysis.notebook.setting import Setting
-
-__all__ = [
-    "Basic",
-    "Common",
-    "Playground",
-    "Replication",
-    "Setting",
-    "begin",
-    "require",
-    "shipped",
-    "skipping",
-    "sweep",
-]
+from analysis.notebook.widgets import Playground

@@ -1,6 +1,7 @@
 """An experiment owns its protocol, its claims and its figure."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,10 +12,14 @@ from typing import Any, Protocol
 import torch
 import xarray as xr
 
+from analysis import models
+from analysis.cache import repeats
 from analysis.cache.code import Reach
 from analysis.cache.steps import Shared, computed, kept, warnings_noted
 from analysis.cache.store import Entry, Record
-from analysis.notebook import estimates, repeats
+from analysis.data.loading import EMBEDDED
+from analysis.models import factories
+from analysis.notebook import estimates
 from analysis.notebook.claims import Claim
 from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
@@ -221,8 +226,9 @@ class Experiment:
         try:
             seeds = p.seeds if self.is_repeated else []
             grid = {name: v(p) if callable(v) else v for name, v in self._dimensions.items()}
-            if len(seeds) > 1 and repeats.cores(p) > 1:
-                repeats.ahead(p, [self._unfinished(p, grid, seed) for seed in seeds], self.name)
+            if len(seeds) > 1 and (cores := _cores(p)) > 1:
+                steps = [self._unfinished(p, grid, seed) for seed in seeds]
+                repeats.ahead(p, steps, cores, self.name)
             result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
             result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
             with seeded(0, p.peek("device")):
@@ -233,7 +239,9 @@ class Experiment:
     def _unfinished(self, p: Setting, grid: dict[str, Any], seed: int) -> list[repeats.Step]:
         code, places = p.code_of(self._protocol), _places(grid | {"seed": [seed]})
         waiting = [place for place in places if not p.store.find(code, Reach(place).hash, p.peek)]
-        return [partial(_point, self._protocol, place) for place in waiting]
+        return [
+            partial(_in_worker, factories.in_notebook, self._protocol, place) for place in waiting
+        ]
 
 
 class View:
@@ -293,3 +301,22 @@ def _point(protocol: Callable[..., Any], place: dict[str, Any], p: Setting) -> x
         return found if isinstance(found, xr.Dataset) else xr.Dataset(found)
 
     return kept(p, p.code_of(protocol), Reach(place).hash, compute)
+
+
+def _in_worker(
+    in_notebook: dict[str, factories.Factory],
+    protocol: Callable[..., Any],
+    place: dict[str, Any],
+    p: Setting,
+) -> None:
+    factories.in_notebook.update(in_notebook)
+    _point(protocol, place, p)
+
+
+def _cores(p: Setting) -> int:
+    """How many to spend on repeats of their own. A larger network is better off sharing them."""
+    is_small = p.peek("dataset") == EMBEDDED and not models.is_own(p.peek("model"))
+    given = os.environ.get("ANALYSIS_WORKERS", str(torch.get_num_threads() if is_small else 1))
+    if not given.isdigit():
+        raise ValueError(f"ANALYSIS_WORKERS must be a whole number, not {given!r}.")
+    return int(given) if p.peek("device") == "cpu" else 1

@@ -1,26 +1,34 @@
 """The `study` that a notebook's cells call: it defines experiments, checks, shows and saves."""
 
-import sys
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, get_type_hints
+from html import escape
+from typing import Any
 
+import ipywidgets
 import xarray as xr
-from pydantic import BaseModel, create_model
+from IPython.display import display
+from pydantic import BaseModel
 
-from analysis import catalogue, files, results
+from analysis import catalogue, results
 from analysis.cache.steps import Shared
 from analysis.data.loading import EMBEDDED
-from analysis.notebook import chooser, claims, parameters, saving, tables
+from analysis.notebook import claims, parameters, saving, tables
 from analysis.notebook.experiments import Experiment, Outcome, View, interruptible
 from analysis.notebook.outputs import Board, Standing
-from analysis.notebook.parameters import Common, ParameterError
+from analysis.notebook.panel import Panel
+from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
 from analysis.notebook.sheets import Basis, Sheet
 from analysis.notebook.study import Study, remarks
+from analysis.notebook.turns import announce, in_batch, in_cell, turns
+from analysis.notebook.widgets import Live, Outputs
 
-_COMMON_KINDS = get_type_hints(Common, include_extras=True)
+_SHIPPED = (
+    "Click a question to read its claims. The counts go by who made a claim: the paper, its "
+    "reviewers or we ourselves, and checks only test our code. Shipped verdicts are those of a run "
+    "that comes with the package, and not of this notebook's parameters."
+)
 
 
 def begin(
@@ -69,12 +77,14 @@ class LiveStudy(Study):
         return self.views[function.__name__]
 
     def show(self, shown: Experiment | View) -> None:
-        if isinstance(shown, Experiment):
-            chooser.show_experiment(self.board, shown)
-        else:
+        if isinstance(shown, View):
             remake = partial(Sheet.of_view, self, shown)
             advice = "It is drawn again when its experiments have run."
             Standing(self.board, remake(self.now()), remake, advice).show(with_picture=True)
+            return
+        own = self._run_and_keep(shown)
+        if not in_batch():
+            display(Live(Panel(shown, own, is_folded=not own.sheet.has_result)))
 
     @interruptible()
     def check(self) -> None:
@@ -102,7 +112,25 @@ class LiveStudy(Study):
     @interruptible()
     def browse(self, *, leaving_out: Collection[Experiment] = ()) -> None:
         """Show a table of the other experiments, and run those that are among `experiments`."""
-        chooser.browse(self.board, leaving_out)
+        listed = {
+            name: experiment
+            for name, experiment in self.experiments.items()
+            if experiment not in leaving_out
+            and (catalogue.is_replication(experiment.module) or not experiment.is_shown)
+        }
+        p, remake = self.now(), partial(_overview, self, listed)
+        overview = Standing(self.board, remake(p), remake, "")
+        chooser = None
+        if not in_batch():  # It comes first: JupyterLab shows only a cell's first 50 outputs.
+            display(Live(chooser := Chooser(listed, overview)))
+        overview.keep(with_picture=False)
+        for experiment in [listed[name] for name in self.asked(p) if name in listed]:
+            own = self._run_and_keep(experiment, _title(experiment))
+            overview.follow(p)
+            if chooser:
+                chooser.add_asked(experiment, own)
+        if chooser:
+            chooser.keep()
 
     def verdicts(self) -> None:
         """Show the claims of all finished experiments that match the parameters."""
@@ -129,6 +157,19 @@ class LiveStudy(Study):
         if self.experiments:  # After a restart, the cells that define them may not have run.
             undefined = {*p.peek("experiments")} - {*found, *self.cells.experiments}
             self._require_experiments(undefined, are_all_defined=True)
+
+    def _run_and_keep(self, experiment: Experiment, title: str = "") -> Standing:
+        """Put it among the cell's outputs. It runs first, if it is among `experiments`."""
+        p, name = self.now(), experiment.name
+        if name in self.asked(p):
+            if p.peek("estimate"):
+                tables.show([self.estimate(p, [name])], [])
+            with in_cell(name):
+                self.outcome(name, p, compute=True)
+            announce("done", name)
+        own = _standing(self.board, experiment, p, title)
+        own.keep(with_picture=True)
+        return own
 
     def _show_saved(
         self, p: Setting, found: Mapping[str, Outcome], line: str, notes: list[str]
@@ -157,65 +198,95 @@ class LiveStudy(Study):
         return basis
 
 
-class Replication(LiveStudy):
-    """Its experiments run at their defaults, until a notebook calls `begin`.
+class Chooser(ipywidgets.VBox):
+    """The table, the menu, the panel that was chosen, and then those of the `experiments`."""
 
-    `name` is that of its notebook and of its folder, and `key` that of the experiment whose figure
-    opens the report. `takes` is as for `begin`.
-    """
+    def __init__(self, listed: dict[str, Experiment], overview: Standing) -> None:
+        self._listed, self._asked, self._board = listed, list[str](), overview.board
+        self.panels: dict[str, Panel] = {}
+        self._saved = Outputs()
+        options = {f"{name}: {experiment.question}": name for name, experiment in listed.items()}
+        self.menu = ipywidgets.Dropdown(
+            options={"Choose an experiment…": None} | options,
+            layout={"width": "auto", "max_width": "60em"},
+        )
+        self.menu.add_class("lab-chooser").observe(self._choose, "value")
+        self.status, self.opened = ipywidgets.HTML(), ipywidgets.VBox()
+        super().__init__([overview.face(), self.menu, self.status, self.opened])
 
-    name: str
+    def add_asked(self, experiment: Experiment, own: Standing) -> None:
+        self._asked.append(experiment.name)
+        self.panels[experiment.name] = Panel(experiment, own, is_folded=False)
+        self._arrange()
 
-    def __init__(self, name: str, *, key: str, takes: Collection[str] = ()) -> None:
-        super().__init__({})
-        self.name, self.key, self.takes = name, key, takes
-        self._fields: dict[str, Any] = {}
-        self._model: Any = None
-        home = getattr(sys.modules.get("replications"), "__path__", [catalogue.REPLICATIONS])
-        self.folder = Path(home[0], name)
-        self._as_imported = files.digest(self.folder)
-        self.parameter("result_name", name, "The result's file name, without .nc.")
+    def keep(self) -> None:
+        """One output of the saved notebook holds those that were chosen and have a result."""
+        chosen = [panel.own for name, panel in self.panels.items() if name not in self._asked]
+        self._saved.put_words("".join(own.as_html() for own in chosen if own.sheet.has_result))
 
-    def parameter(self, name: str, default: Any, meaning: str, kind: Any = None) -> None:
-        """Declare a parameter. One that every notebook has, such as `steps`, needs no `kind`."""
-        if kind is None and name not in _COMMON_KINDS:
-            raise ValueError(f"Give the parameter {name} a kind, such as kinds.Positive.")
-        self._fields[name] = kind or _COMMON_KINDS[name], ...
-        self.defaults[name], self.meanings[name] = default, meaning
-        self._model = None
+    def _choose(self, change: object) -> None:
+        self.opened.children = []
+        turns().soon(self._open, self._tell)
 
-    def answer(self, function: Callable[..., str]) -> None:
-        """function(results, p) answers the notebook's question in a sentence or two of numbers.
+    def _open(self) -> None:
+        try:
+            if (name := self.menu.value) and name not in self.panels:
+                self._tell("Drawing…")
+                experiment, p = self._listed[name], self._board.study.now()
+                own = _standing(self._board, experiment, p, _title(experiment))
+                self.panels[name] = Panel(experiment, own, is_folded=False)
+                own.watchers.append(self.keep)
+                self.keep()
+            self.status.value = ""
+        except Exception as error:  # Jupyter would hide it in its log.
+            self._tell(f"{type(error).__name__}: {error}")
+        self._arrange()
 
-        `results` holds the finished experiments by name, and the `key` one is among them.
-        """
-        self.summarise = function
+    def _arrange(self) -> None:
+        names = dict.fromkeys([self.menu.value, *self._asked])
+        self.opened.children = [self.panels[name] for name in names if name in self.panels]
 
-    def begin(self, namespace: MutableMapping[str, Any]) -> None:
-        """From now on, take the parameters from the notebook with these `globals()`."""
-        self.namespace, namespace["__study__"] = namespace, self
-        self.store = namespace.get("__store__") or self.store
+    def _tell(self, text: str) -> None:
+        self.status.value = tables.block(tables.paragraphs([text]))
 
-    @property
-    def declared(self) -> Any:  # type: ignore[override]
-        self._model = self._model or create_model("Parameters", **self._fields)
-        return self._model
 
-    @property
-    def cells(self) -> parameters.Cells:
-        """Where the kernel's own notebook is unknown, the shipped one stands in for it."""
-        found = super().cells
-        if found.is_own or self.name not in catalogue.EVERY_NOTEBOOK:
-            return found
-        return parameters.cells_of(catalogue.find(self.name), is_own=False)
+def _standing(board: Board, experiment: Experiment, p: Setting, title: str) -> Standing:
+    def remake(p: Setting) -> Sheet:
+        return Sheet.of(board.study, experiment, p, board.study.outcome(experiment.name, p))
 
-    def values(self, **changes: Any) -> dict[str, Any]:
-        if self.namespace.get("get_ipython") and files.digest(self.folder) != self._as_imported:
-            raise ParameterError(
-                f"A file in {self.folder} was edited, and this kernel still has the old code. "
-                "Restart the kernel. Finished work that the edit does not reach is kept."
-            )
-        return super().values(**changes)
+    return Standing(board, remake(p), remake, "Press Run.", title)
+
+
+def _overview(study: Study, listed: dict[str, Experiment], p: Setting) -> Sheet:
+    p = p.anew()
+    basis, rows, lines = Basis(study, p), [], []
+    for name, experiment in listed.items():
+        outcome, source = study.outcome(name, p), "this run"
+        basis.include(name, outcome)
+        if outcome is None:
+            outcome = saving.shipped_outcome(study.name, experiment)
+            source = "shipped" if outcome else "not run"
+        question = tables.listing(experiment.question, outcome.claims if outcome else [])
+        if outcome is None:
+            verdicts = ""
+        elif outcome.skipped:
+            verdicts = "skipped"
+        else:
+            verdicts = tables.tally(outcome.claims)
+        rows.append([f"<b>{escape(name)}</b>", question, verdicts, source])
+        lines.append(f"{name} ({source}): {experiment.question}")
+    basis.shown.clear()  # It can be drawn whatever is finished.
+    words = tables.grid(["Experiment", "Question", "Verdicts", "From"], rows)
+    if any(row[-1] == "shipped" for row in rows):
+        words += tables.paragraphs([_SHIPPED], tables.QUIET)
+    return Sheet(basis, words, "\n".join(lines))
+
+
+def _title(experiment: Experiment) -> str:
+    heading = f"{experiment.name}: {experiment.question}".removesuffix(": ")
+    explanation = [" ".join(part.split()) for part in experiment.explanation.split("\n\n")]
+    style = "font-weight:bold;font-size:1.15em;margin-top:1em"
+    return tables.paragraphs([heading], style) + tables.paragraphs(explanation)
 
 
 def _claims(found: Mapping[str, Outcome]) -> xr.Dataset:

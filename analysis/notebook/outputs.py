@@ -4,39 +4,20 @@ After each cell and each run of a button, one that no longer matches is drawn ag
 finished, and is otherwise dimmed, under a sentence that says why.
 """
 
-import io
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import ipywidgets
 from IPython import get_ipython
-from IPython.display import DisplayHandle, display
-from PIL import Image
+from IPython.display import display
 
 from analysis.cache import watching
 from analysis.notebook import tables
 from analysis.notebook.parameters import listed
 from analysis.notebook.setting import Setting
 from analysis.notebook.sheets import Sheet
-from analysis.notebook.study import Study, in_batch
-from analysis.notebook.turns import turns
-
-DIMMED = 0.3  # The opacity of what is out of date.
-# JupyterLab puts an error in the place of a widget whose kernel has gone.
-_HUSH = """<style>
-.jp-OutputArea:has(.lab-static):not(:has(.lab-live)) .jupyter-widgets { display: none }
-</style>"""
-# Only a widget that is alive brings these rules onto the page.
-_COVER = f"""<style>
-.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(.lab-static),
-.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(+ * .lab-under-picture) {{ display: none }}
-.lab-live .widget-html-content {{ line-height: normal; overflow-x: auto }}
-.lab-live .lab-control .widget-html-content {{ line-height: 28px; overflow: hidden }}
-.lab-live td, .lab-live th {{ border-bottom: 1px solid #8883 }}
-.lab-live .jupyter-widget-Collapse-header {{ border: none; background: none; font-weight: normal }}
-.lab-live .jupyter-widget-Collapse-contents {{ border: none; padding: 0 }}
-.lab-outdated {{ opacity: {DIMMED} }}
-</style>"""
+from analysis.notebook.study import Study
+from analysis.notebook.turns import in_batch, turns
+from analysis.notebook.widgets import DIMMED, Live, Outputs, Picture
 
 
 class Standing:
@@ -168,17 +149,6 @@ class Board:
         self.follow()
 
 
-class Live(ipywidgets.VBox):
-    """While its kernel runs, it hides the copy of its cell's output that is saved."""
-
-    def __init__(self, *children: ipywidgets.Widget) -> None:
-        super().__init__([ipywidgets.HTML(_COVER, layout={"display": "none"}), *children])
-        self.add_class("lab-live")
-
-    def __repr__(self) -> str:
-        return ""  # Without a kernel, the saved copy says it all.
-
-
 class Face(ipywidgets.VBox):
     """Shows a sheet under a notice."""
 
@@ -202,61 +172,6 @@ class Face(ipywidgets.VBox):
             # An explorer stands above its caption, and below any figure.
             parts = [*sheet.explorers, self.words]
             self.body.children = [self.words, *sheet.explorers] if sheet.pictures else parts
-
-
-@dataclass(repr=False)
-class Picture:
-    """Several, one below the other, since a cell's outputs can be replaced but not added to."""
-
-    parts: list[bytes]
-    is_dimmed: bool = False
-
-    def _repr_png_(self) -> bytes:
-        if len(self.parts) == 1 and not self.is_dimmed:
-            return self.parts[0]
-        images = [Image.open(io.BytesIO(part)) for part in self.parts]
-        size = max(image.width for image in images), sum(image.height for image in images)
-        blank = Image.new("RGB", size, "white")
-        whole, top = blank.copy(), 0
-        for image in images:
-            whole.paste(image, (0, top))
-            top += image.height
-        if self.is_dimmed:
-            whole = Image.blend(blank, whole, DIMMED)
-        whole.save(file := io.BytesIO(), "png")
-        return file.getvalue()
-
-    def __repr__(self) -> str:
-        return "<Figure>"
-
-
-class Outputs:
-    """Outputs of a cell, which later calls replace. A live widget in that cell hides them."""
-
-    def __init__(self) -> None:
-        self._shown: list[Picture | tables.Shown] = []
-        self._handles: list[DisplayHandle | None] = []
-
-    def put_words(self, html: str, text: str = "") -> None:
-        self._put([_static(html + _HUSH, text)])
-
-    def put_around(self, head: str, picture: Picture, words: str, text: str = "") -> None:
-        if picture.parts:
-            self._put([_static(head), picture, _static(words + _HUSH, text, "lab-under-picture")])
-        else:
-            self._put([_static(head), _static(""), _static(words + _HUSH, text)])
-
-    def _put(self, parts: list[Picture | tables.Shown]) -> None:
-        if not self._handles:
-            self._handles = [display(part, display_id=True) for part in parts]
-        for handle, old, new in zip(self._handles, self._shown, parts, strict=False):
-            if handle and new != old:  # Without a shell there is no handle.
-                handle.update(new)
-        self._shown = parts
-
-
-def _static(html: str, text: str = "", kind: str = "") -> tables.Shown:
-    return tables.Shown(tables.block(html, f"lab-static {kind}"), text)
 
 
 def _dimmed(html: str, is_dimmed: bool) -> str:

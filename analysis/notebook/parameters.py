@@ -1,22 +1,26 @@
-"""The parameters that every notebook has, and their values as they stand in a kernel."""
+"""The parameters that every notebook has, and the data and models that their values name."""
 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from difflib import get_close_matches
-from functools import cache, lru_cache, partial
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 from pydantic import BaseModel, ValidationError
 from torch import nn
 
-from analysis import catalogue, checks, training
-from analysis.models import factories
+from analysis import checks, data, files, models, training
+from analysis.cache import keys, watching
+from analysis.cache.code import Reach
+from analysis.cache.steps import FILE, Reader, Shared
+from analysis.cache.store import Record, Store
+from analysis.data import Data, Split
+from analysis.models import factories, published
 from analysis.notebook import kinds
+from analysis.runtime import resolve_device
 
 AtLeastZero: Any = kinds.whole(0)
 AtLeastTwo: Any = kinds.whole(2)
@@ -27,11 +31,11 @@ Missing: Any = kinds.choice(["refuse", "impute"])
 Task: Any = kinds.optional(kinds.choice(["classes", "regression"]))
 OptionalSource: Any = kinds.optional(kinds.Source)
 
-_PLAIN = (str, int, float, list, tuple, dict, type(None))
-_OF_JUPYTER = ("In", "Out", "PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH")
 # Of a parameters cell that lists every parameter, these need not be in view.
 RARE = {"device", "labels", "image_size", "text_length", "tokenizer", "weights", "at"}
 RARE |= {"task", "series", "missing", "drop", "input_scale"}
+
+layer_classes: dict[str, set[type]] = {}  # Of each model of your own that has been checked.
 
 
 class ParameterError(ValueError):
@@ -105,61 +109,6 @@ def watched(declared: type[BaseModel]) -> dict[str, str]:
     return {name: match[1] for name, match in found.items() if match}
 
 
-class Cells:
-    """What a notebook's cells tell of its parameters and its experiments.
-
-    They may be the kernel's own, or only stand in for those. If they are complete, the kernel runs
-    no others, as under papermill.
-    """
-
-    def __init__(
-        self, cells: list[catalogue.Cell], *, is_own: bool = True, is_complete: bool = False
-    ) -> None:
-        main = "\n".join(catalogue.tagged(cells, "parameters"))
-        others = [cell for cell in cells if "parameters" not in cell["metadata"]["tags"]]
-        self.is_own, self.is_complete = is_own, is_complete
-        self.listed = [*dict.fromkeys(catalogue.assigned(main))]
-        self.meanings = {name: text for name, (_, text) in catalogue.assignments(main).items()}
-        self.defined = {name for cell in others for name in catalogue.bound(cell["source"])}
-        self.experiments = catalogue.experiments(cells)
-
-    def strays(self, namespace: Mapping[str, object], parameters: Collection[str]) -> list[str]:
-        """The variables that are meant as parameters, and are none."""
-
-        def is_stray(name: str, is_plain: bool) -> bool:
-            if name in self.listed:
-                return is_plain or bool(get_close_matches(name, parameters, 1, 0.8))
-            if not is_plain or name in self.defined or name in _OF_JUPYTER:
-                return False
-            return self.is_complete or bool(get_close_matches(name, parameters, 1, 0.8))
-
-        others = (name for name in namespace if name not in parameters and name[0] != "_")
-        return [name for name in others if is_stray(name, isinstance(namespace[name], _PLAIN))]
-
-
-def running_cells() -> Cells:
-    """Those of this kernel's notebook as last saved, if papermill or Jupyter names its file."""
-    of_papermill = _given_to_papermill()
-    path = Path(of_papermill or os.environ.get("JPY_SESSION_NAME", ""))
-    with suppress(OSError, ValueError):
-        return cells_of(path.absolute(), path.stat().st_mtime_ns, is_complete=bool(of_papermill))
-    return Cells([], is_own=False)
-
-
-@lru_cache(maxsize=8)
-def cells_of(notebook: Path, modified: int = 0, **about: bool) -> Cells:
-    return Cells(catalogue.cells(notebook), **about)
-
-
-@cache
-def _given_to_papermill() -> str | None:
-    with suppress(psutil.Error, AttributeError):  # A container's first process has no parent.
-        command = psutil.Process().parent().cmdline()
-        if any(Path(word).stem == "papermill" for word in command[:3]):
-            return next((word for word in command if word.endswith(".ipynb")), None)
-    return None
-
-
 def with_named_models(
     values: Mapping[str, Any], takes_models: Collection[str], namespace: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -223,3 +172,133 @@ def _label(model: Any, variables: Mapping[str, Any], parameter: str) -> str:
         given = [*map(str, model.args), *(f"{k}={v}" for k, v in model.keywords.items())]
         return f"{_label(model.func, variables, parameter)}({' '.join(given)})"
     return own if own.isidentifier() else parameter
+
+
+class Sources(Reader):
+    """The part of `p` that loads the data, and that watches the files and models that values name.
+
+    `watched` says which parameters may name a "file" or a "model". `takes` is as for `begin`.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        store: Store,
+        watched: Mapping[str, str],
+        takes: Collection[str],
+    ) -> None:
+        super().__init__({**values, "device": str(resolve_device(values["device"]))}, store)
+        vars(self).update(_watched=watched, _takes=sorted(takes))
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        if name in self._watched:
+            self.notice(_listed(value))
+        return value
+
+    def notice(self, values: Iterable[Any]) -> None:
+        words = {value for value in values if isinstance(value, str)}
+        for name, kind in self._watched.items() if words else ():
+            for word in words.intersection(_listed(self.peek(name))):
+                if kind == "model":
+                    self.watch_model(word)
+                elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
+                    self.watch(word)
+
+    def conclude(self) -> None:
+        """Work that depends on your code depends on the files that this has read meanwhile."""
+        reads = self.record.reads
+        if not any(n.endswith(".py") or n.startswith(factories.IN_NOTEBOOK) for n in reads):
+            return
+        for file in watching.files_behind(()):
+            self.watch(file)
+            # Python may hold an earlier text of it than the one that was hashed for the key.
+            held = watching.as_read.get(str(Path(file).absolute()), files.digest(file))
+            is_listing = Path(file).name == files.NAMES  # The run may add to that folder.
+            if not is_listing and not held == files.digest(file) == self.peek(FILE + file):
+                raise ValueError(f"{file} changed during the run. Run it again.")
+
+    def peek(self, name: str) -> Any:
+        """A model from a cell has no file. It is read like a parameter, whose value is its code."""
+        if name.startswith(factories.IN_NOTEBOOK):
+            if name not in self._hashes:
+                reach = Reach(factories.in_notebook.get(name))
+                self._hashes[name] = reach.hash
+                watching.include(reach.imports)
+            return self._hashes[name]
+        return super().peek(name)
+
+    def watch_model(self, name: str) -> None:
+        if name.startswith(factories.IN_NOTEBOOK):
+            self.absorb(Record(reads={name: self.peek(name)}))
+        for file in _files_of(name) if models.is_own(name) else ():
+            self.watch(file)
+
+    @cached_property
+    def loaded(self) -> Data:
+        return _loaded(self, self._takes)
+
+    def load_alike(self, path: str) -> Data:
+        """Another dataset, read in the terms of `dataset`."""
+        return _loaded_alike(self, path)
+
+    def hashes(self) -> dict[str, str | None]:
+        """Of the examples as loaded, whatever file they came from, and of the model's source."""
+        code = [str(Path(models.__file__).parent)]
+        code = _files_of(self.model) if models.is_own(self.model) else code
+        digests = sorted(str(files.digest(file)) for file in code)
+        digests += [self.peek(self.model)] if self.model.startswith(factories.IN_NOTEBOOK) else []
+        return {"data_hash": _data_hash(self), "model_hash": keys.of_values(*digests)}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _files_of(model: str) -> list[str]:
+    if model == published.EXAMPLE or published.library_of(model) in ("timm", "hf"):
+        return [str(folder)] if (folder := published.folder_of(model)) else []
+    return watching.files_behind((factories.find(model), *layer_classes.get(model, ())))
+
+
+def _read(p: Sources, path: str, like: Data | None) -> Data:
+    options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
+    streams = "streamed images" in p._takes
+    options |= {"stream": streams, "tokens": p.tokenizer or None, "like": like}
+    if "published models" in p._takes:
+        own = published.find(p.model, p.weights)
+        options |= published.reading_options(own, p.tokenizer, p.text_length)
+    found = data.load(path, label=p.labels, **options)
+    if Path(path).expanduser().exists():
+        p.watch(path)
+    for file in found.also_read:
+        p.watch(file)
+    return found
+
+
+@Shared
+def _loaded(p: Sources, takes: list[str]) -> Data:
+    # Its summary has them all, and they need not stand under every figure.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = _read(p, p.dataset, None)
+    traits: dict[str, Any] = {"texts": found.vocabulary, "real targets": found.targets}
+    traits["several labels"] = found.train.y.ndim > 1 and not found.targets
+    if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
+        raise ValueError(
+            f"{found.name} has {' with '.join(refused)}, which this notebook cannot use. "
+            "Give it images or a table with one label."
+        )
+    return found
+
+
+@Shared
+def _loaded_alike(p: Sources, path: str) -> Data:
+    return _read(p, path, p.loaded)
+
+
+@Shared
+def _data_hash(p: Sources) -> str | None:
+    train, test = p.loaded.train, p.loaded.test
+    if not isinstance(train, Split):
+        return files.digest(p.loaded.name)
+    return keys.of_tensors([train.x, train.y, test.x, test.y])

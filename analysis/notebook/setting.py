@@ -1,25 +1,20 @@
-"""`p`: a notebook's parameters at one moment, with the data and the models that they name."""
+"""`p`: a notebook's parameters at one moment, with the networks that it builds from them."""
 
-import os
-import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from analysis import checks, data, files, models, probing, training
-from analysis.cache import keys, watching
-from analysis.cache.code import Reach
-from analysis.cache.steps import FILE, Reader, Shared
-from analysis.cache.store import Record, Store
+from analysis import checks, models, probing, training
+from analysis.cache.steps import Shared
 from analysis.data import Data, Split
-from analysis.models import building, factories, published
+from analysis.models import building
 from analysis.models.normalisation import RAW, Normalisation, Scales
 from analysis.notebook import estimates
 from analysis.notebook.estimates import Work
+from analysis.notebook.parameters import Sources, layer_classes
 from analysis.runtime import (
     CPU,
     derive_seed,
@@ -32,62 +27,9 @@ from analysis.runtime import (
 _SMALL = {"width": 1024, "depth": 32}  # Up to here, a zoo model is not worth weighing.
 _SHORTEST = 0.2  # The share of the texts that may be left out, so that the others need no padding.
 
-_layer_classes: dict[str, set[type]] = {}  # Of each model of your own that has been checked.
 
-
-class Setting(Reader):
-    """`watched` says which parameters may name a "file" or a "model".
-
-    `takes` is as for `begin`.
-    """
-
-    def __init__(
-        self,
-        values: Mapping[str, Any],
-        store: Store,
-        watched: Mapping[str, str],
-        takes: Collection[str],
-    ) -> None:
-        super().__init__({**values, "device": str(resolve_device(values["device"]))}, store)
-        vars(self).update(_watched=watched, _takes=sorted(takes))
-
-    def __getattr__(self, name: str) -> Any:
-        value = super().__getattr__(name)
-        if name in self._watched:
-            self.notice(_listed(value))
-        return value
-
-    def notice(self, values: Iterable[Any]) -> None:
-        words = {value for value in values if isinstance(value, str)}
-        for name, kind in self._watched.items() if words else ():
-            for word in words.intersection(_listed(self.peek(name))):
-                if kind == "model":
-                    _watch_model(self, word)
-                elif os.path.exists(os.path.expanduser(word)):  # noqa: PTH110, PTH111
-                    self.watch(word)
-
-    def conclude(self) -> None:
-        """Work that depends on your code depends on the files that this has read meanwhile."""
-        reads = self.record.reads
-        if not any(n.endswith(".py") or n.startswith(factories.IN_NOTEBOOK) for n in reads):
-            return
-        for file in watching.files_behind(()):
-            self.watch(file)
-            # Python may hold an earlier text of it than the one that was hashed for the key.
-            held = watching.as_read.get(str(Path(file).absolute()), files.digest(file))
-            is_listing = Path(file).name == files.NAMES  # The run may add to that folder.
-            if not is_listing and not held == files.digest(file) == self.peek(FILE + file):
-                raise ValueError(f"{file} changed during the run. Run it again.")
-
-    def peek(self, name: str) -> Any:
-        """A model from a cell has no file. It is read like a parameter, whose value is its code."""
-        if name.startswith(factories.IN_NOTEBOOK):
-            if name not in self._hashes:
-                reach = Reach(factories.in_notebook.get(name))
-                self._hashes[name] = reach.hash
-                watching.include(reach.imports)
-            return self._hashes[name]
-        return super().peek(name)
+class Setting(Sources):
+    """It adds the networks, and the data as they get it."""
 
     @property
     def seeds(self) -> list[int]:
@@ -96,10 +38,6 @@ class Setting(Reader):
     @property
     def first_seed(self) -> int:
         return derive_seed(self.seed, "repeat", 0)
-
-    @cached_property
-    def loaded(self) -> Data:
-        return _loaded(self, self._takes)
 
     @cached_property
     def data(self) -> Data:
@@ -121,10 +59,6 @@ class Setting(Reader):
         """Whether `model` is one given network, whose width, depth and so on cannot be changed."""
         return bool(models.is_own(self.model) or self.weights or self.layer)
 
-    def load_alike(self, path: str) -> Data:
-        """Another dataset, read in the terms of `dataset`."""
-        return _loaded_alike(self, path)
-
     def build(
         self,
         name: str,
@@ -144,7 +78,7 @@ class Setting(Reader):
         start = "untrained" if untrained else "fresh" if fresh else "given"
         if self.layer and name == self.model:
             network = _built(self, name, self.loaded, None, outputs, start, self._design)
-            network = probing.FromLayer(network, self.layer, self._filler)
+            network = probing.FromLayer(network, self.layer, _at_layer(self)[2])
         else:
             network = _built(self, name, self.data, shape, outputs, start, design)
         target = resolve_device(self.device if device is None else device)
@@ -181,7 +115,7 @@ class Setting(Reader):
             _require_room(name, shape, outputs, size, design or self.pick(*keys))
         if name == self.model and self.is_fixed:
             network = _plain(self, name, given, shape, outputs, "given", design or self._design)
-            _layer_classes[name] = {*map(type, network.modules())}
+            layer_classes[name] = {*map(type, network.modules())}
             everything = network.state_dict()
             if self.weights and models.load_weights(network, self.weights, resized=everything):
                 self.note(f"The last layer in {self.weights} has another size, so it starts fresh.")
@@ -199,18 +133,6 @@ class Setting(Reader):
         held = [s.x.nbytes for s in (self.data.train, self.data.test) if isinstance(s, Split)]
         return estimates.summary(works, torch.device(self.device), 3 * sum(held))
 
-    def hashes(self) -> dict[str, str | None]:
-        """Of the examples as loaded, whatever file they came from, and of the model's source."""
-        code = [str(Path(models.__file__).parent)]
-        code = _files_of(self.model) if models.is_own(self.model) else code
-        digests = sorted(str(files.digest(file)) for file in code)
-        digests += [self.peek(self.model)] if self.model.startswith(factories.IN_NOTEBOOK) else []
-        return {"data_hash": _data_hash(self), "model_hash": keys.of_values(*digests)}
-
-    @cached_property
-    def _filler(self) -> Any:
-        return _at_layer(self)[2]
-
     @property
     def _starts_inside(self) -> bool:
         return "at" in self._values and bool(self.at or self.loaded.vocabulary)
@@ -219,23 +141,6 @@ class Setting(Reader):
     def _design(self) -> dict[str, Any]:
         keys = ("width", "depth", "normalised", "activation", "pooling")
         return {} if models.is_own(self.model) else self.pick(*self._values.keys() & keys)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _watch_model(p: Setting, name: str) -> None:
-    if name.startswith(factories.IN_NOTEBOOK):
-        p.absorb(Record(reads={name: p.peek(name)}))
-    for file in _files_of(name) if models.is_own(name) else ():
-        p.watch(file)
-
-
-def _files_of(model: str) -> list[str]:
-    if model == published.EXAMPLE or published.library_of(model) in ("timm", "hf"):
-        return [str(folder)] if (folder := published.folder_of(model)) else []
-    return watching.files_behind((factories.find(model), *_layer_classes.get(model, ())))
 
 
 def _built(
@@ -248,7 +153,7 @@ def _built(
 def _plain(
     p: Setting, name: str, source: Data, shape: Any, outputs: Any, start: str, design: Any
 ) -> Any:
-    _watch_model(p, name)
+    p.watch_model(name)
     options: Any = {"vocabulary": len(source.vocabulary or []) or None, "padding": source.padding}
     options |= {} if models.is_own(name) else design
     if not models.is_own(name) and torch.get_default_device().type != "meta":
@@ -339,47 +244,6 @@ def _require_room(
         n_bytes = 2 * sum(weight.nbytes for weight in network.parameters())  # With gradients.
         request = f"{name} at {' and '.join(f'{key} {size}' for key, size in sizes.items())}"
         require_memory(n_bytes, CPU, request, "Make it smaller.")
-
-
-def _read(p: Setting, path: str, like: Data | None) -> Data:
-    options = p.pick("task", "series", "missing", "drop", "image_size", "text_length")
-    streams = "streamed images" in p._takes
-    options |= {"stream": streams, "tokens": p.tokenizer or None, "like": like}
-    if "published models" in p._takes:
-        own = published.find(p.model, p.weights)
-        options |= published.reading_options(own, p.tokenizer, p.text_length)
-    found = data.load(path, label=p.labels, **options)
-    for file in [path] * Path(path).expanduser().exists() + [*found.also_read]:
-        p.watch(file)
-    return found
-
-
-@Shared
-def _loaded(p: Setting, takes: list[str]) -> Data:
-    # Its summary has them all, and they need not stand under every figure.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = _read(p, p.dataset, None)
-    traits: dict[str, Any] = {"texts": found.vocabulary, "real targets": found.targets}
-    traits["several labels"] = found.train.y.ndim > 1 and not found.targets
-    if refused := [trait for trait, present in traits.items() if present and trait not in takes]:
-        raise ValueError(
-            f"{found.name} has {' with '.join(refused)}, which this notebook cannot use. "
-            "Give it images or a table with one label."
-        )
-    return found
-
-
-@Shared
-def _loaded_alike(p: Setting, path: str) -> Data:
-    return _read(p, path, p.loaded)
-
-
-@Shared
-def _data_hash(p: Setting) -> str | None:
-    train, test = p.loaded.train, p.loaded.test
-    if not isinstance(train, Split):
-        return files.digest(p.loaded.name)
-    return keys.of_tensors([train.x, train.y, test.x, test.y])
 
 
 @Shared

@@ -2,28 +2,30 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, KeysView, MutableMapping
+from collections.abc import Callable, Collection, Iterable, KeysView, Mapping, MutableMapping
+from contextlib import suppress
 from difflib import get_close_matches
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import xarray as xr
 from pydantic import BaseModel
 
-from analysis import checks
+from analysis import catalogue, checks
 from analysis.cache import watching
 from analysis.cache.steps import FILE, Shared
 from analysis.cache.store import Store
 from analysis.data.loading import EMBEDDED
 from analysis.notebook import parameters, saving
 from analysis.notebook.experiments import Experiment, Outcome
-from analysis.notebook.parameters import Cells, ParameterError
+from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
+from analysis.notebook.turns import in_batch
 
-
-def in_batch() -> bool:
-    """Whether nobody is watching."""
-    return bool(os.environ.get("ANALYSIS_BATCH"))
+_PLAIN = (str, int, float, list, tuple, dict, type(None))
+_OF_JUPYTER = ("In", "Out", "PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH")
 
 
 class Study:
@@ -50,8 +52,8 @@ class Study:
         self._requirements = function
 
     @property
-    def cells(self) -> Cells:
-        return self.namespace.get("__cells__") or parameters.running_cells()
+    def cells(self) -> "Cells":
+        return self.namespace.get("__cells__") or running_cells()
 
     @property
     def in_view(self) -> list[str]:
@@ -223,3 +225,58 @@ def _grouped(verb: str, reasons: dict[str, str]) -> list[str]:
     for name, reason in reasons.items():
         names[reason].append(name)
     return [f"{verb} {', '.join(alike)}. {reason}" for reason, alike in names.items()]
+
+
+class Cells:
+    """What a notebook's cells tell of its parameters and its experiments.
+
+    They may be the kernel's own, or only stand in for those. If they are complete, the kernel runs
+    no others, as under papermill.
+    """
+
+    def __init__(
+        self, cells: list[catalogue.Cell], *, is_own: bool = True, is_complete: bool = False
+    ) -> None:
+        main = "\n".join(catalogue.tagged(cells, "parameters"))
+        others = [cell for cell in cells if "parameters" not in cell["metadata"]["tags"]]
+        self.is_own, self.is_complete = is_own, is_complete
+        self.listed = [*dict.fromkeys(catalogue.assigned(main))]
+        self.meanings = {name: text for name, (_, text) in catalogue.assignments(main).items()}
+        self.defined = {name for cell in others for name in catalogue.bound(cell["source"])}
+        self.experiments = catalogue.experiments(cells)
+
+    def strays(self, namespace: Mapping[str, object], parameters: Collection[str]) -> list[str]:
+        """The variables that are meant as parameters, and are none."""
+
+        def is_stray(name: str, is_plain: bool) -> bool:
+            if name in self.listed:
+                return is_plain or bool(get_close_matches(name, parameters, 1, 0.8))
+            if not is_plain or name in self.defined or name in _OF_JUPYTER:
+                return False
+            return self.is_complete or bool(get_close_matches(name, parameters, 1, 0.8))
+
+        others = (name for name in namespace if name not in parameters and name[0] != "_")
+        return [name for name in others if is_stray(name, isinstance(namespace[name], _PLAIN))]
+
+
+def running_cells() -> Cells:
+    """Those of this kernel's notebook as last saved, if papermill or Jupyter names its file."""
+    of_papermill = _given_to_papermill()
+    path = Path(of_papermill or os.environ.get("JPY_SESSION_NAME", ""))
+    with suppress(OSError, ValueError):
+        return cells_of(path.absolute(), path.stat().st_mtime_ns, is_complete=bool(of_papermill))
+    return Cells([], is_own=False)
+
+
+@lru_cache(maxsize=8)
+def cells_of(notebook: Path, modified: int = 0, **about: bool) -> Cells:
+    return Cells(catalogue.cells(notebook), **about)
+
+
+@cache
+def _given_to_papermill() -> str | None:
+    with suppress(psutil.Error, AttributeError):  # A container's first process has no parent.
+        command = psutil.Process().parent().cmdline()
+        if any(Path(word).stem == "papermill" for word in command[:3]):
+            return next((word for word in command if word.endswith(".ipynb")), None)
+    return None

@@ -42,7 +42,7 @@ def _frame(table: Any) -> str:
     return f"<div {_WIDE}>{html}</div>"
 
 
-def totals(found: Any) -> list[str]:
+def totals(found: xr.Dataset) -> list[str]:
     """A line for each origin, since an identity that holds is no support for a paper."""
     groups = _by_origin(found).items()
     return [f"{_tally(*group)}." for group in groups] or ["There are no claims yet."]
@@ -61,9 +61,13 @@ def of_claims(found: xr.Dataset, *, named: bool = True, beside: Mapping[str, Any
             claim = escape(row["claim"]) + paragraphs([about, cited], f"{QUIET};margin:0")
             reason = paragraphs([row["reason"]], f"{QUIET};margin:0;max-width:18em")
             twins = (other.get(row["claim"]) for other in others)
-            compared = [f"{_verdict(twin)}<br>{_effect(twin)}" if twin else "" for twin in twins]
+            compared = [
+                f"{_verdict(twin['verdict'])}<br>{_effect(twin)}" if twin else "" for twin in twins
+            ]
             region = f'<span style="white-space:nowrap">{escape(row["region"])}</span>'
-            rows += _row([claim, _effect(row), region, _verdict(row) + reason, *compared])
+            rows += _row(
+                [claim, _effect(row), region, _verdict(row["verdict"]) + reason, *compared]
+            )
         if origin == "identity":
             is_broken = any(row["verdict"] == "fails" for row in records)
             identities = folded(_tally(origin, records), _table(rows), is_open=is_broken)
@@ -104,7 +108,7 @@ def tally(made: list[claims.Claim]) -> str:
 
 def listing(question: str, made: list[claims.Claim]) -> str:
     """The question, which unfolds into its claims."""
-    lines = [f"{_verdict({'verdict': c.verdict})}: {escape(c.statement)}" for c in made]
+    lines = [f"{_verdict(c.verdict)}: {escape(c.statement)}" for c in made]
     return folded(question, "<br>".join(lines), is_open=False) if made else escape(question)
 
 
@@ -114,7 +118,7 @@ def counts(found: xr.Dataset) -> str:
     for origin, records in _by_origin(found).items():
         counted = Counter(row["verdict"] for row in records)
         rows.append([escape(claims.ORIGINS[origin]), *(str(counted[each]) for each in COLOURS)])
-    return grid(["", *(_verdict({"verdict": each}) for each in COLOURS)], rows) if rows else ""
+    return grid(["", *map(_verdict, COLOURS)], rows) if rows else ""
 
 
 def show(lines: list[str], asides: list[str]) -> None:
@@ -142,7 +146,7 @@ def _records(found: xr.Dataset) -> list[dict[str, str]]:
     return claims.table(found, in_full=True).to_dict("records")
 
 
-def _by_origin(found: Any) -> dict[str, list[dict[str, str]]]:
+def _by_origin(found: xr.Dataset) -> dict[str, list[dict[str, str]]]:
     return claims.by_origin(claims.table(found, in_full=True))
 
 
@@ -167,6 +171,6 @@ def _effect(row: Mapping[str, str]) -> str:
     return f'<span style="white-space:nowrap">{row["effect"]}{interval}</span>'
 
 
-def _verdict(row: Mapping[str, str]) -> str:
-    colour = COLOURS.get(row["verdict"], "inherit")
-    return f'<b style="color:{colour};white-space:nowrap">{escape(row["verdict"])}</b>'
+def _verdict(verdict: str) -> str:
+    colour = COLOURS.get(verdict, "inherit")
+    return f'<b style="color:{colour};white-space:nowrap">{escape(verdict)}</b>'

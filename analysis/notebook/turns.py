@@ -85,15 +85,20 @@ def passing_line() -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def in_cell(name: str, shown: bool) -> Iterator[None]:
+def in_cell(name: str) -> Iterator[None]:
     with passing_line() as line:
 
         def tell(html: str) -> None:
-            if shown:
+            if not in_batch():
                 line(f"{html}. Interrupting the kernel stops it, and keeps what is finished.")
 
         with followed_by(Progress(name, tell)):
             yield
+
+
+def in_batch() -> bool:
+    """Whether nobody is watching."""
+    return bool(os.environ.get("ANALYSIS_BATCH"))
 
 
 def announce(kind: str, text: str) -> None:

@@ -1,29 +1,51 @@
-"""Explorers, which move through a computed result.
+"""Explorers and playgrounds, and the copy of a widget that stays in the saved notebook.
 
 `draw(figure, **values)` fills an empty matplotlib figure. Each control is given as a list of its
 options, as (options, first value), or as a ready widget.
 """
 
 import gc
-import html
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from html import escape
 from typing import Any
 
 import ipywidgets
 import numpy as np
+from IPython.display import DisplayHandle, display
 from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from PIL import Image
 
 from analysis import plotting
+from analysis.notebook import tables
+from analysis.notebook.turns import in_batch, turns
 
 Draw = Callable[..., object]
 
 _DOTS_PER_INCH = 100
 _KEPT = 64
+DIMMED = 0.3  # The opacity of what is out of date.
+# JupyterLab puts an error in the place of a widget whose kernel has gone.
+_HUSH = """<style>
+.jp-OutputArea:has(.lab-static):not(:has(.lab-live)) .jupyter-widgets { display: none }
+</style>"""
+# Only a widget that is alive brings these rules onto the page.
+_COVER = f"""<style>
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(.lab-static),
+.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(+ * .lab-under-picture) {{ display: none }}
+.lab-live .widget-html-content {{ line-height: normal; overflow-x: auto }}
+.lab-live .lab-control .widget-html-content {{ line-height: 28px; overflow: hidden }}
+.lab-live td, .lab-live th {{ border-bottom: 1px solid #8883 }}
+.lab-live .jupyter-widget-Collapse-header {{ border: none; background: none; font-weight: normal }}
+.lab-live .jupyter-widget-Collapse-contents {{ border: none; padding: 0 }}
+.lab-outdated {{ opacity: {DIMMED} }}
+</style>"""
 
 
 @contextmanager
@@ -50,7 +72,7 @@ class Explorer(ipywidgets.VBox):
         **controls: Any,
     ) -> None:
         self.draw, self.size = draw, size
-        self.controls = {name: control_for(name, spec) for name, spec in controls.items()}
+        self.controls = {name: _control_for(name, spec) for name, spec in controls.items()}
         self.message = ipywidgets.HTML()
         self._canvas = FigureCanvasAgg()  # Kept, since its renderer remembers each text's layout.
         # Without a width of its own, a box stretches and blurs the picture.
@@ -86,7 +108,7 @@ class Explorer(ipywidgets.VBox):
             self.render()
             self.message.value = ""
         except (Exception, KeyboardInterrupt) as error:
-            text = html.escape(f"{type(error).__name__}: {error}")
+            text = escape(f"{type(error).__name__}: {error}")
             self.message.value = f'<pre style="color:#c62828;white-space:pre-wrap">{text}</pre>'
             self.image.layout.display = "none"  # It belongs to other values.
 
@@ -118,7 +140,154 @@ class Explorer(ipywidgets.VBox):
             ax.set_position(position)
 
 
-def control_for(name: str, spec: Any) -> Any:
+class Playground(Explorer):
+    """`draw(figure, **controls)` redraws whenever a control moves.
+
+    With `train`, the Train button calls train(**settings), and `draw` gets what that returned, as
+    draw(figure, trained, **controls). Controls and settings are given as for an `Explorer`.
+    """
+
+    def __init__(
+        self,
+        draw: Draw,
+        size: tuple[float, float] = (9, 3.4),
+        /,
+        *,
+        train: Callable[..., Any] | None = None,
+        settings: Mapping[str, Any] = {},
+        **controls: Any,
+    ) -> None:
+        self._draw, self._train = draw, train
+        self.settings = {name: _control_for(name, spec) for name, spec in settings.items()}
+        self.button = ipywidgets.Button(description="Train", button_style="primary")
+        self.status = ipywidgets.HTML()
+        self._trained_at, self._trained = self._chosen(), train and train(**self._chosen())
+        super().__init__(self._draw_trained if train else draw, size, **controls)
+        if train:
+            parts = [*self.settings.values(), self.button, self.status]
+            top = ipywidgets.HBox(parts, layout=self.row.layout)
+            self.children = [top, self.row, self.message, self.image]
+            self.button.on_click(self.retrain)
+            for setting in self.settings.values():
+                setting.observe(self._mark, "value")
+
+    def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
+        """A toy may draw random numbers, so it takes turns with the experiments' runs."""
+        turns().soon(partial(self._refresh, first), self._wait)
+
+    def retrain(self, event: object = None) -> None:
+        self.button.disabled, self.status.value = True, "Training…"
+        self.refresh(first=self._train_anew)
+
+    def show(self) -> None:
+        """A saved notebook keeps the first picture, for readers without a kernel."""
+        values = ", ".join(
+            f"{name.replace('_', ' ')} {getattr(control, 'label', control.value)}"
+            for name, control in (self.settings | self.controls).items()
+        )
+        about = f"Shown at {values}. Run the notebook in JupyterLab to change these."
+        picture = Picture([bytes(self.image.value)])
+        Outputs().put_around("", picture, tables.paragraphs([about], tables.QUIET))
+        if not in_batch():
+            display(Live(self))
+
+    def _refresh(self, first: Callable[[], None]) -> None:
+        super().refresh(first=first)
+        self.button.disabled = False
+        self._mark()
+
+    def _wait(self, text: str) -> None:
+        self.message.value = tables.remarks([text])
+        self.image.add_class("lab-outdated")
+
+    def _train_anew(self) -> None:
+        chosen = self._chosen()
+        self._trained_at, self._trained = chosen, self._train and self._train(**chosen)
+        self._pictures.clear()
+        self._layouts.clear()
+
+    def _draw_trained(self, figure: Figure, **values: Any) -> None:
+        self._draw(figure, self._trained, **values)
+
+    def _chosen(self) -> dict[str, Any]:
+        return {name: setting.value for name, setting in self.settings.items()}
+
+    def _mark(self, event: object = None) -> None:
+        if self._chosen() == self._trained_at:
+            self.status.value = ""
+            self.image.remove_class("lab-outdated")
+        else:
+            self.status.value = "Press Train."
+            self.image.add_class("lab-outdated")
+
+
+class Live(ipywidgets.VBox):
+    """While its kernel runs, it hides the copy of its cell's output that is saved."""
+
+    def __init__(self, *children: ipywidgets.Widget) -> None:
+        super().__init__([ipywidgets.HTML(_COVER, layout={"display": "none"}), *children])
+        self.add_class("lab-live")
+
+    def __repr__(self) -> str:
+        return ""  # Without a kernel, the saved copy says it all.
+
+
+@dataclass(repr=False)
+class Picture:
+    """Several, one below the other, since a cell's outputs can be replaced but not added to."""
+
+    parts: list[bytes]
+    is_dimmed: bool = False
+
+    def _repr_png_(self) -> bytes:
+        if len(self.parts) == 1 and not self.is_dimmed:
+            return self.parts[0]
+        images = [Image.open(io.BytesIO(part)) for part in self.parts]
+        size = max(image.width for image in images), sum(image.height for image in images)
+        blank = Image.new("RGB", size, "white")
+        whole, top = blank.copy(), 0
+        for image in images:
+            whole.paste(image, (0, top))
+            top += image.height
+        if self.is_dimmed:
+            whole = Image.blend(blank, whole, DIMMED)
+        whole.save(file := io.BytesIO(), "png")
+        return file.getvalue()
+
+    def __repr__(self) -> str:
+        return "<Figure>"
+
+
+class Outputs:
+    """Outputs of a cell, which later calls replace. A live widget in that cell hides them."""
+
+    def __init__(self) -> None:
+        self._shown: list[Picture | tables.Shown] = []
+        self._handles: list[DisplayHandle | None] = []
+
+    def put_words(self, html: str, text: str = "") -> None:
+        self._put([_static(html + _HUSH, text)])
+
+    def put_around(self, head: str, picture: Picture, words: str, text: str = "") -> None:
+        if picture.parts:
+            self._put([_static(head), picture, _static(words + _HUSH, text, "lab-under-picture")])
+        else:
+            self._put([_static(head), _static(""), _static(words + _HUSH, text)])
+
+    def _put(self, parts: list[Picture | tables.Shown]) -> None:
+        if not self._handles:
+            self._handles = [display(part, display_id=True) for part in parts]
+        for handle, old, new in zip(self._handles, self._shown, parts, strict=False):
+            if handle and new != old:  # Without a shell there is no handle.
+                handle.update(new)
+        self._shown = parts
+
+
+def _static(html: str, text: str = "", kind: str = "") -> tables.Shown:
+    return tables.Shown(tables.block(html, f"lab-static {kind}"), text)
+
+
+def _control_for(name: str, spec: Any) -> Any:
     if isinstance(spec, ipywidgets.ValueWidget):
         return spec
     options, first = spec if isinstance(spec, tuple) else (spec, None)

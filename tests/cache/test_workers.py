@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from analysis.notebook import repeats
+from analysis.cache import repeats
 from analysis.progress import followed_by
 from tests.notebook.conftest import Kernel
 

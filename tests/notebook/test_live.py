@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import analysis
-from analysis.notebook import parameters
+from analysis.notebook import study
 from tests.small import CELLS, PARAMETERS, write
 
 
@@ -138,7 +138,7 @@ def test_a_misspelt_model_is_refused_although_it_is_a_class(kernel, monkeypatch)
 
 @pytest.mark.parametrize("name", ["unheard_of", "LR"])
 def test_under_papermill_any_injected_name_must_be_a_parameter(kernel, monkeypatch, name):
-    monkeypatch.setattr(parameters, "_given_to_papermill", lambda: "small.ipynb")
+    monkeypatch.setattr(study, "_given_to_papermill", lambda: "small.ipynb")
     with pytest.raises(ValueError, match=f"Unknown parameter '{name}'"):
         kernel.run("parameters", f"{name} = 3", "check")
 

@@ -13,7 +13,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import analysis
-from analysis.notebook import outputs, saving, turns
+from analysis.notebook import saving, turns, widgets
 from analysis.notebook.panel import ADOPT
 from tests.small import CELLS, PARAMETERS, write
 
@@ -101,7 +101,7 @@ def notebook(small, monkeypatch):
     def note(widget):
         made.widgets[made.cell] = widget
 
-    monkeypatch.setattr(outputs.Live, "_ipython_display_", note, raising=False)
+    monkeypatch.setattr(widgets.Live, "_ipython_display_", note, raising=False)
     made.run("net", "parameters", "check", "definitions", FIT, SIZE, *OF_FIT[1:])
     yield made
     made.shell.cleanup()

@@ -13,6 +13,7 @@ import analysis
 from analysis import catalogue
 from analysis.cli import main
 from analysis.notebook import Common, definitions, parameters
+from analysis.notebook.study import Cells
 from tests.notebook.conftest import Kernel
 from tests.studies import edited_copy
 
@@ -43,7 +44,7 @@ def test_a_parameter_out_of_view_counts_once_a_cell_sets_it_and_the_check_says_s
 @pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 def test_no_other_cell_of_an_article_sets_a_parameter(name):
     cells = catalogue.cells(path := catalogue.find(name))
-    assert not parameters.Cells(cells).defined & definitions.load(path, cells, {}).names
+    assert not Cells(cells).defined & definitions.load(path, cells, {}).names
 
 
 def test_any_unknown_experiment_is_refused_at_once_unless_the_notebook_defines_it(

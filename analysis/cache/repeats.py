@@ -14,32 +14,20 @@ from unittest.mock import patch
 import torch
 from loky import ProcessPoolExecutor
 
-from analysis import models
 from analysis.cache import code, watching, workers
-from analysis.data.loading import EMBEDDED
-from analysis.models import factories
-from analysis.notebook.setting import Setting
+from analysis.cache.steps import Reader
 from analysis.progress import report
 
-Step = Callable[[Setting], object]
+Step = Callable[..., object]  # It is given `p`.
 
 _ALONE = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "ANALYSIS_WORKERS"], "1")
 # A repeat always goes to the same worker, which still holds the networks that it has trained.
 _lanes: list[ProcessPoolExecutor] = []
 
 
-def cores(p: Setting) -> int:
-    """How many to spend on repeats of their own. A larger network is better off sharing them."""
-    is_small = p.peek("dataset") == EMBEDDED and not models.is_own(p.peek("model"))
-    given = os.environ.get("ANALYSIS_WORKERS", str(torch.get_num_threads() if is_small else 1))
-    if not given.isdigit():
-        raise ValueError(f"ANALYSIS_WORKERS must be a whole number, not {given!r}.")
-    return int(given) if p.peek("device") == "cpu" else 1
-
-
-def ahead(p: Setting, repeats: Sequence[Sequence[Step]], name: str) -> None:
+def ahead(p: Reader, repeats: Sequence[Sequence[Step]], cores: int, name: str) -> None:
     """Run the repeats side by side, each step by step on one thread."""
-    futures = _submitted(p, repeats)
+    futures = _submitted(p, repeats, cores)
 
     def waiting() -> None:
         report(name, sum(future.done() for future in futures), len(futures))
@@ -66,13 +54,13 @@ def stop() -> None:
         _lanes.pop().shutdown(kill_workers=True)
 
 
-def _submitted(p: Setting, repeats: Sequence[Sequence[Step]]) -> list[Future[set[Path]]]:
+def _submitted(p: Reader, repeats: Sequence[Sequence[Step]], cores: int) -> list[Future[set[Path]]]:
     # Five repeats on two cores end sooner in three processes than in two.
-    count = -(-len(repeats) // max(1, len(repeats) // cores(p)))
+    count = -(-len(repeats) // max(1, len(repeats) // cores))
     while len(_lanes) < count:
         _lanes.append(workers.pool(1, _ALONE | {"ANALYSIS_PROGRESS": "0"}))
-    sources = code.Reach([repeats, factories.in_notebook]).sources
-    kernel = Path.cwd(), sources, factories.in_notebook, torch.get_default_dtype()
+    sources = code.Reach(repeats).sources
+    kernel = Path.cwd(), sources, torch.get_default_dtype()
     # A worker must import the very packages that run here, whatever lies in the working folder.
     packages = filter(None, map(sys.modules.get, ["replications", "analysis"]))
     homes = [str(Path(package.__path__[0]).parent) for package in packages]
@@ -86,16 +74,14 @@ def _submitted(p: Setting, repeats: Sequence[Sequence[Step]]) -> list[Future[set
 
 def _in_worker(
     step: Step,
-    p: Setting,
+    p: Reader,
     folder: Path,
     sources: dict[CodeType, str | None],
-    in_notebook: dict[str, factories.Factory],
     dtype: torch.dtype,
 ) -> set[Path]:
     """Take on the kernel's state, and return the files of the store that this worker wrote."""
     os.chdir(folder)
     code.known_sources.update(sources)
-    factories.in_notebook.update(in_notebook)
     torch.set_default_dtype(dtype)
     watching.refresh()
     step(p)
