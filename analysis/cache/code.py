@@ -8,9 +8,9 @@ import importlib.util
 import inspect
 import linecache
 import os
-import sys
+import pkgutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView
+from collections.abc import Collection, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from analysis.cache import keys
-from analysis.cache.watching import is_own
+from analysis.cache.watching import codes_in, imported_in, is_own
 
 _PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, torch.dtype)
 _ALWAYS_THERE = {*vars(builtins), "__annotations__"}
@@ -38,7 +38,7 @@ class Reach:
 
     def __init__(self, thing: object, parameters: Collection[str] = ()) -> None:
         self.undefined: set[str] = set()  # The notebook's globals that no cell has set yet.
-        self.imports: list[ModuleType] = []  # Of yours, that its functions import as they run.
+        self.imports: set[str] = set()  # The full names of what its functions import as they run.
         self.sources: dict[CodeType, str | None] = {}  # Of its functions.
         self._parameters = parameters
         self._seen: dict[int, tuple[object, str]] = {}  # Holding each thing keeps its id its own.
@@ -62,9 +62,9 @@ class Reach:
     def _parts(self, thing: object) -> Iterable[object]:
         if depends_on := getattr(type(thing), "__depends_on__", None):
             return depends_on(thing)
-        if isinstance(thing, list | tuple | Mapping | MappingView):
+        if isinstance(thing, list | tuple | Mapping | KeysView | ValuesView | ItemsView):
             items = thing.items() if isinstance(thing, Mapping) else thing
-            return items if _is_fixed(type(thing)) else [type(thing), *items]  # type: ignore[misc]
+            return items if _is_fixed(type(thing)) else [type(thing), *items]
         if isinstance(thing, partial):
             return thing.func, thing.args, thing.keywords
         if isinstance(thing, MethodType):
@@ -96,11 +96,12 @@ class Reach:
         if code not in known_sources:
             known_sources[code] = _source_of(code)
         self.sources[code] = known_sources[code]
-        self.imports += (imported := _imported_by(function))
+        self.imports.update(imported := _imported_by(function))
         # Where Python has no source, as for a string given to exec, the compiled code serves.
-        parts = [known_sources[code] or code, function.__defaults__, function.__kwdefaults__]
-        parts += [_captured(function), self._globals(function)]
-        return [*parts, *imported, *vars(function).items()]
+        source = known_sources[code] or code
+        defaults = function.__defaults__, function.__kwdefaults__
+        outside = _captured(function), self._globals(function), *imported.values()
+        return [source, *defaults, *outside, *vars(function).items()]
 
     def _globals(self, function: FunctionType) -> dict[str, object]:
         names = _names(function.__code__, "LOAD_GLOBAL", "LOAD_NAME")
@@ -120,16 +121,14 @@ def _captured(function: FunctionType) -> list[object]:
     return [cell.cell_contents for cell in function.__closure__ or ()]
 
 
-def _imported_by(function: FunctionType) -> list[ModuleType]:
-    """Those of your modules that its own import statements name. They are imported now."""
-    found, package = [], function.__globals__.get("__package__")
-    for level, names, name in _import_statements(function.__code__):
-        with suppress(ImportError, SyntaxError, ValueError):  # Running it says what is wrong.
-            name = importlib.util.resolve_name("." * level + name, package)
+def _imported_by(function: FunctionType) -> dict[str, object]:
+    """All of yours that its own import statements name. It is imported now."""
+    found = {}
+    for name in imported_in(function.__code__, function.__globals__.get("__package__")):
+        with suppress(Exception):  # Running it says what is wrong.
             spec = importlib.util.find_spec(name.partition(".")[0])
             if spec and _may_change(spec.name, spec.origin, spec.submodule_search_locations):
-                __import__(name, fromlist=names)
-                found.append(sys.modules[name])
+                found[name] = pkgutil.resolve_name(name)
     return found
 
 
@@ -178,27 +177,8 @@ def _members(thing: type | ModuleType) -> dict[str, object]:
 @lru_cache(maxsize=4096)
 def _names(code: CodeType, *operations: str) -> set[str]:
     """Only the compiler knows for certain which names are global."""
-    steps = (step for inner in _codes_in(code) for step in dis.get_instructions(inner))
+    steps = (step for inner in codes_in(code) for step in dis.get_instructions(inner))
     return {step.argval for step in steps if step.opname in operations}
-
-
-@lru_cache(maxsize=4096)
-def _import_statements(code: CodeType) -> list[tuple[int, tuple[str, ...], str]]:
-    """The number of dots, the names after `import`, and the module of each."""
-    every = (step for inner in _codes_in(code) for step in dis.get_instructions(inner))
-    steps = [step for step in every if step.opname != "EXTENDED_ARG"]
-    return [
-        (steps[i - 2].argval, steps[i - 1].argval, step.argval)
-        for i, step in enumerate(steps)
-        if step.opname == "IMPORT_NAME"
-    ]
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
 
 
 def _source_of(code: CodeType) -> str | None:
@@ -223,7 +203,7 @@ def _parsed(source: str) -> tuple[Mapping[tuple[str, int], list[Definition]], se
         tree = ast.parse(source)
         # A kernel compiles one statement at a time, which can give other code than the whole does.
         modules = [tree, *(ast.Module([statement], []) for statement in tree.body)]
-        compiled = {code for module in modules for code in _codes_in(compile(module, "", "exec"))}
+        compiled = {code for module in modules for code in codes_in(compile(module, "", "exec"))}
     except SyntaxError:
         return definitions, set()
     for node in ast.walk(tree):

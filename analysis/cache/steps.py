@@ -107,6 +107,7 @@ class Reader:
             return self._values.get(name)
         if name not in self._hashes:
             self._hashes[name] = self.store.hash_of(name.removeprefix(FILE))
+            self.store.last_hashes[name] = self._hashes[name]
         return self._hashes[name]
 
     def differences(self, reads: Mapping[str, Any]) -> list[str]:

@@ -54,6 +54,7 @@ class Store:
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
         self.written: set[Path] = set()
+        self.last_hashes: dict[str, str | None] = {}  # Of each file that has been read.
         self._name = uuid.uuid4()
         self._room = free_memory(CPU) // 4
 

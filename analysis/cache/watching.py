@@ -1,7 +1,7 @@
 """Which files your model's code imports, opens or looks for, so that an edit of one is noticed."""
 
-import ast
 import builtins
+import dis
 import importlib.util
 import inspect
 import os
@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 from unittest.mock import patch
 
@@ -62,7 +62,7 @@ def _files_behind(things: tuple[object, ...], here: Path, *state: int) -> list[s
 
 def include(modules: Iterable[ModuleType | None]) -> None:
     """Add those that are your own to `as_read`, and all of yours that they import."""
-    for file in _with_imports(modules):
+    for file in _with_imports(modules).values():
         if file not in as_read:
             # It was imported at some time since Python started, perhaps before its last edit.
             facts = Path(file).stat()
@@ -78,50 +78,57 @@ def refresh() -> None:
     outdated = _with_imports(m for m in [*sys.modules.values()] if _file_of(m) in as_read)
     generation += 1
     as_read.clear()
-    as_read.update(dict.fromkeys(outdated, _UNKNOWN))
+    as_read.update(dict.fromkeys(outdated.values(), _UNKNOWN))
+    digests = {file: files.digest(file) for file in as_read}
     importlib.invalidate_caches()
     _reload(outdated)
+    as_read.update(digests)
 
 
-def _reload(outdated: dict[str, ModuleType]) -> None:
-    """Each when an import statement first meets it, as in a new process. No fixed order serves,
-    since a package and its modules often import each other."""
+def _reload(outdated: dict[ModuleType, str]) -> None:
+    """Each when an import statement first meets it, as in a new process.
+
+    No fixed order serves, since a package and its modules often import each other.
+    """
+    # A model's own file has no spec, and is run anew when it is asked for.
+    waiting = {module.__spec__.name: module for module in outdated if module.__spec__}
     plain_import = builtins.__import__
 
     def reload(name: str) -> None:
-        for each in accumulate(name.split("."), "{}.{}".format):
-            if module := outdated.pop(file := _file_of(sys.modules.get(each)), None):
-                if module.__spec__:  # A model's own file has none, and is run anew when asked for.
-                    importlib.reload(module)
-                as_read[file] = files.digest(file)
+        for each in accumulate(name.split("."), "{}.{}".format):  # Its packages come first.
+            if each in waiting:
+                importlib.reload(waiting.pop(each))
 
     def fresh_import(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        package = globals.get("__package__") if level else None
-        reload(source := importlib.util.resolve_name("." * level + name, package))
-        for inner in fromlist or ():
-            reload(f"{source}.{inner}")
+        for each in _named(name, fromlist, level, (globals or {}).get("__package__")):
+            reload(each)
         return plain_import(name, globals, locals, fromlist, level)
 
-    for file, module in [*outdated.items()]:
+    for name, module in [*waiting.items()]:
         try:
             with noted(), patch.object(builtins, "__import__", fresh_import):
-                reload(module.__name__)
+                reload(name)
         except (Exception, SystemExit) as error:
+            file = outdated[module]
             raise ValueError(f"Importing {file} again fails with {error!r}. Fix that.") from error
-        as_read[file] = files.digest(file)
 
 
-def _with_imports(modules: Iterable[ModuleType | None]) -> dict[str, ModuleType]:
-    """Your own, by file, with their packages and all that their import statements name."""
+def _with_imports(modules: Iterable[ModuleType | None]) -> dict[ModuleType, str]:
+    """Your own, with their packages and all that their import statements name; and their files."""
     found, waiting = {}, [*modules]
     while waiting:
         file = _file_of(module := waiting.pop())
-        if module and file not in found and is_own(file) and Path(file).is_file():
-            found[file] = module
-            waiting += map(sys.modules.get, [module.__package__ or "", *_imported_by(module)])
+        if module and is_own(file) and module not in found and Path(file).is_file():
+            found[module] = file
+            waiting += modules_of([module.__name__, *_imported_by(module)])
     return found
+
+
+def modules_of(names: Iterable[str]) -> list[ModuleType | None]:
+    """The modules that have these full names, and those that hold them."""
+    return [sys.modules.get(each) for name in names for each in (name, name.rpartition(".")[0])]
 
 
 def _file_of(module: object) -> str:
@@ -132,15 +139,38 @@ def _file_of(module: object) -> str:
     return file if file.endswith(".py") and not is_fixed else ""
 
 
-def _imported_by(module: ModuleType) -> Iterator[str]:
-    with suppress(SyntaxError, ImportError):  # Importing it says what is wrong.
-        for node in ast.walk(ast.parse(Path(_file_of(module)).read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                relative = "." * node.level + (node.module or "")
-                yield (source := importlib.util.resolve_name(relative, module.__package__))
-                yield from (f"{source}.{alias.name}" for alias in node.names)
+def _imported_by(module: ModuleType) -> list[str]:
+    try:
+        code = compile(Path(_file_of(module)).read_bytes(), "", "exec")
+    except SyntaxError:  # Importing it says what is wrong.
+        return []
+    return imported_in(code, module.__package__)
+
+
+@lru_cache(maxsize=4096)
+def imported_in(code: CodeType, package: str | None) -> list[str]:
+    """All that its import statements name, of which some may be no modules."""
+    every = (step for inner in codes_in(code) for step in dis.get_instructions(inner))
+    steps, found = [step for step in every if step.opname != "EXTENDED_ARG"], []
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            found += _named(step.argval, names.argval, level.argval, package)
+    return found
+
+
+def _named(name: str, inner: Iterable[str] | None, level: int, package: str | None) -> list[str]:
+    """In full, what one import statement names."""
+    if level and not package:
+        return []
+    source = importlib.util.resolve_name("." * level + name, package)
+    return [f"{source}.{each}" for each in inner] if inner else [source, source.partition(".")[0]]
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
 
 
 @contextmanager

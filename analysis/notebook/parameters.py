@@ -224,7 +224,7 @@ class Sources(Reader):
             if name not in self._hashes:
                 reach = Reach(factories.in_notebook.get(name))
                 self._hashes[name] = reach.hash
-                watching.include(reach.imports)
+                watching.include(watching.modules_of(reach.imports))
             return self._hashes[name]
         return super().peek(name)
 

@@ -93,8 +93,12 @@ class Basis:
             self.code.setdefault(experiment, experiment.reach.hash)
 
     def changes(self, p: Setting) -> list[str]:
-        """Each in a few words. Folders are passed over: a large one takes too long to list."""
-        reads = {name: value for name, value in self.reads.items() if not _is_folder(name)}
+        """Each in a few words. A folder is slow to list, so it waits for a check or a run."""
+        reads = {
+            name: value
+            for name, value in self.reads.items()
+            if not (_is_folder(name) and p.store.last_hashes.get(name) == value)
+        }
         found = []
         for name in p.differences(reads):
             if name.startswith(FILE):

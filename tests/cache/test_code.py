@@ -77,6 +77,7 @@ def test_an_edit_counts_wherever_it_hides(case):
     [
         "def protocol():\n    from loose import knob",
         "def protocol():\n    import loose.knob",
+        "def protocol():\n    from loose.knob import gain",
         "import loose.knob\ndef protocol(): return loose.knob.gain",
     ],
 )

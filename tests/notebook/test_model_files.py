@@ -81,7 +81,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def unloaded():
     yield
-    for name in ("knob", "knob.inner"):
+    for name in ("knob", "knob.inner", "nets"):
         sys.modules.pop(name, None)
 
 
@@ -230,3 +230,15 @@ def test_a_module_that_is_edited_before_its_first_hash_leaves_no_result(kernel):
     module(5)
     with pytest.raises(ValueError, match=r"knob\.py changed during the run"):
         kernel.gain.of(p)
+
+
+def test_a_file_that_is_both_a_model_and_a_module_is_renewed_as_both(kernel):
+    def write(gain):
+        Path("knob.py").write_text(f"from nets import make\ngain = {gain}")
+
+    write(1)
+    gain = start(kernel, inside="from knob import gain")
+    kernel.run("model = 'knob.py:make'")
+    assert gain() == 1
+    write(5)
+    assert gain() == 5

@@ -370,3 +370,12 @@ def test_browse_in_a_batch_run_announces_each_and_makes_no_widget(notebook, othe
     assert sources(notebook) == ["first (this run)", "second (shipped)"]
     assert Path("events").read_text().splitlines()[-1] == "done first"
     assert len(notebook.pictures("browse")) == 1 and "browse" not in notebook.widgets
+
+
+def test_an_edited_folder_dims_what_read_it_once_a_run_has_seen_the_edit(notebook):
+    Path("extra").mkdir()
+    source = "def seen(p):\n    p.watch('extra')\n    return {'n': 1}\nseen.run()\nseen.show()"
+    notebook.edit("seen", f"@study.experiment\n{source}").raise_error()
+    Path("extra/new").touch()
+    notebook.run("claims")
+    assert "extra has changed" in notebook.words("seen")
