@@ -104,6 +104,11 @@ def test_a_file_in_the_way_is_refused_before_any_work(small, capsys, command, na
     assert path.read_bytes() == before and not [*Path().glob("steps-*")]
 
 
+def test_a_plain_dataset_with_a_sweeps_attributes_holds_no_experiment():
+    analysis.save(xr.Dataset(attrs={"parameters": "{}", "grid": "{}"}), "plain.nc")
+    assert saving.held(Path("plain.nc")) == {}
+
+
 @pytest.fixture
 def exportable():
     tree = analysis.load(saving.shipped_path("compare_architectures"))

@@ -37,7 +37,8 @@ def held(path: Path) -> dict[str, Outcome]:
 
 @lru_cache(maxsize=1)
 def _held(path: Path, *stamp: int) -> dict[str, Outcome]:
-    return outcomes_in(results.load(path))
+    result = results.load(path)
+    return outcomes_in(result) if isinstance(result, xr.DataTree) else {}
 
 
 def outcomes_in(tree: xr.DataTree) -> dict[str, Outcome]:
