@@ -477,6 +477,8 @@ def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
     for command in (["copy", "mine"], ["run", *small, "--out", "out"], ["export", result]):
         done = python("-m", "analysis", *command, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
-    assert len([*tmp_path.glob("mine/*.ipynb"), *tmp_path.glob("mine/presets/*/smoke.yaml")]) == 14
-    assert len([*tmp_path.glob("mine/replications/*/base.py")]) == 7
+    mine, names = tmp_path / "mine", {*catalogue.EVERY_NOTEBOOK}
+    assert {file.stem for file in mine.glob("*.ipynb")} == names
+    for pattern in ("presets/*/smoke.yaml", "replications/*/base.py"):
+        assert {file.parent.name for file in mine.glob(pattern)} == names
     assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text()
