@@ -26,14 +26,18 @@ from analysis.files import FAILED
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # This very package and the job's replications are imported before the kernel puts the working
-# folder on its path, and with it any analysis.py or other copy.
+# folder on its path, and with it any analysis.py or other copy. A kernel ends with its worker, but
+# may miss a death that came before its own start.
 _LAUNCH = """
-import sys
+import psutil, sys
 sys.path[:0] = {folders!r}
 import {packages}
 del sys.path[:2]
-from ipykernel.kernelapp import launch_new_instance
-launch_new_instance()
+from ipykernel.kernelapp import IPKernelApp
+kernel = IPKernelApp.instance()
+kernel.initialize()
+if psutil.pid_exists({worker}):
+    kernel.start()
 """
 
 
@@ -129,7 +133,7 @@ def _register_kernel(job: Job, scratch: Path, gpu: dict[str, str]) -> None:
         environment |= dict.fromkeys(_THREAD_SETTINGS, str(job.threads))
     folders = [str(scratch), str(Path(files.__file__).parents[1])]
     packages = "analysis, replications" if job.modules else "analysis"
-    launch = _LAUNCH.format(folders=folders, packages=packages)
+    launch = _LAUNCH.format(folders=folders, packages=packages, worker=os.getpid())
     command = [sys.executable, "-P", "-c", launch, "-f", "{connection_file}"]
     with files.replacing(scratch / "kernels/python3/kernel.json") as file:
         file.write_text(json.dumps({"argv": command, "env": environment, "language": "python"}))

@@ -25,6 +25,7 @@ class Processes:
                 [sys.executable, "-m", *map(str, arguments)],
                 stderr=subprocess.DEVNULL,
                 preexec_fn=hear_ctrl_c,
+                process_group=0,  # As a shell does, so that a signal can go to the whole command.
             )
         )
         return self.seen[-1]

@@ -1,6 +1,9 @@
+import json
 import os
 import random
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
@@ -33,13 +36,14 @@ def test_a_run_cut_off_in_every_way_ends_as_an_uninterrupted_one(small, processe
         processes.wait_until(lambda goal=goal: len(processes.steps()) >= goal)
         if ending == "the kernel":
             os.kill(int(processes.steps()[-1][0]), signal.SIGKILL)
+        elif ending == "Ctrl-C":
+            os.killpg(run.pid, signal.SIGINT)  # A terminal sends it to the workers too.
         else:
-            run.send_signal(
-                {"Ctrl-C": signal.SIGINT, "SIGTERM": signal.SIGTERM}.get(ending, signal.SIGKILL)
-            )
+            run.send_signal(signal.SIGTERM if ending == "SIGTERM" else signal.SIGKILL)
         assert run.wait() == status
         processes.wait_until(processes.kernels_are_gone, 10 if ending == "the run" else 0)
         assert not Path("cut/small.nc").exists()
+        assert Path("cut/small.failed.ipynb").exists() == (ending == "the kernel")
 
     Path("cut/small.nc").mkdir()  # The result cannot be written.
     assert main([*command, "cut"]) == 1
@@ -54,6 +58,21 @@ def test_a_run_cut_off_in_every_way_ends_as_an_uninterrupted_one(small, processe
         "index.html",
         ".resume",
     }
+
+
+def test_a_kernel_ends_if_its_worker_was_killed_while_it_started(tmp_path):
+    """This process adopts it, as a desktop's session does, so its parent never becomes init."""
+    register = f"""
+import os, pathlib, types
+from analysis.cli.execute import _register_kernel
+job = types.SimpleNamespace(request="any", fresh=False, threads=None, modules={{}})
+_register_kernel(job, pathlib.Path({str(tmp_path)!r}), {{}})
+print(os.getpid(), end="")
+"""
+    worker = subprocess.check_output([sys.executable, "-c", register], text=True)
+    *command, _ = json.loads((tmp_path / "kernels/python3/kernel.json").read_text())["argv"]
+    environment = os.environ | {"JPY_PARENT_PID": worker}
+    subprocess.run([*command, tmp_path / "kernel.json"], env=environment, timeout=20, check=True)
 
 
 def test_two_runs_at_one_folder_do_the_work_once_and_any_change_undoes_it(small, processes):
