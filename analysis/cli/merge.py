@@ -123,6 +123,8 @@ def _attributes(
     parameters = {name: value for name, value in parameters.items() if name not in sweep.grid}
     run_time = round(sum(tree.attrs["run_time"] for tree in found), 1)
     attributes = results.provenance(parameters, "", run_time)
+    # A worker's clock may be ahead, and no point must seem to be newer than the merge.
+    attributes["created"] = max(attributes["created"], *(tree.attrs["created"] for tree in found))
     for key in ("device", "data_hash", "model_hash"):
         attributes[key] = ", ".join(dict.fromkeys(str(tree.attrs.get(key)) for tree in found))
     if "notebook" in found[0].attrs:

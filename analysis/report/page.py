@@ -116,11 +116,17 @@ def _points(folder: Path, sweep: str, merged: Contents, notebook: Path | None) -
         point, rows = Run(f"{sweep}/{name}"), merged.claims[i * size : (i + 1) * size]
         if name in with_figures[:_POINTS_WITH_FIGURES]:
             point = _read(folder, point.name, notebook)
-        if point.contents and _outcomes(point.contents.claims) != _outcomes(rows):
-            point = Run(point.name)  # Another run has replaced it since the merge.
+        if point.contents and _was_replaced(point.contents, merged, rows):
+            point = Run(point.name)
         point.failure, point.claims = failure or "", rows
         points.append(point)
     return points
+
+
+def _was_replaced(point: Contents, merged: Contents, rows: list[Row]) -> bool:
+    """Whether it is newer than the merged result, or has other claims than its `rows` there."""
+    is_newer = point.facts.get("created", "") > merged.facts["created"]
+    return is_newer or _outcomes(point.claims) != _outcomes(rows)
 
 
 def _outcomes(rows: list[Row]) -> set[tuple[str, str]]:

@@ -53,6 +53,7 @@ def test_a_grid_file_reads_like_flags_and_points_get_safe_different_names(small)
 
 def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(small):
     sweep = plan_sweep(small, Path("out"), None, {}, {"seed": [5, 3], "steps": [2, 1]}, False)
+    ahead = "2999-01-01T00:00:00+00:00"  # By a worker's clock.
     for job in sweep.jobs:
         seed, steps = job.parameters["seed"], job.parameters["steps"]
         even = xr.Dataset(
@@ -61,7 +62,7 @@ def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(sma
         made = [("even", claims.greater(f"In {steps}", [seed] * (2 + steps), 0, "zero"))]
         groups = {"even": even, "curve": xr.Dataset({"v": ("step", np.ones(steps))})}
         tree = xr.DataTree.from_dict(groups | {"claims": claims.to_dataset(made)})
-        tree.attrs = results.provenance(job.parameters, "cpu", 1.0)
+        tree.attrs = results.provenance(job.parameters, "cpu", 1.0) | {"created": ahead}
         analysis.save(tree, job.path(".nc"))
     analysis.save(merge.merge(sweep, {"seed=3,steps=1": "it broke"}), "merged.nc")
     merged = analysis.load("merged.nc")
@@ -81,6 +82,7 @@ def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(sma
     verdicts = merged["claims"].verdict.sel(claim="In 2").values.tolist()
     assert verdicts == [["holds", "not made"], ["holds", "not run"]]
     assert json.loads(merged.attrs["failed"]) == {"seed=3,steps=1": "it broke"}
+    assert merged.attrs["created"] == ahead  # Or the report would take the points for replaced.
 
 
 def test_running_jobs_get_different_gpus_and_a_third_waits(monkeypatch):

@@ -154,11 +154,13 @@ def test_a_point_that_was_replaced_since_the_merge_lends_the_sweep_no_figure():
     }
     merged = xr.DataTree.from_dict(groups)
     lists = {"grid": {"lr": [1, 2]}, "points": ["lr=1", "lr=2"], "failed": {}}
-    merged.attrs = trees[0].attrs | {name: json.dumps(value) for name, value in lists.items()}
+    merged.attrs = trees[-1].attrs | {name: json.dumps(value) for name, value in lists.items()}
     analysis.save(merged, "swept.nc")
     assert len(pictures(page := report())) == 3 and 'href="#swept/fit"' in page
-    save_own("swept/lr=2", [[-1, -2, -3]])
+    save_own("swept/lr=2", [[-1, -2, -3]], created="2020-01-01T00:00:00+00:00")
     assert len(pictures(report())) == 2
+    save_own("swept/lr=2", [[2, 4, 8]], loss=0.5, created="2999-01-01T00:00:00+00:00")
+    assert len(pictures(report())) == 2  # Its claims are the same, or it may have none.
     shutil.rmtree("swept")
     assert len(pictures(page := report())) == 1 and "could not be read" not in page
 
