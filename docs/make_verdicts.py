@@ -82,5 +82,5 @@ if __name__ == "__main__":
     for page, text in pages():
         page.write_text(text, "utf-8")
     for name in PAPERS:
-        drawn = scorecard.picture({PAGES[name].title(): claims_of(name)})
+        drawn = scorecard.picture(PAGES[name].title(), claims_of(name))
         (DOCS / "scorecard" / f"{PAGES[name]}.png").write_bytes(drawn)

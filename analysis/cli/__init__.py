@@ -5,7 +5,6 @@ import io
 import signal
 import sys
 import textwrap
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,9 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding has no Greek.
         sys.stdout.reconfigure(errors="backslashreplace")
     given = _parser().parse_args(argv)
-    is_main = threading.current_thread() is threading.main_thread()
     # Slurm ends a job with SIGTERM, which should stop the kernels as Ctrl-C does.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if given.command == "list":
             print(_listing(given.notebooks))
@@ -38,8 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("analysis: interrupted. The same command goes on from here.", file=sys.stderr)
         return 130
     finally:
-        if is_main:
-            signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, before)
 
 
 class _Parser(argparse.ArgumentParser):

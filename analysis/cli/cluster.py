@@ -17,7 +17,7 @@ from analysis.cli.execute import Job
 
 def run(jobs: Sequence[Job], address: str) -> local.Outcomes:
     try:
-        from distributed import Client, KilledWorker, as_completed
+        from distributed import Client, as_completed
     except ImportError:
         raise ValueError("--scheduler needs one more package: pip install distributed") from None
     try:
@@ -48,13 +48,8 @@ def run(jobs: Sequence[Job], address: str) -> local.Outcomes:
         for future in as_completed(futures, loop=client.loop):
             try:
                 problem = future.result()
-            except KilledWorker:
-                problem = (
-                    "Its worker died each time. If memory ran out, lower the sizes; "
-                    "if time did, give the workers a --lifetime."
-                )
             except Exception as error:
-                problem = f"The cluster could not run it: {error!r}"
+                problem = f"The cluster could not run it. {type(error).__name__}: {error}"
             yield futures[future], problem
 
 

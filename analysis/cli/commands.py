@@ -66,8 +66,10 @@ def _sweep(given: Namespace) -> int:
         raise ValueError("A scheduler has its own workers. Leave out --jobs.")
     count = checks.whole("--jobs", 1 if given.jobs is None else given.jobs)
     threads = checks.whole("--threads", given.threads, most=1024)
-    request = given.notebook, given.out, given.preset, dict(given.parameter), read_grid(given.grid)
-    sweep = plan_sweep(*request, given.fresh, elsewhere=bool(given.scheduler))
+    overrides, grid, elsewhere = dict(given.parameter), read_grid(given.grid), bool(given.scheduler)
+    sweep = plan_sweep(
+        given.notebook, given.out, given.preset, overrides, grid, given.fresh, elsewhere
+    )
     lock = files.hidden(sweep.stem, ".lock")
     with locked([lock], lambda: say("Waiting for another run in this folder.")):
         waiting = [replace(job, threads=threads) for job in _unfinished(sweep.jobs)]

@@ -172,7 +172,7 @@ def _write_notebook(job: Job, notebook: nbformat.NotebookNode, problem: str | No
     """It is written last, so its note can vouch for the result. A failure spares earlier files."""
     paths = {"input_path": job.notebook.name, "output_path": job.path(".ipynb").name}
     notebook.metadata.setdefault("papermill", {}).update(paths)
-    notebook.metadata["analysis"] = {"problem": problem, "choice": job.choice}
+    notebook.metadata["analysis"] = {"problem": problem}
     text = nbformat.writes(notebook) + "\n"
     if problem:
         files.write(job.path(FAILED), text)

@@ -1,7 +1,6 @@
 """Join the results of a sweep's points into one, with the grid as dimensions."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -98,9 +97,7 @@ def _claims(parts: Parts, grid: Grid, failed: list[bool]) -> xr.Dataset:
     for i, part in present.items():
         blanks = {name: "" for name, values in part.items() if values.dtype.kind in "UO"}
         part = part.reindex(claim=statements, fill_value=blanks | {"verdict": "not made"})
-        missing = ((0, 0), (0, n_repeats - part.sizes["repeat"]))
-        differences = np.pad(part.difference.values, missing, constant_values=np.nan)
-        aligned[i] = part.drop_dims("repeat").assign(difference=(("claim", "repeat"), differences))
+        aligned[i] = part.pad(repeat=(0, n_repeats - part.sizes["repeat"]))
     joined = _joined(aligned, grid)
     is_failed = xr.DataArray(np.reshape(failed, [*map(len, grid.values())]), dims=list(grid))
     return joined.assign(verdict=joined.verdict.where(~is_failed, "not run"))
@@ -108,11 +105,8 @@ def _claims(parts: Parts, grid: Grid, failed: list[bool]) -> xr.Dataset:
 
 def _distinct(found: xr.Dataset) -> xr.Dataset:
     """A statement that is made twice gets a number."""
-    seen: Counter[str] = Counter()
-    names = []
-    for statement in found.claim.values.tolist():
-        seen[statement] += 1
-        names.append(statement if seen[statement] == 1 else f"{statement} ({seen[statement]})")
+    numbers = found.claim.to_series().groupby(level=0).cumcount() + 1
+    names = [statement if n == 1 else f"{statement} ({n})" for statement, n in numbers.items()]
     return found.assign_coords(claim=np.array(names, str))
 
 

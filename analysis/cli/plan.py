@@ -167,7 +167,8 @@ class _Draft:
         here = job.parameters | dict.fromkeys(theirs, "cpu") | {"__store__": self.store}
         study = definitions.load(self.notebook, self.cells, here)
         try:
-            values, (running, notes) = study.values() | theirs, study.plan()
+            values = study.values() | theirs
+            running, notes = study.plan()
         except ValueError as error:
             raise ValueError(f"{self.notebook.stem}: {error}") from None
         checked = {key: values[key] for key in job.parameters}

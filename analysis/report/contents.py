@@ -71,7 +71,7 @@ def of_result(result: Path, notebook: Path | None) -> Contents:
         first = saved.study.key if saved.study.key in drawn else drawn[0]
         contents.exhibits.sort(key=lambda exhibit: exhibit.name != first)
     contents.answer = _answer(contents, saved)
-    if not saved.is_sweep and (card := scorecard.picture({"Claim": saved.claims})):
+    if not saved.is_sweep and (card := scorecard.picture("Claim", saved.claims)):
         contents.scorecard = base64.b64encode(card).decode()
     files.write(kept, contents.model_dump_json(), {"result": digest, "notebook": drawn_by})
     return contents

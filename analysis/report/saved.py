@@ -52,7 +52,8 @@ class Saved:
         self.original = tree.attrs.get("notebook")
         if self.original not in catalogue.EVERY_NOTEBOOK:
             self.original = _notebook_with(frozenset(self.parameters))
-        self.study, self.title, self._defaults = LiveStudy({}), "", dict[str, Any]()
+        self.study, self.title = LiveStudy({}), ""
+        self._defaults: dict[str, Any] = {}
         # Never a notebook that lies beside the result: opening a file must not run its code.
         if source := notebook or self.original:
             path = catalogue.find(str(source))

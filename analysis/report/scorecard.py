@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import xarray as xr
@@ -19,24 +19,21 @@ CAPTION = (
     "Each row has its own scale."
 )
 _WIDTH, _LINE, _GAP = 11, 0.155, 0.11  # Inches.
-_TEXTS = [("Claim", 0, 62), ("Published", 4.2, 41), ("Measured", 9.05, 30)]  # Left edge; letters.
+_LEFT, _LETTERS = (0, 4.2, 9.05), (62, 41, 30)  # The edge and width of each column of text.
 _CENTRE, _REACH = 7.95, 0.85
 
 
-def picture(papers: Mapping[str, xr.Dataset]) -> bytes | None:
-    """A PNG of the groups `claims`, by title. None if they hold no claim of a paper."""
+def picture(title: str, found: xr.Dataset) -> bytes | None:
+    """A PNG of a result's group `claims`. None if it holds no claim of a paper."""
+    if not (rows := [*_rows(found)]):
+        return None
     figure = Figure()
     figure.set_layout_engine("none")
-    ax, top = figure.add_axes((0.01, 0, 0.99, 1)), _GAP
-    for title, found in papers.items():
-        if rows := [*_rows(found)]:
-            for heading, left, _ in [(title, 0, 0), *_TEXTS[1:]]:
-                ax.text(left, top + _GAP, heading, va="top", weight="bold", size=10)
-            top += 2 * _GAP + _LINE
-        for row in rows:
-            top += _draw(ax, row, top)
-    if not ax.texts:
-        return None
+    ax, top = figure.add_axes((0.01, 0, 0.99, 1)), 3 * _GAP + _LINE
+    for heading, left in zip([title, "Published", "Measured"], _LEFT, strict=True):
+        ax.text(left, 2 * _GAP, heading, va="top", weight="bold", size=10)
+    for row in rows:
+        top += _draw(ax, row, top)
     ax.set(xlim=(0, _WIDTH), ylim=(top + _GAP, 0))
     ax.set_axis_off()
     figure.set_size_inches(_WIDTH, top + _GAP)
@@ -57,13 +54,13 @@ def _draw(ax: Axes, row: dict[str, Any], top: float) -> float:
     """Returns the height that it took."""
     published = ": ".join(filter(None, [row["source"], row["published"]]))
     texts = [row["claim"], published, row["measured"]]
-    lines = [textwrap.wrap(text, n) for text, (*_, n) in zip(texts, _TEXTS, strict=True)]
+    lines = [textwrap.wrap(text, n) for text, n in zip(texts, _LETTERS, strict=True)]
     lines[2].insert(0, "")
     height, colour = _GAP + _LINE * max(map(len, lines)), tables.COLOURS[row["verdict"]]
-    style: Any = {"va": "top", "size": 8.5, "parse_math": False}
-    for wrapped, (_, left, _) in zip(lines, _TEXTS, strict=True):
+    style: dict[str, Any] = {"va": "top", "size": 8.5, "parse_math": False}
+    for wrapped, left in zip(lines, _LEFT, strict=True):
         ax.text(left, top + _GAP / 2, "\n".join(wrapped), **style)
-    ax.text(_TEXTS[2][1], top + _GAP / 2, row["verdict"], color=colour, weight="bold", **style)
+    ax.text(_LEFT[2], top + _GAP / 2, row["verdict"], color=colour, weight="bold", **style)
     ax.axhline(top, color="0.88", linewidth=0.6)
     _draw_effects(ax, row, top + height / 2, colour)
     return height

@@ -85,6 +85,16 @@ def test_merging_labels_points_fills_failures_and_keeps_unequal_shapes_apart(sma
     assert merged.attrs["created"] == ahead  # Or the report would take the points for replaced.
 
 
+def test_a_statement_that_is_made_twice_gets_a_number_and_no_claim_is_no_obstacle():
+    made = [("fit", claims.greater(text, [4, 5, 6], 0, "zero")) for text in "aba"]
+    parts = [claims.to_dataset(made), claims.to_dataset([])]
+    joined = merge._claims(parts, {"seed": [0, 1]}, [False, False])
+    assert joined.claim.values.tolist() == ["a", "b", "a (2)"]
+    assert joined.verdict.values.tolist() == [["holds"] * 3, ["not made"] * 3]
+    assert joined.difference.notnull().sum(["claim", "repeat"]).values.tolist() == [9, 0]
+    assert not merge._claims(parts[1:], {"seed": [0]}, [False]).claim.size
+
+
 def test_running_jobs_get_different_gpus_and_a_third_waits(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "made-up-a,made-up-b")
     gpus = visible_gpus()
