@@ -1,6 +1,5 @@
 """Which features do models share; does agreement predict accuracy? After Jiang et al. (2024)."""
 
-# ruff: noqa: F401
 from analysis.features.combinatorial import (
     feature_model,
     simulate_feature_model,
@@ -18,3 +17,23 @@ from analysis.features.interaction import (
     tensor_of_models,
     top_examples,
 )
+
+__all__ = [
+    "SUBSETS",
+    "agreement",
+    "expand",
+    "feature_model",
+    "interaction_tensor",
+    "principal_components",
+    "read_out",
+    "simulate_feature_model",
+    "simulate_spectrum_model",
+    "soft_overlap",
+    "spectrum_model",
+    "tensor_of_components",
+    "tensor_of_models",
+    "top_examples",
+    "train_ensemble",
+    "zipf_model",
+    "zipf_spectrum",
+]

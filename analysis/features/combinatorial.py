@@ -174,10 +174,11 @@ def _overlap(shared: Count, t: np.ndarray, a: np.ndarray, b: Count) -> np.ndarra
 
 
 def _log_binomial(n: Count, k: Count) -> np.ndarray:
-    """−∞ for a k outside 0, ..., n, where Γ has its poles."""
     from scipy.special import gammaln
 
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    possible = (k >= 0) & (k <= n)
+    n, k = n * possible, k * possible
+    return np.where(possible, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1), -np.inf)
 
 
 def spectrum_model(
@@ -276,7 +277,7 @@ def simulate_feature_model(
     needed = {"p_d", "t_d", "t_r", "n_d", "n_r", "zeta"}
     if wrong := sorted((parameters.keys() - {"capacity", "c_d", "c_r"}) ^ needed):
         raise TypeError(f"{wrong} are missing or unknown. Give the arguments of feature_model.")
-    grid = _two_type_grid(**parameters, classes=classes, shift=shift)
+    grid = _single(_two_type_grid(**parameters, classes=classes, shift=shift))
 
     def subsets(random: np.random.Generator, n: int, size: str) -> list[np.ndarray]:
         ranks = {kind: np.tile(np.arange(int(grid[f"t_{kind}"])), (n, 1)) for kind in "dr"}
@@ -289,7 +290,7 @@ def simulate_feature_model(
     def models(random: np.random.Generator, n: int) -> np.ndarray:
         return np.hstack(subsets(random, n, "c"))
 
-    return _play(examples, models, int(np.max(grid["t_d"] + grid["t_r"])), grid, draws, seed)
+    return _play(examples, models, int(grid["t_d"] + grid["t_r"]), grid, draws, seed)
 
 
 def simulate_spectrum_model(
@@ -308,15 +309,19 @@ def simulate_spectrum_model(
         return lambda random, n: random.random((n, len(chances))) < chances
 
     examples, models = map(independently, _checked_spectra(alpha, beta))
-    grid = Grid(classes=classes, shift=shift, zeta=zeta)
+    grid = _single(Grid(classes=classes, shift=shift, zeta=zeta))
     return _play(examples, models, np.size(alpha), grid, draws, seed)
+
+
+def _single(grid: Grid) -> Grid:
+    if grid["classes"].ndim:
+        raise ValueError("The simulator takes single values. Call it for each point of a grid.")
+    return grid
 
 
 def _play(
     examples: Draw, models: Draw, n_features: int, grid: Grid, draws: int, seed: int
 ) -> xr.Dataset:
-    if grid["classes"].ndim:
-        raise ValueError("The simulator takes single values. Call it for each point of a grid.")
     random, classes = np.random.default_rng(derive_seed(seed, "simulation")), int(grid["classes"])
     size, chance = max(1, _CHUNK // max(n_features, 1)), 1 / classes
     zeta = grid.zeta_of or (lambda k: grid["zeta"].item())

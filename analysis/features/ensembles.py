@@ -124,7 +124,9 @@ def agreement(predictions: ArrayLike, labels: ArrayLike | None = None) -> xr.Dat
     n_models, n_examples = votes.shape
     right = None if labels is None else _right(votes, _classes(labels, "labels"))
     codes = np.unique(votes, return_inverse=True)[1].reshape(votes.shape)
-    alike = np.stack([(codes == own).sum(0) for own in codes])
+    ballots = codes + np.arange(n_examples) * (codes.max() + 1)
+    _, ballot, counts = np.unique(ballots, return_inverse=True, return_counts=True)
+    alike = counts[ballot.reshape(votes.shape)]
 
     def without(group: np.ndarray) -> dict[str, float]:
         kept = np.setdiff1d(np.arange(n_models), group)

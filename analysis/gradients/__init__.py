@@ -1,6 +1,5 @@
 """Does the training gradient serve unseen combinations? The formulas are our reconstruction."""
 
-# ruff: noqa: F401
 from analysis.gradients.backward import adam_diagonal
 from analysis.gradients.bias import from_products, from_vectors, gradient_bias, step_bias
 from analysis.gradients.distributions import (
@@ -14,3 +13,20 @@ from analysis.gradients.distributions import (
     diagonal_split,
     seen_pairs,
 )
+
+__all__ = [
+    "COLOURS",
+    "SPLITS",
+    "Decomposed",
+    "ShiftedData",
+    "TwoFactorImages",
+    "TwoFactorText",
+    "TwoLabelData",
+    "adam_diagonal",
+    "diagonal_split",
+    "from_products",
+    "from_vectors",
+    "gradient_bias",
+    "seen_pairs",
+    "step_bias",
+]

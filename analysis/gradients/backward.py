@@ -41,9 +41,7 @@ def mean_gradient(
         slopes = torch.autograd.grad(value, [*trainable.values()], materialize_grads=True)
         latest = [*map(Tensor.to_dense, slopes), value.detach()]
         total += n
-        if means:
-            latest = [mean.lerp(now, n / total) for mean, now in zip(means, latest, strict=True)]
-        means = latest
+        means = [m.lerp(now, n / total) for m, now in zip(means, latest, strict=False)] or latest
     if not means:
         raise ValueError("Every label is padding or −100, so there is no loss. Check the labels.")
     return dict(zip(trainable, means, strict=False)), means[-1]
@@ -95,11 +93,15 @@ def adam_diagonal(model: nn.Module, optimizer: Optimizer) -> Gradient:
 
 
 def parameter_names(model: nn.Module, optimizer: Optimizer) -> dict[int, str]:
-    """By each parameter's id. Another model's optimiser is refused."""
+    """By each parameter's id. An optimiser whose step cannot be measured is refused."""
     names = {id(p): name for name, p in probing.unwrap(model).named_parameters()}
     if not any(id(p) in names for p in _parameters(optimizer)):
         raise ValueError(
             "The optimiser holds none of this model's parameters. Pass the model's own."
+        )
+    if isinstance(optimizer, torch.optim.LBFGS):
+        raise ValueError(
+            "An L-BFGS step evaluates the loss many times, so it has no one direction."
         )
     return names
 

@@ -261,7 +261,7 @@ def _probes(known: Split, new: Split, most: int, seed: int) -> tuple[Split, Spli
 class ShiftedData:
     """Like TwoLabelData, where `seen` has two flags: for `data`, and for the shifted examples.
 
-    `shifted` is another dataset, loaded `like` this; its test split is probed, and its training
+    `shifted` is another dataset with the same classes; its test split is probed, and its training
     split serves a control that has seen the shift. Without it, the test split of `data` counts as
     shifted, and a fifth of the training split is held out to stand for the training distribution.
     With `standardise`, all examples are scaled as the training examples are.
@@ -278,7 +278,7 @@ class ShiftedData:
             self.known, self.new = [train[fifth:], train[:fifth]], [test[half:], test[:half]]
         else:
             self.known = [data.train, data.test]
-            self.new = [split.in_memory() for split in _two_splits(_like(data, shifted))]
+            self.new = [_like(data, shifted, split) for split in _two_splits(shifted)]
         if min(map(len, (*self.known, *self.new))) < 2:
             raise ValueError("There are too few examples to hold some out. Add more.")
         if standardise:
@@ -315,12 +315,22 @@ def _two_splits(shifted: Data) -> list[Split]:
     return [shifted.test[~is_test], shifted.test[is_test]]
 
 
-def _like(data: Data, shifted: Data) -> Data:
-    """The shifted data, checked, and with any texts at the length of those of `data`."""
+def _like(data: Data, shifted: Data, split: Split) -> Split:
+    """The split with the class numbers of `data`, and for texts its length."""
+    numbers = {name: i for i, name in enumerate(data.classes)}
+    if strangers := [name for name in shifted.classes if name not in numbers]:
+        raise ValueError(f"{shifted.name} has the class {strangers[0]!r}, and {data.name} has not.")
+    x = split.x
     if data.vocabulary and data.vocabulary == shifted.vocabulary:
-        missing = data.shape[0] - shifted.shape[0]
-        shifted = shifted.transformed(lambda x: pad(x, (0, missing), value=data.padding))
-    for name in ("classes", "targets", "columns", "vocabulary", "shape"):
-        if getattr(shifted, name) != getattr(data, name):
-            raise ValueError(f"{shifted.name} lacks the {name} of {data.name}. Load it with like=.")
-    return shifted
+        x = torch.nn.functional.pad(x, (0, data.shape[0] - x.shape[1]), value=data.padding)
+    is_alike = (shifted.columns, shifted.vocabulary) == (data.columns, data.vocabulary)
+    if not is_alike or x.shape[1:] != data.shape:
+        raise ValueError(
+            f"The examples of {shifted.name}, {shifted.shape}, must have the shape, columns and "
+            f"vocabulary of those of {data.name}, {data.shape}. Save both alike."
+        )
+    if (data.targets or []) != (shifted.targets or []):
+        raise ValueError(f"{shifted.name} must have the targets of {data.name}. Save both alike.")
+    if data.targets:
+        return Split(x, split.y)
+    return Split(x, torch.tensor([numbers[name] for name in shifted.classes], device=CPU)[split.y])

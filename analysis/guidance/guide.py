@@ -1,5 +1,6 @@
 """Guidance: a penalty that pulls a target's representations towards a frozen guide's."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
@@ -37,7 +38,7 @@ class Guidance:
     batch_axis  the input's axis of examples, or a tuple of the target's and the guide's. Each
                 layer's own axis is found by running the model.
     disconnect  the number of steps after which the guide is dropped and the penalty is 0.
-    cache       remember the guide's side of up to 1 GB of batches, for those that return unchanged.
+    cache       remember the guide's side of each batch, for batches that return unchanged.
     safeguard   False gives the paper's formula, which can keep a deep network at chance. If True,
                 the penalty's gradient at a layer is at most a share of the task's, and a layer
                 that barely differs between examples scores near 0 until it differs more.
@@ -101,8 +102,7 @@ class Guidance:
         fewest = max(self._metric.fewest_examples, 3 if self.safeguard else 2)
         if connected and n >= fewest:
             output, similarity = self._compare(x, guide_input)
-            terms = 1 - similarity
-            penalty = self.weight * (terms.sum() if self.reduction == "sum" else terms.mean())
+            penalty = self.weight * getattr(1 - similarity, self.reduction)()
             self.similarity = similarity.detach()
             if torch.is_grad_enabled():
                 self._log.append(self.similarity[None])
@@ -117,8 +117,7 @@ class Guidance:
                 )
             output = probing.call(self.target, x)
             penalty = probing.main_tensor(output).new_zeros(())
-        if torch.is_grad_enabled():
-            self.step += 1
+        self.step += torch.is_grad_enabled()
         return output, penalty
 
     def history(self) -> xr.Dataset:
@@ -170,9 +169,8 @@ class Guidance:
             self._guide_taps.keep_only([g for g, _ in self.pairs])
             self._target_taps.keep_only([t for _, t in self.pairs])
         guides, targets = self._paired_layers()
-        if key and key not in self._cache and self._cached_bytes <= CACHE_BYTES:
-            self._cache[key] = {g: theirs[g] for g in guides}
-            self._cached_bytes += sum(x.nbytes for x in self._cache[key].values())
+        if key and key not in self._cache:
+            self._remember(key, {g: theirs[g] for g in guides})
         similarity = self._metric.compare([ours[t] for t in targets], [theirs[g] for g in guides])
         return output, safeguard.credit(similarity, targets, plain) if safeguard else similarity
 
@@ -188,6 +186,18 @@ class Guidance:
         """The sums of the guide's tensors show if it has changed, more cheaply than a hash."""
         sums = [x.detach().sum() for x in [*self.guide.parameters(), *self.guide.buffers()]]
         return keys.of_tensors([*probing.tensors_in(inputs), *sums])
+
+    def _remember(self, key: str, layers: Layers) -> None:
+        if self._cached_bytes > CACHE_BYTES:
+            return
+        self._cache[key] = layers
+        self._cached_bytes += sum(x.nbytes for x in layers.values())
+        if self._cached_bytes > CACHE_BYTES:
+            warnings.warn(
+                f"The guide's cache is full after {len(self._cache):,} batches, and takes no "
+                "more. If the batches are reshuffled or augmented, turn cache off.",
+                stacklevel=4,
+            )
 
 
 def align_on_noise(

@@ -20,9 +20,9 @@ def copy_paste(n: int, shortest: int, longest: int, *, seed: int = 0) -> tuple[T
     lengths, digits = _draw(n, shortest, longest, 10, seed)
     place = torch.arange(2 * longest + 2, device=CPU)
     digits = torch.nn.functional.pad(digits.where(place[:longest] < lengths, 0), (0, longest + 2))
-    end = torch.where(place == 2 * lengths + 1, _END, 0)
+    end = _END * (place == 2 * lengths + 1)
     answers = digits.gather(1, (place - lengths - 1) % len(place)) + end
-    return digits.where(place != lengths, _RECALL) + end, answers.where(answers > 0, UNSCORED)
+    return digits + _RECALL * (place == lengths) + end, answers.where(answers > 0, UNSCORED)
 
 
 def parity(n: int, shortest: int, longest: int, *, seed: int = 0) -> tuple[Tensor, Tensor]:

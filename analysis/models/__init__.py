@@ -1,6 +1,5 @@
 """A small zoo of models that adapt to their data, and the way in for your own."""
 
-# ruff: noqa: F401
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
 from analysis.models.families import family
@@ -8,3 +7,22 @@ from analysis.models.modules import ACTIVATIONS, LSTM, POOLS, Recurrent, Residua
 from analysis.models.normalisation import stated_normalisation
 from analysis.models.weights import load_weights, reinitialise, untrained
 from analysis.models.zoo import READERS, ZOO
+
+__all__ = [
+    "ACTIVATIONS",
+    "LSTM",
+    "POOLS",
+    "READERS",
+    "ZOO",
+    "Recurrent",
+    "ResidualBlock",
+    "Transformer",
+    "build",
+    "check",
+    "family",
+    "is_own",
+    "load_weights",
+    "reinitialise",
+    "stated_normalisation",
+    "untrained",
+]

@@ -68,7 +68,13 @@ def build(
     if weights is not None and not untrained:
         last = [head] if head else [*_linear_layers(model)][-1:]
         resized = [f"{layer}.{part}" for layer in last for part in ("weight", "bias")]
-        load_weights(model, weights, resized=resized)
+        try:
+            load_weights(model, weights, resized=resized)
+        except ValueError as error:
+            if name != "resnet18":
+                raise
+            hint = "For torchvision's, the name is torchvision:resnet18."
+            raise ValueError(f"{error} {hint}") from None
     if isinstance(outputs, Sequence) and len(outputs) > 1:
         vars(model)["has_factors"] = True
     # Drawn on the CPU, so that a seed gives the same weights on every device.

@@ -164,8 +164,10 @@ def _read_by_transformers(model: Any, state: dict[str, Tensor], path: Path) -> d
 
 
 def _load_adapter(model: Any, state: dict[str, Tensor], folder: Path) -> None:
-    import peft
-
+    try:
+        import peft
+    except ImportError:
+        raise ValueError(f"{folder} needs one more package: pip install peft") from None
     if not (folder / "adapter_config.json").is_file():
         raise ValueError(f"{folder} lacks adapter_config.json. Give the folder that PEFT saved.")
     saved = peft.PeftConfig.from_pretrained(str(folder))

@@ -1,6 +1,7 @@
 """What each instrument reads from one model at one step. Keyword arguments are its options."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -176,9 +177,13 @@ def chosen_readings(
     for name, options in instruments.items():
         if callable(options):
             readings[_storable(name)] = _of_your_own(name, options)
-        else:
-            make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
-            readings[name] = make(setting, **options or {})
+            continue
+        make = READINGS[checks.one_of("instrument", name, INSTRUMENTS)]
+        _, *known = inspect.signature(make).parameters
+        if options and "options" not in known:  # An instrument checks those that it is handed.
+            for option in options:
+                checks.one_of(f"option of {name}", option, known)
+        readings[name] = make(setting, **options or {})
     return readings
 
 
@@ -200,7 +205,8 @@ def _of_your_own(title: str, function: Callable[[nn.Module], object]) -> Reading
 def _as_variable(name: str, value: Any) -> object:
     if isinstance(value, Tensor):
         value = value.tolist()
-    if isinstance(value, xr.DataArray):
+    is_labelled = isinstance(value, tuple) and isinstance(value[0], str | tuple | list)
+    if is_labelled or isinstance(value, xr.DataArray):
         return value
     if value is None or np.size(value) != 1:
         raise TypeError(

@@ -79,6 +79,8 @@ class Tracker:
             self._steps = {checks.whole("Each of steps", step, least=0) for step in steps}
         else:
             self._steps = checks.whole("steps", steps)
+        if data is None:
+            raise TypeError("Give examples as `data`: a tensor, (x, y), a Dataset or a DataLoader.")
         n = checks.whole("n_examples", n_examples, least=4)
         with probing.borrowed(model):
             train = probing.sample(data, n, seed, model)

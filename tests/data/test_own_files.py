@@ -102,12 +102,11 @@ def test_a_shifted_set_takes_the_class_numbers_and_the_scale_of_the_data(tmp_pat
     np.savez(tmp_path / "home.npz", x=x, y=names)
     np.savez(tmp_path / "away.npz", x=x[names != "a"] + 1, y=names[names != "a"])
     home, away = (data.load(tmp_path / name) for name in ("home.npz", "away.npz"))
-    with pytest.raises(ValueError, match=r"lacks the classes .* like="):
-        gradients.ShiftedData(home, away)
-    away = data.load(tmp_path / "away.npz", like=home)
     task = gradients.ShiftedData(home, away, standardise=True)
     known, new, control = task.probes(np.array([True, False]), 1, seed=0)
     torch.testing.assert_close(new.x[:, 0], new.y / home.train.x.std())
     torch.testing.assert_close(known.x[:, 0], (known.y - 1) / home.train.x.std())
     assert len(known) == len(new) == len(control) == 3
     assert len(next(task.stream(np.array([True, True]), 100, 0))[0]) == 40
+    with pytest.raises(ValueError, match="has the class 'a'"):
+        gradients.ShiftedData(away, home)

@@ -96,7 +96,9 @@ def test_an_unusable_optimiser_is_refused():
     (model, sgd), (_, strange) = trained(optim.SGD), trained(optim.Adam)
     with pytest.raises(ValueError, match="needs an Adam"):
         gradients.adam_diagonal(model, sgd)
-    with pytest.raises(ValueError, match="none of this model's"):
-        gradients.step_bias(model, cross_entropy, TRAIN, TEST, rule=strange)
-    with pytest.raises(TypeError, match=r"LBFGS.*closure"):
-        gradients.step_bias(model, cross_entropy, TRAIN, TEST, rule=optim.LBFGS(model.parameters()))
+    for rule, message in [
+        (strange, "none of this model's"),
+        (optim.LBFGS(model.parameters()), "BFGS"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gradients.step_bias(model, cross_entropy, TRAIN, TEST, rule=rule)

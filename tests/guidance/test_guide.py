@@ -207,13 +207,13 @@ def test_the_cache_spares_the_guide_only_for_the_very_same_batch(metric):
     assert len(calls) == 3
 
 
-def test_a_full_cache_takes_no_more_and_stays_right(monkeypatch):
+def test_a_full_cache_warns_once_and_stays_right(monkeypatch):
     monkeypatch.setattr("analysis.guidance.guide.CACHE_BYTES", 1500)
-    target, guide, batches, calls = mlp(1), mlp(1), torch.randn(4, 12, 5).double(), []
-    guide.register_forward_hook(lambda *_: calls.append(1))
+    target, guide, batches = mlp(1), mlp(1), torch.randn(4, 12, 5).double()
     cached = guidance.Guidance(target, guide, cache=True)
-    penalties = [cached(x)[1] for x in [*batches, *batches]]
-    assert len(calls) == 6
+    with pytest.warns(UserWarning, match="full after 2 batches") as caught:
+        penalties = [cached(x)[1] for x in [*batches, *batches]]
+    assert len(caught) == 1
     assert penalties == [guidance.Guidance(target, guide)(x)[1] for x in batches] * 2
 
 

@@ -236,6 +236,7 @@ def test_checkpoints_give_what_the_live_tracker_gave(tmp_path):
     ("arguments", "message"),
     [
         ({"instruments": ["partiton"]}, "Did you mean 'partition'"),
+        ({"instruments": {"partition": {"radios": 1}}}, "Did you mean 'radius'"),
         ({"instruments": "gradients"}, "Give `test`"),
         ({"steps": 0}, "steps must be a whole number"),
     ],
@@ -243,11 +244,6 @@ def test_checkpoints_give_what_the_live_tracker_gave(tmp_path):
 def test_a_bad_request_fails_before_training(arguments, message):
     with pytest.raises(ValueError, match=message):
         Tracker(network(), (X, Y), **arguments)
-
-
-def test_an_unknown_option_is_named_before_training():
-    with pytest.raises(TypeError, match="unexpected keyword argument 'radios'"):
-        Tracker(network(), (X, Y), {"partition": {"radios": 1}}, steps=[5])
 
 
 @pytest.mark.filterwarnings("ignore")
