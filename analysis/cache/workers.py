@@ -46,6 +46,8 @@ def _follow(parent: int) -> None:
         try:
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(5 * _PAUSE)
+            for child in psutil.Process().children(recursive=True):
+                child.kill()
         finally:
             os._exit(1)
 

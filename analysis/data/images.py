@@ -264,6 +264,6 @@ class ImageStream:
         # Each image has its own seed, so that the number of threads does not matter.
         with _DRAWING, seeded(derive_seed(seed, "crop", epoch, row)):
             box = RandomResizedCrop.get_params(image, (0.08, 1.0), (3 / 4, 4 / 3))
-            is_mirrored = torch.rand(1) < 0.5
+            is_mirrored = torch.rand(1, device=CPU) < 0.5
         image = functional.resized_crop(image, *box, [self.size, self.size])
         return ImageOps.mirror(image) if is_mirrored else image
