@@ -122,7 +122,9 @@ class Reader:
         self.run(SCRATCH, add=f"import os; os.environ['ANALYSIS_WORKERS'] = '{count}'")
 
     def workers(self):
-        return [worker for kernel in self.server.children() for worker in kernel.children()]
+        """Without the two resource trackers, which live as long as the kernel does."""
+        children = [child for kernel in self.server.children() for child in kernel.children()]
+        return [child for child in children if "LokyProcess" in " ".join(child.cmdline())]
 
     def look(self, name):
         """For a look after a change."""
