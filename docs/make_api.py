@@ -1,18 +1,23 @@
 """Print api.md from the docstrings. Run it with `make api`."""
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from pkgutil import iter_modules
 
+import analysis
 from analysis.notebook.claims import Claim
 from analysis.notebook.definitions import Replication
 from analysis.notebook.experiments import Experiment
 from analysis.notebook.setting import Setting
 
-MODULES = ["", "data", "models", "training", "forecast", "geometry", "partition", "guidance"]
-MODULES += ["features", "gradients", "tracking", "probing"]
-IN_FULL = ["notebook", "notebook.claims", "plotting"]  # No other page describes these.
-CHOSEN = {
+INTRODUCTION = """\
+This page lists the public names, with their required positional arguments. `help(name)` gives the
+other arguments and the results. A summary such as similarity(layer_a, layer_b) names a variable of
+the result and its dimensions. Each instrument also has a `plots` module, which draws results."""
+INTERNAL = {"cache", "cli", "inspection", "report"}
+CHOSEN = {  # Any other folder of the package shows its `__all__`.
+    "": "inspect load reopen save",
     "training": "train evaluate predict checkpoints",
     "probing": "borrowed batches run from_layer layer_output watching_layers sample Task "
     "infer_task real_positions",
@@ -20,14 +25,14 @@ CHOSEN = {
     "notebook.claims": "pair greater less within exact computed",
     "plotting": "panels curves dots ranked groups use_style for_a_column",
 }
-BY_NAME = {  # Parts of the protocols, which the notebooks show in use.
-    "models": "LSTM Recurrent ResidualBlock Transformer check is_own stated_normalisation",
+BY_NAME = {  # Parts of the experiments, which the notebooks show in use.
+    "models": "LSTM Recurrent ResidualBlock Transformer check family is_own stated_normalisation",
     "geometry": "accumulated_delta cosine_basis donut flip gaussian_inputs gradient_correlation "
     "input_gradients labelled_along require_dense_fits sample_scores unseen_directions "
-    "with_coordinates",
-    "partition": "boundary_points boundary_ratio count_regions random_frame",
+    "gradient_participation gsg_features remove_directions variance_shares with_coordinates",
+    "partition": "band_ratio boundary_points boundary_ratio count_regions deformation random_frame",
     "guidance": "AuxiliaryLosses align_on_noise dimension_penalty effective_rank "
-    "intrinsic_dimension spread_pairs",
+    "error_consistency intrinsic_dimension spread_pairs",
     "features": "read_out simulate_feature_model simulate_spectrum_model spectrum_model "
     "zipf_model zipf_spectrum",
     "gradients": "Decomposed ShiftedData TwoFactorImages TwoFactorText TwoLabelData "
@@ -44,46 +49,39 @@ METHODS = {  # Under the names that they have in a notebook.
 }
 
 
-class Named(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def signature(thing: Any) -> str:
-    parameters = [
-        p.replace(
-            annotation=p.empty,
-            default=Named(p.default.__name__) if inspect.isfunction(p.default) else p.default,
-        )
-        for p in inspect.signature(thing).parameters.values()
-        if p.name != "self"
+def entry(name: str, thing: Callable[..., object]) -> str:
+    arguments = inspect.signature(thing).parameters.values()
+    needed = [
+        argument.name
+        for argument in arguments
+        if argument.default is argument.empty
+        and argument.kind in (argument.POSITIONAL_ONLY, argument.POSITIONAL_OR_KEYWORD)
+        and argument.name != "self"
     ]
-    return str(inspect.Signature(parameters))
+    call = f"{name}({', '.join(needed)})"
+    summary = " ".join(inspect.cleandoc(thing.__doc__ or "").partition("\n\n")[0].split())
+    return f"- `{call}`: {summary}" if summary else f"- `{call}`"
 
 
-def entry(name: str, thing: Any, in_full: bool) -> str:
-    text = inspect.cleandoc(thing.__doc__ or "")
-    text = " ".join((text if in_full else text.partition("\n\n")[0]).split())
-    return f"- `{name}{signature(thing)}`" + f"\\\n  {text}" * bool(text)
+def is_shown(thing: object) -> bool:
+    is_class = inspect.isclass(thing) and not issubclass(thing, Exception)
+    return is_class or inspect.isfunction(thing)
 
 
+folders = {module.name for module in iter_modules(analysis.__path__) if module.ispkg}
 print("# API reference\n")
-print("`help(function)` has its arguments and results in full. Each instrument also has a `plots`")
-print("module, which draws its results without running a model.")
-for part in MODULES + IN_FULL:
+print(INTRODUCTION)
+for part in sorted((folders - INTERNAL) | CHOSEN.keys()):
     module = import_module(f"analysis.{part}".rstrip("."))
-    print(f"\n## {module.__name__}\n\n{inspect.getdoc(module)}\n")
+    print(f"\n## {module.__name__}\n")
     named = BY_NAME.get(part, "").split()
     for name in CHOSEN[part].split() if part in CHOSEN else module.__all__:
-        thing = getattr(module, name)
-        is_error = inspect.isclass(thing) and issubclass(thing, Exception)
-        is_callable = inspect.isfunction(thing) or (inspect.isclass(thing) and not is_error)
-        if is_callable and name not in named:
-            print(entry(name, thing, part in IN_FULL))
-    if named:
-        print("\nFor the notebooks' protocols: " + ", ".join(f"`{name}`" for name in named) + ".")
+        if name not in named and is_shown(getattr(module, name)):
+            print(entry(name, getattr(module, name)))
     if part == "notebook":
-        print(f"- `Experiment`\\\n  {' '.join(str(Experiment.__doc__).split())}")
+        print(f"- `Experiment`: {inspect.getdoc(Experiment).splitlines()[0]}")
     for owner, kind, names in METHODS.get(part, []):
         for name in names.split():
-            print(entry(f"{owner}.{name}", getattr(kind, name), in_full=True))
+            print(entry(f"{owner}.{name}", getattr(kind, name)))
+    if named:
+        print("\nThe experiments also use " + ", ".join(f"`{name}`" for name in named) + ".")

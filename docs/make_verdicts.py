@@ -5,19 +5,18 @@ from collections import Counter
 from pathlib import Path
 
 import analysis
+from analysis import catalogue
 from analysis.notebook import claims, saving, tables
 from analysis.report import scorecard
 
 DOCS = Path(__file__).parent
+# A paper's page names its notebook in a mark: <!-- verdicts geometry_bias -->.
 PAGES = {
-    "geometry_bias": "geometry",
-    "partition_density": "partition",
-    "guidance": "guidance",
-    "feature_interaction": "features",
-    "gradient_directions": "gradients",
-    "compare_architectures": "comparing",
+    name: page
+    for name in catalogue.NOTEBOOKS
+    for page in DOCS.glob("*.md")
+    if f"<!-- verdicts {name} -->" in page.read_text("utf-8")
 }
-PAPERS = [*PAGES][:5]
 
 
 def claims_of(name):
@@ -38,33 +37,31 @@ def counts(rows):
     return [str(found[verdict]) for verdict in tables.COLOURS]
 
 
-def exceptions(name):
-    """The totals, and the claims that fail. The scorecard has all of the paper's own."""
-    groups = grouped(name)
-    totals = [[claims.ORIGINS[origin], *counts(rows)] for origin, rows in groups.items()]
-    failed = [
-        f"- {row['claim']} (`{row['experiment']}`, {origin})"
-        for origin, rows in groups.items()
-        for row in rows
-        if row["verdict"] == "fails"
-    ]
-    titles = ["", *map(str.capitalize, tables.COLOURS)]
-    return "\n".join([table(titles, totals), "", "These fail:", "", *failed])
+def failures(name):
+    return [row for row in grouped(name)["paper"] if row["verdict"] == "fails"]
 
 
-def summary(name):
-    own = claims.by_origin(claims.rows(claims_of(name)))["paper"]
-    link = f"[{PAGES[name].title()}](docs/{PAGES[name]}.md)"
-    return [link, *counts(own)]
+def totals(name):
+    """The counts by origin, and those of the paper's own claims that fail."""
+    groups = {origin: rows for origin, rows in grouped(name).items() if origin != "identity"}
+    rows = [[claims.ORIGINS[origin], *counts(rows)] for origin, rows in groups.items()]
+    text = table(["", *map(str.capitalize, tables.COLOURS)], rows)
+    failed = [f"- {row['claim']} (`{row['experiment']}`)" for row in failures(name)]
+    if not failed:
+        return f"{text}\n\nNone of the paper's claims fails."
+    return "\n".join([text, "", "These claims of the paper fail:", "", *failed])
 
 
 def overview():
-    titles = map(str.capitalize, tables.COLOURS)
-    return table(["The paper's own claims", *titles], [*map(summary, PAPERS)])
+    rows = [
+        [f"[{page.stem.title()}](docs/{page.name})", *counts(grouped(name)["paper"])]
+        for name, page in PAGES.items()
+    ]
+    return table(["The paper's own claims", *map(str.capitalize, tables.COLOURS)], rows)
 
 
 def filled(page, text):
-    marked = r"(<!-- verdicts -->\n).*(<!-- /verdicts -->)"
+    marked = r"(<!-- verdicts[ \w]* -->\n).*(<!-- /verdicts -->)"
     new, count = re.subn(
         marked, lambda m: f"{m[1]}{text}\n\n{m[2]}", page.read_text("utf-8"), flags=re.S
     )
@@ -75,12 +72,12 @@ def filled(page, text):
 def pages():
     yield filled(DOCS.parent / "README.md", overview())
     for name, page in PAGES.items():
-        yield filled(DOCS / f"{page}.md", exceptions(name))
+        yield filled(page, totals(name))
 
 
 if __name__ == "__main__":
     for page, text in pages():
         page.write_text(text, "utf-8")
-    for name in PAPERS:
-        drawn = scorecard.picture(PAGES[name].title(), claims_of(name))
-        (DOCS / "scorecard" / f"{PAGES[name]}.png").write_bytes(drawn)
+    for name, page in PAGES.items():
+        drawn = scorecard.picture(page.stem.title(), claims_of(name))
+        (DOCS / "scorecard" / f"{page.stem}.png").write_bytes(drawn)

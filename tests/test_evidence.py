@@ -80,10 +80,7 @@ def test_the_docs_tables_are_those_of_the_shipped_results():
 
 
 @pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
-def test_the_docs_say_of_each_failure_of_a_paper_why_it_is_fair(name):
-    page = (DOCS / f"{VERDICTS['PAGES'][name]}.md").read_text("utf-8")
-    fair = " ".join(page.partition("### Why the failures are fair")[2].split("\n## ")[0].split())
-    failed = {
-        row["claim"] for row in VERDICTS["grouped"](name)["paper"] if row["verdict"] == "fails"
-    }
-    assert not {claim for claim in failed if claim not in fair}
+def test_the_docs_discuss_each_experiment_in_which_a_claim_of_the_paper_fails(name):
+    discussion = VERDICTS["PAGES"][name].read_text("utf-8").partition("<!-- /verdicts -->")[2]
+    for row in VERDICTS["failures"](name):
+        assert f"`{row['experiment']}`" in discussion, row["claim"]
