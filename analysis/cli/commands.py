@@ -9,10 +9,10 @@ from functools import cache
 from loky import cpu_count
 
 from analysis import checks, files, results
-from analysis.cli import cluster, local, merge
+from analysis.cli import merge, scheduling
 from analysis.cli.execute import Job, locked, visible_gpus
-from analysis.cli.local import Outcomes, say
 from analysis.cli.plan import plan, plan_sweep, read_grid
+from analysis.cli.scheduling import Outcomes, say
 from analysis.files import FAILED
 from analysis.report.export import export
 from analysis.report.page import write_report
@@ -40,11 +40,11 @@ def _run(given: Namespace) -> int:
         # Small networks cannot keep several cores busy, and larger data needs room.
         is_small = not any("dataset" in job.parameters for job in waiting) and not visible_gpus()
         count = cpu_count() if is_small else 1
-    count = local.room_for(count, waiting, threads=1)
+    count = scheduling.room_for(count, waiting, threads=1)
     if count > 1:
         waiting = [replace(job, threads=cpu_count() // count) for job in waiting]
     notebooks = {job.name: job.notebook for job in jobs}
-    outcomes = local.run(waiting, count)
+    outcomes = scheduling.here(waiting, count)
     problems = _follow(outcomes, waiting, lambda: write_report(given.out, notebooks, quietly=True))
     say(f"Report: {write_report(given.out, notebooks)}")
     return 1 if problems else 0
@@ -74,9 +74,9 @@ def _sweep(given: Namespace) -> int:
     with locked([lock], lambda: say("Waiting for another run in this folder.")):
         waiting = [replace(job, threads=threads) for job in _unfinished(sweep.jobs)]
         if given.scheduler and waiting:
-            outcomes = cluster.run(waiting, given.scheduler)
+            outcomes = scheduling.on_cluster(waiting, given.scheduler)
         else:
-            outcomes = local.run(waiting, local.room_for(count, waiting, threads))
+            outcomes = scheduling.here(waiting, scheduling.room_for(count, waiting, threads))
         problems = _follow(outcomes, waiting, lambda: None)
         if len(problems) < len(sweep.jobs):
             say(f"Merged result: {merge.write(sweep, problems)}")

@@ -2,11 +2,10 @@
 
 from analysis.models.building import build, check
 from analysis.models.factories import is_own
-from analysis.models.families import family
 from analysis.models.modules import ACTIVATIONS, LSTM, POOLS, Recurrent, ResidualBlock, Transformer
 from analysis.models.normalisation import stated_normalisation
 from analysis.models.weights import load_weights, reinitialise, untrained
-from analysis.models.zoo import READERS, ZOO
+from analysis.models.zoo import READERS, ZOO, family
 
 __all__ = [
     "ACTIVATIONS",

@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from analysis import checks, features, models, training
-from analysis.features import stacking
+from analysis.features import ensembles
 from analysis.runtime import derive_seed
 
 X, Y = torch.linspace(0, 900, 600).sin().reshape(100, 1, 2, 3).double(), torch.arange(100) % 3
@@ -20,8 +20,10 @@ def mlp(name="mlp", **options):
 @pytest.fixture
 def stacks(monkeypatch):
     """The number of members in each stack that gets trained."""
-    sizes, train = [], stacking.train
-    monkeypatch.setattr(stacking, "train", lambda m, *rest: (sizes.append(len(m)), train(m, *rest)))
+    sizes, train = [], ensembles._train_stacked
+    monkeypatch.setattr(
+        ensembles, "_train_stacked", lambda m, *rest: (sizes.append(len(m)), train(m, *rest))
+    )
     return sizes
 
 

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 
 from analysis import guidance, models, training
-from analysis.guidance.safeguard import FAINT, SHARE
+from analysis.guidance.guide import FAINT, SHARE
 from analysis.runtime import seeded
 
 

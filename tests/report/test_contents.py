@@ -84,7 +84,7 @@ def test_a_notebooks_own_figures_are_kept_until_the_result_changes(small, monkey
     own = report(small=Path(small))
     assert OWN_CAPTION in own and "A small study" in own
     with monkeypatch.context() as patch:
-        patch.setattr("analysis.report.contents.Saved", None)  # Nothing is drawn twice.
+        patch.setattr("analysis.report.page.Saved", None)  # Nothing is drawn twice.
         assert report() == report(small=Path(small)) == own
     save_own(loss=0.5)
     assert "standard layout" in (changed := report()) and pictures(changed) != pictures(own)
