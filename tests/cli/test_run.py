@@ -85,9 +85,10 @@ def test_a_copy_from_version_0_1_is_refused_before_a_cell_runs(small, capsys, co
 def test_the_notebooks_are_found_in_their_folder_and_a_users_own_is_not(tmp_path, monkeypatch):
     papers = ["geometry_bias", "partition_density", "guidance"]
     papers += ["feature_interaction", "gradient_directions"]
-    assert papers == catalogue.NOTEBOOKS[:5]
-    assert catalogue.STUDIES[-1] == "compare_architectures"
-    assert catalogue.EVERY_NOTEBOOK[-1] == "inspect_model"
+    ours = [*papers, "compare_architectures", "inspect_model"]
+    found = catalogue.NOTEBOOKS, catalogue.STUDIES, catalogue.EVERY_NOTEBOOK
+    for listed, count in zip(found, [5, 6, 7], strict=True):
+        assert [name for name in listed if name in ours] == ours[:count]
     names = ["sixth.ipynb", "presets/sixth/smoke.yaml", "references/sixth.bib", "Untitled.ipynb"]
     for name in [*names, "other.ipynb", "presets/other/smoke.yaml"]:
         (file := tmp_path / "notebooks" / name).parent.mkdir(parents=True, exist_ok=True)
