@@ -85,6 +85,8 @@ class Reach:
         if inspect.isroutine(thing) or hasattr(thing, "__wrapped__"):
             library = _library(getattr(thing, "__module__", None) or "")
             return library, getattr(thing, "__qualname__", ""), getattr(thing, "__wrapped__", None)
+        if name := _name_in_library(thing):
+            return type(thing), name
         try:
             reduced = thing.__reduce_ex__(4)  # As pickle sees it. Nothing is ever unpickled.
         except TypeError:
@@ -144,6 +146,12 @@ def _is_made_for_you(function: FunctionType) -> bool:
         return False
     is_named = getattr(inspect.getmodule(function), function.__name__, None) is function
     return bool(function.__closure__) and not (is_named and _is_fixed(function))
+
+
+def _name_in_library(thing: object) -> str | None:
+    """That of an object such as scipy.stats.norm, whose state includes a global generator."""
+    home = inspect.getmodule(type(thing)) if _is_fixed(type(thing)) else None
+    return next((name for name, own in vars(home).items() if own is thing), None) if home else None
 
 
 def _is_fixed(thing: object) -> bool:

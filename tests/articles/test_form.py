@@ -6,6 +6,7 @@ import pytest
 
 from analysis import catalogue
 from analysis.notebook import definitions
+from analysis.notebook.study import Cells
 
 pytestmark = pytest.mark.parametrize("name", catalogue.EVERY_NOTEBOOK)
 
@@ -25,7 +26,7 @@ def test_it_is_short_and_mostly_prose(name):
     lines = [len(cell["source"].splitlines()) for cell in cells_of(name, "code")]
     words = sum(len(cell["source"].split()) for cell in cells_of(name, "markdown"))
     assert sum(lines) <= 300 and max(lines) <= 30 and words >= 5 * sum(lines)
-    assert len(catalogue.in_view(name)) <= 15
+    assert len(Cells(catalogue.cells(catalogue.find(name))).listed) <= 15
 
 
 def test_its_cell_and_the_listing_agree_with_the_replication(name):
@@ -37,7 +38,7 @@ def test_its_cell_and_the_listing_agree_with_the_replication(name):
     assert all(meaning for _, meaning in listed.values())
     assert study.defaults.keys() >= EVERY_STUDY_HAS or name not in catalogue.STUDIES
     with_help = [key for key, found in papermill.inspect_notebook(path).items() if found["help"]]
-    assert with_help == catalogue.in_view(name)
+    assert with_help == Cells(catalogue.cells(catalogue.find(name))).listed
 
 
 def test_every_experiment_has_its_tag_its_question_and_its_figure(name):

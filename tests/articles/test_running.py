@@ -59,7 +59,7 @@ BROKEN_FORMULAS = {
     "guidance": ("guidance.similarity", "x - x.mean(0), y - y.mean(0)", "x, y"),
     "feature_interaction": ("features.combinatorial", "miss**2 * above", "miss * above"),
     "gradient_directions": ("gradients.bias", "share * area, aa * ac", "area, aa * ac"),
-    "compare_architectures": ("geometry.average", "size * sums[0]", "sums[0]"),
+    "compare_architectures": ("geometry.average", "size * response", "response"),
 }
 
 

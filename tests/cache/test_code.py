@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from analysis.cache.code import Reach
+from analysis.runtime import seeded
 from tests.notebook.conftest import run_cell
 
 SOURCE = """
@@ -35,6 +36,13 @@ def test_it_follows_all_that_it_reaches(digit, run):
 def test_types_docstrings_and_layout_do_not_count():
     plain = hashed("def protocol(p):\n    return p.a + 1")
     assert plain == hashed('def protocol(p: int) -> int:\n    """Why."""\n    return (p.a\n + 1)')
+
+
+def test_a_librarys_object_counts_by_its_name_and_not_by_its_state():
+    source = "from scipy.stats import {} as law\ndef protocol(p): return law.cdf(0)"
+    before = hashed(source.format("norm"))
+    with seeded(1):
+        assert before == hashed(source.format("norm")) != hashed(source.format("cauchy"))
 
 
 def test_an_edited_default_counts():
