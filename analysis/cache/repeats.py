@@ -4,6 +4,7 @@ Nothing depends on them. Whatever a worker fails at, the caller meets when it do
 """
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
@@ -80,6 +81,7 @@ def _in_worker(
     dtype: torch.dtype,
 ) -> set[Path]:
     """Take on the kernel's state, and return the files of the store that this worker wrote."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interrupt is the kernel's to act on.
     os.chdir(folder)
     code.known_sources.update(sources)
     torch.set_default_dtype(dtype)

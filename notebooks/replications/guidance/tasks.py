@@ -41,7 +41,7 @@ class Task(NamedTuple):
     batches: Batches
     examples: Callable[[Setting, int], Examples]
     shape: Callable[[Setting], tuple[int, ...]]  # Of an example, for the estimates.
-    scoring: Callable[[Setting], dict[str, Any]] = lambda p: {"tokens": True}  # For evaluate.
+    scoring: Callable[[Setting], dict[str, Any]] = lambda p: {"task": "tokens"}  # For evaluate.
     layers: Callable[[Setting], str] = lambda p: "all"  # Which are paired, as for paired_layers.
     guided_lr: Callable[[Setting], float | None] = lambda p: None  # If a guide changes the rate.
     like: "Task | None" = None  # The task whose learning rates it borrows.
