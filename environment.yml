@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - beautifulsoup4>=4.12
+  - cloudpickle>=3.0
   - filelock>=3.13
   - h5netcdf>=1.8
   - h5py

@@ -3,15 +3,19 @@
 Nothing depends on them. Whatever a worker fails at, the caller meets when it does the work itself.
 """
 
+import io
 import os
+import pickle
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
+from importlib import import_module
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from unittest.mock import patch
 
+import cloudpickle
 import torch
 from loky import ProcessPoolExecutor
 
@@ -28,7 +32,10 @@ _lanes: list[ProcessPoolExecutor] = []
 
 def ahead(p: Reader, repeats: Sequence[Sequence[Step]], cores: int, name: str) -> None:
     """Run the repeats side by side, each step by step on one thread."""
-    futures = _submitted(p, repeats, cores)
+    try:
+        futures = _submitted(p, repeats, cores)
+    except (TypeError, pickle.PicklingError):  # The work uses something like an open file.
+        return
 
     def waiting() -> None:
         report(name, sum(future.done() for future in futures), len(futures))
@@ -38,7 +45,8 @@ def ahead(p: Reader, repeats: Sequence[Sequence[Step]], cores: int, name: str) -
             if future.cancelled():
                 continue
             if isinstance(future.exception(), BrokenExecutor):
-                return stop()
+                stop()
+                return
             if future.exception():
                 for later in futures:
                     later.cancel()
@@ -55,9 +63,23 @@ def stop() -> None:
         _lanes.pop().shutdown(kill_workers=True)
 
 
+def packed(thing: object) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(thing)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: object) -> object:
+        """A function takes along the modules it may use, and torch.classes is no plain module."""
+        if isinstance(thing, ModuleType) and type(thing) is not ModuleType:
+            return import_module, (thing.__name__,)
+        return super().reducer_override(thing)
+
+
 def _submitted(p: Reader, repeats: Sequence[Sequence[Step]], cores: int) -> list[Future[set[Path]]]:
     # Five repeats on two cores end sooner in three processes than in two.
     count = -(-len(repeats) // max(1, len(repeats) // cores))
+    tasks = [[packed((step, p.for_a_worker())) for step in steps] for steps in repeats]
     while len(_lanes) < count:
         _lanes.append(workers.pool(1, _ALONE | {"ANALYSIS_PROGRESS": "0"}))
     sources = code.Reach(repeats).sources
@@ -67,18 +89,14 @@ def _submitted(p: Reader, repeats: Sequence[Sequence[Step]], cores: int) -> list
     homes = [str(Path(package.__path__[0]).parent) for package in packages]
     with patch.object(sys, "path", [*homes, *sys.path]):
         return [
-            _lanes[i % count].submit(_in_worker, step, p.for_a_worker(), *kernel)
-            for i, steps in enumerate(repeats)
-            for step in steps
+            _lanes[i % count].submit(_in_worker, task, *kernel)
+            for i, own in enumerate(tasks)
+            for task in own
         ]
 
 
 def _in_worker(
-    step: Step,
-    p: Reader,
-    folder: Path,
-    sources: dict[CodeType, str | None],
-    dtype: torch.dtype,
+    task: bytes, folder: Path, sources: dict[CodeType, str | None], dtype: torch.dtype
 ) -> set[Path]:
     """Take on the kernel's state, and return the files of the store that this worker wrote."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interrupt is the kernel's to act on.
@@ -86,5 +104,6 @@ def _in_worker(
     code.known_sources.update(sources)
     torch.set_default_dtype(dtype)
     watching.refresh()
+    step, p = pickle.loads(task)  # The kernel has just made it.
     step(p)
     return p.store.written

@@ -1,12 +1,15 @@
 """Repeats side by side in workers."""
 
 import os
+import pickle
+from importlib import import_module
 from pathlib import Path
 
 import psutil
 import pytest
 
-from analysis.cache import repeats
+from analysis import catalogue
+from analysis.cache import code, repeats, workers
 from analysis.progress import followed_by
 from tests.notebook.conftest import Kernel
 
@@ -59,3 +62,17 @@ def test_stopping_ends_the_workers(kernel):
     with pytest.raises(KeyboardInterrupt), followed_by(stop):
         kernel.fit.run(pause=1000.0)
     assert not any(psutil.pid_exists(int(pid)) for pid in trainers())
+
+
+def test_every_shipped_protocol_reaches_a_worker_and_has_the_same_key_there():
+    """Or the caller would do all the work again, and nothing would show it but the time."""
+
+    def hashes(task, sources):
+        code.known_sources.update(sources)
+        return [code.Reach(protocol).hash for protocol in pickle.loads(task)]
+
+    studies = [import_module(f"replications.{name}").study for name in catalogue.STUDIES]
+    protocols = [each._protocol for study in studies for each in study.experiments.values()]
+    with workers.pool(1) as pool:
+        there = pool.submit(hashes, repeats.packed(protocols), code.Reach(protocols).sources)
+        assert there.result() == [code.Reach(protocol).hash for protocol in protocols]
