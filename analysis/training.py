@@ -23,6 +23,7 @@ from analysis.data.images import ImageStream
 from analysis.probing import UNSCORED as UNSCORED
 from analysis.probing import Loss as Loss
 from analysis.probing import Task
+from analysis.probing.torch_internals import has_hooks
 from analysis.progress import progress
 from analysis.results import stack
 from analysis.runtime import CPU, derive_seed, generator, keep_heap, random_state_kept, seeded
@@ -96,6 +97,7 @@ def train(
     )
     stream = Batches(data, model, checks.whole("batch_size", batch_size), seed)
     scoring = probing.Scoring(model, loss, task)
+    channels_last = not guided and device.type == "cpu" and _takes_channels_last(model)
     records: dict[int, Mapping[Any, Any]] = {}
 
     def record(step: int) -> None:
@@ -105,12 +107,15 @@ def train(
 
     def advance(step: int) -> Tensor:
         x, y = next(stream)
+        if channels_last and isinstance(x, Tensor) and x.ndim == 4:
+            x = x.clone(memory_format=torch.channels_last)
         output, penalty = guided(x) if guided else (probing.call(model, x), None)
         value = scoring.loss(x, output, y)
         if step == 1:
             scoring.require_same_kind(stream.labels)
         value = value if penalty is None else value + penalty
-        update.zero_grad()
+        for weight in weights:  # zero_grad would take a twentieth of a small network's step.
+            weight.grad = None
         value.backward()
         if clip is not None:
             nn.utils.clip_grad_norm_(weights, clip)
@@ -176,6 +181,16 @@ def checkpoints(steps: int, count: int, *, log: bool = False) -> list[int]:
     count = checks.whole("count", count, least=2)
     spaced = np.geomspace(steps, 1, count - 1) if log else np.linspace(0, steps, count)
     return sorted({0, *spaced.round().astype(int).tolist()})
+
+
+def _takes_channels_last(model: nn.Module) -> bool:
+    """A CPU convolves a fifth faster so. Code of your own may call `view`, which that breaks."""
+    modules = [*model.modules()]
+    return any(isinstance(module, nn.Conv2d) for module in modules) and all(
+        type(module).__module__.startswith(("torch.nn.modules.", "analysis."))
+        and not (has_hooks(module) or "forward" in vars(module))
+        for module in modules
+    )
 
 
 def _warn_if_diverged(model: nn.Module, first: float, last: float, lr: float) -> None:

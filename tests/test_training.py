@@ -112,3 +112,14 @@ def test_it_gives_the_weights_of_a_plain_loop(optimizer):
         model, [(x, y)], steps=5, lr=0.01, weight_decay=0.1, clip=0.5, optimizer=optimizer
     )
     assert_close(model.state_dict(), plain.state_dict())
+
+
+def test_a_model_of_your_own_gets_images_in_the_usual_layout():
+    class Own(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).view(len(x), -1)
+
+    model, x = Own(2, 2, 3), torch.randn(8, 2, 4, 4)
+    before = model.weight.clone()
+    training.train(model, (x, torch.arange(8)), steps=1)
+    assert not model.weight.equal(before)

@@ -45,7 +45,7 @@ def test_guides(article):
         f"gets {alone:.0%} right alone, {trained:.0%} under the trained guide, and {untrained:.0%}"
     )
     assert article.says(f"ahead by {100 * (trained - untrained):.0f} points")
-    assert [*article.verdicts("guides").values()] == ["holds", "holds", "inconclusive"]
+    assert [*article.verdicts("guides").values()] == ["holds", "holds", "fails"]
     assert chosen(result).std("repeat").idxmax() == "none"
 
 
