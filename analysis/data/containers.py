@@ -16,16 +16,12 @@ from torch import Tensor
 from analysis import checks
 from analysis.models.normalisation import standardising
 from analysis.probing import UNSCORED
-from analysis.runtime import CPU, generator, require_memory
+from analysis.probing.batches import sampled_rows
+from analysis.runtime import CPU, require_memory
 
 _STREAM_SAMPLE = 1024  # Images from which a stream's mean and deviation are estimated.
 _THUMBNAIL = 64  # Pixels.
 _WORKING_BYTES = 2**23  # Buffers and the allocator's slack, whatever the size of the data.
-
-
-def sampled_rows(total: int, n: int, seed: int) -> Tensor:
-    order = torch.randperm(total, generator=generator(seed, "sample"), device=CPU)
-    return order[: checks.whole("n", n)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,8 +19,9 @@ from torch import Tensor
 
 from analysis import checks
 from analysis.data.arrays import white_of
-from analysis.data.containers import Data, Request, Split, reserve, sampled_rows
+from analysis.data.containers import Data, Request, Split, reserve
 from analysis.data.labels import Labels
+from analysis.probing.batches import sampled_rows
 from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, free_memory, generator, seeded
 

@@ -224,9 +224,8 @@ def _recipe(p: Setting, name: str, shape: Any) -> building.Recipe:
 
 def _require_same_words(name: str, recipe: building.Recipe, size: int) -> None:
     with random_state_kept():
-        network = recipe()
-    layer = probing.first_embedding(network)
-    if layer and (rows := len(network.get_parameter(f"{layer}.weight"))) != size:
+        rows = building.n_tokens(recipe())
+    if rows and rows != size:
         raise ValueError(
             f"{name} was trained on {rows:,} tokens, and the data numbers its own {size:,} words. "
             "Set `tokenizer` to the one that the model was trained with."

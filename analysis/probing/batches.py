@@ -327,7 +327,7 @@ def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = 
                     stack.callback(source.set_state, source.get_state())
         kept = [*batches(_drawn(data, n, seed, model), n, model)]
     whole = Batch(*mapped(Tensor.detach, joined(kept, model)))
-    return rows_of(whole, _rows(count_examples(whole), n, seed))
+    return rows_of(whole, sampled_rows(count_examples(whole), n, seed))
 
 
 def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
@@ -336,7 +336,7 @@ def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
         return data.sample(n, seed)
     loader = data if (examples := indexed(data)) is None else DataLoader(examples, n)
     if isinstance(loader, DataLoader) and (pool := _indices(loader)) is not None:
-        chosen = [pool[row] for row in _rows(len(pool), n, seed).tolist()]
+        chosen = [pool[row] for row in sampled_rows(len(pool), n, seed).tolist()]
         # In one batch if its collate function takes several, as only that knows how to pad them.
         size = 1 if loader.batch_size == 1 else n
         return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn)
@@ -344,7 +344,7 @@ def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
     parts = [*stream] if is_held(data) or isinstance(data, Sequence) else _start_of(stream, n)
     sizes = [*map(count_examples, parts)]
     is_chosen = torch.zeros(sum(sizes), dtype=torch.bool, device=CPU)
-    is_chosen[_rows(sum(sizes), n, seed)] = True
+    is_chosen[sampled_rows(sum(sizes), n, seed)] = True
     return map(rows_of, parts, is_chosen.split(sizes))
 
 
@@ -361,8 +361,9 @@ def _indices(loader: DataLoader[Any]) -> Sequence[Any] | None:
     return sorted(visited)
 
 
-def _rows(total: int, n: int, seed: int) -> Tensor:
-    return torch.randperm(total, generator=generator(seed, "sample"), device=CPU)[:n]
+def sampled_rows(total: int, n: int, seed: int) -> Tensor:
+    order = torch.randperm(total, generator=generator(seed, "sample"), device=CPU)
+    return order[: checks.whole("n", n)]
 
 
 def _start_of(stream: Iterator[Batch], n: int) -> list[Batch]:
