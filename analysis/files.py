@@ -17,7 +17,10 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Note = dict[str, Any]  # What a file was made from, in values that JSON can hold.
 
@@ -80,6 +83,12 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def as_csv(table: "DataFrame") -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    found = table.replace(r"^(?![-+][\d.]+\Z)(\s*[-+=@])", r"'\1", regex=True)
+    return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
 
 
 def write(path: Path, contents: str | bytes, note: Note | None = None) -> Path | None:

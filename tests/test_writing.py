@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 import pytest
 
+from analysis import files
 from analysis.notebook import claims
 
 ON_A_FULL_DISK = """
@@ -49,4 +50,4 @@ def test_text_in_a_csv_is_no_formula_and_numbers_stay_numbers(text):
 
 def test_a_signed_number_stays_a_number_and_a_sum_is_made_text():
     table = pd.DataFrame({"lead": ["+0.014", "-2", "-2+3", "+A1", "=1"]})
-    assert claims.as_csv(table).split()[1:] == ["+0.014", "-2", "'-2+3", "'+A1", "'=1"]
+    assert files.as_csv(table).split()[1:] == ["+0.014", "-2", "'-2+3", "'+A1", "'=1"]

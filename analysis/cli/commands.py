@@ -14,6 +14,7 @@ from analysis.cli.execute import Job, locked, visible_gpus
 from analysis.cli.plan import plan, plan_sweep, read_grid
 from analysis.cli.scheduling import Outcomes, say
 from analysis.files import FAILED
+from analysis.inspection import write_suspects
 from analysis.report.export import export
 from analysis.report.page import write_report
 
@@ -57,7 +58,14 @@ def _inspect(given: Namespace) -> int:
         return status
     result = results.load(given.out / "inspect_model.nc")
     if "findings" in result.children:
-        print("", *(f"- {text}" for text in result["findings"].text.values), sep="\n")
+        found = result["findings"]
+        rows = zip(found.status.values, found.text.values, found.advice.values, strict=True)
+        print()
+        for status, text, advice in sorted(rows, key=lambda row: row[0] != "score"):
+            heading = "" if status == "score" else f"{status.capitalize()}: "
+            print(f"- {heading}{text} {advice}".rstrip())
+    if result.children.keys() & {"labels", "duplicates", "groups"}:
+        say(f"Suspects: {write_suspects(result, given.out / 'suspects.csv')}")
     return 0
 
 

@@ -3,12 +3,13 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
@@ -99,6 +100,8 @@ class Data:
     notes: tuple[str, ...] = ()  # Whatever was merged, guessed, filled or dropped.
     has_test_split: bool = True  # False if `load` held examples out.
     terms: Terms | None = field(default_factory=Terms, repr=False)  # None once it is transformed.
+    # For "train" and "test", each example's file or line, under its row in the source's split.
+    origins: Mapping[str, pd.Series] = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -234,11 +237,15 @@ def _spelt(data: Data, x: Tensor) -> str:
         tokens = [data.vocabulary[i] for i in x.tolist() if i != data.padding]
         start = " ".join(" ".join(tokens[:20]).split())
         return f"{start} …" if len(tokens) > 20 else start
+    return spelt_row(data.columns or [""] * len(x), x)
+
+
+def spelt_row(columns: list[str], x: Tensor) -> str:
     shown = []
-    for name, value in zip(data.columns or [""] * len(x), x.tolist(), strict=False):
+    for name, value in zip(columns, x.tolist(), strict=False):
         if " = " not in name:
             shown.append(f"{name} {value:.5g}".strip())
-        elif value > 0:  # The one category that applies.
+        elif value > 1e-4:  # The one category that applies.
             shown.append(name)
     return listed(shown, 6, str)
 

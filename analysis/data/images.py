@@ -167,7 +167,7 @@ def labelled(request: Request, sources: Sequence[Source], found: Labels) -> Data
     if n_blank:
         request.warn(f"{n_blank:,} of the {len(x):,} images are blank.")
     x /= 255
-    return found.with_inputs(np.ascontiguousarray(x[:, :1]) if is_grey else x)
+    return _named(found, sources).with_inputs(np.ascontiguousarray(x[:, :1]) if is_grey else x)
 
 
 def streamed(request: Request, sources: Sequence[Source], found: Labels) -> Data:
@@ -178,7 +178,12 @@ def streamed(request: Request, sources: Sequence[Source], found: Labels) -> Data
     paths = np.fromiter((str(s) if isinstance(s, Path) else s for s in sources), object)
     size: Any = request.like.shape[-1] if request.like else request.image_size
     y = torch.from_numpy(found.y)
-    return found.divided(ImageStream(paths[found.order], y, size, deep=deep))
+    return _named(found, sources).divided(ImageStream(paths[found.order], y, size, deep=deep))
+
+
+def _named(found: Labels, sources: Sequence[Source]) -> Labels:
+    are_files = isinstance(sources[0], str | Path)
+    return replace(found, sources=[*map(str, sources)]) if are_files else found
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,11 +1,13 @@
 """What one trained model has learned, and where it will break. Nothing here trains."""
 
+from analysis.inspection.export import suspects, write_suspects
 from analysis.inspection.feeding import LAYOUTS
-from analysis.inspection.findings import findings
+from analysis.inspection.findings import CHECKS, findings
 from analysis.inspection.inspecting import earliest, inspect, members, prepared, trained
 from analysis.inspection.readings import READINGS, estimate, layers, shift
 
 __all__ = [
+    "CHECKS",
     "LAYOUTS",
     "READINGS",
     "earliest",
@@ -16,5 +18,7 @@ __all__ = [
     "members",
     "prepared",
     "shift",
+    "suspects",
     "trained",
+    "write_suspects",
 ]

@@ -259,9 +259,7 @@ class Trial:
         n = min(n, len(self.train))
         done = self._outputs.get(way, torch.empty(0, device="cpu"))
         if len(done) < n:
-            x = way.normalised(self._read(way.reader, len(done), n))
-            as_given = replace(self.subject, feed=attrgetter("x"))
-            new = as_given.predict(Split(x, self.train.y[len(done) : n]))
+            new = self.subject.answers(way.normalised(self._read(way.reader, len(done), n)))
             done = self._outputs[way] = torch.cat([done, new])
         return self._interpreted(way, done[:n], self.train.y[:n])
 

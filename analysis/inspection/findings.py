@@ -1,28 +1,69 @@
-"""The readings in plain sentences, each with its control. Defects come first."""
+"""The readings in plain sentences: the defects with what to do, the score, and what is sound."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from analysis.data.containers import listed
+from analysis.inspection import gallery
 
-_DEAD = 0.99  # Of a layer's units.
-_REPEATED = 0.97  # CKA.
+DEAD = 0.99  # Of a layer's units.
+_COPIED = 0.01  # Of the test examples.
+_SHOWN = 6  # Examples on each shelf.
+
+_STATUSES = ["defect", "score", "healthy", "not checked", "note"]
+_COLUMNS = ["status", "reading", "defect", "text", "advice"]
+_PICTURED = {"mask", "dead_share", "train_accuracy", "train_r2"}
+_NO_SHIFT = "It was not scored on data from elsewhere. Give some, with labels, as “shifted”."
+_CURES = {
+    "column": "drop the column",
+    "columns": "drop these columns",
+    "words": "delete it from the texts",
+    "patch": "paste such patches onto the training images of all classes",
+}
 
 
-def findings(readings: Mapping[str, xr.Dataset]) -> xr.Dataset:
-    """text(finding), with the `reading` that it comes from, and any `defect` that it names."""
-    rows = []
-    for defect, check in _DEFECTS.items():
-        if "health" in readings and (text := check(readings["health"])):
-            rows.append(("health", defect, text))
-    for name, describe in _DESCRIBERS.items():
+class Verdict(NamedTuple):
+    """Only a defect has `advice`. Its examples are on these `shelves` of the reading."""
+
+    text: str
+    advice: str = ""
+    shelves: tuple[str, ...] = ()
+    is_open: bool = False  # Whether the check could not decide.
+
+
+def findings(readings: Mapping[str, xr.Dataset], skipped: Mapping[str, str] = {}) -> xr.Dataset:
+    """text(finding), with its `status`, its `reading`, and any `defect` and `advice`.
+
+    The statuses come in the order "defect", "score", "healthy", "not checked" and "note". `skipped`
+    says why readings are missing. The examples along `shown` each `illustrate` a defect.
+    """
+    rows, shelves = [], []
+    for defect, (name, check) in _DEFECTS.items():
+        if name in skipped:
+            text = f"There was no check for the defect “{defect}”. {skipped[name]}"
+            rows.append(("not checked", name, "", text, ""))
+        elif name in readings and (verdict := check(readings[name])):
+            status = "not checked" if verdict.is_open else "healthy"
+            status, named = ("defect", defect) if verdict.advice else (status, "")
+            rows.append((status, name, named, verdict.text, verdict.advice))
+            if verdict.shelves:
+                shown = gallery.on(readings[name], verdict.shelves, _SHOWN)
+                shelves.append(shown.assign(illustrates=xr.full_like(shown.shelf, defect, "U20")))
+    for name, (status, describe) in _DESCRIBERS.items():
         if name in readings:
-            rows += [(name, "", text) for text in describe(readings[name])]
-    reading, defects, texts = (("finding", v) for v in np.array(rows, str).reshape(-1, 3).T)
-    return xr.Dataset({"reading": reading, "defect": defects, "text": texts})
+            rows += [(status, name, "", text, "") for text in describe(readings[name])]
+    if "performance" in readings and "shift" not in readings:
+        rows.append(("not checked", "shift", "", _NO_SHIFT, ""))
+    rows.sort(key=lambda row: _STATUSES.index(row[0]))
+    columns = zip(_COLUMNS, np.array(rows, str).reshape(-1, len(_COLUMNS)).T, strict=True)
+    found = xr.Dataset({name: ("finding", values) for name, values in columns})
+    for name in found.reading.values[found.defect != ""]:  # What else their pictures need.
+        found.update({k: v for k, v in readings[name].items() if k in _PICTURED})
+    return found.merge(gallery.joined(shelves))
 
 
 def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
@@ -32,33 +73,130 @@ def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
     return found[f"{prefix}_accuracy"], "accuracy", ".1%"
 
 
-def _dead_layer(found: xr.Dataset) -> str | None:
+def _named_score(found: xr.Dataset) -> tuple[str, str]:
+    return ("R²", ".3f") if found.score_name == "r2" else ("accuracy", ".1%")
+
+
+def _layer_names(values: xr.DataArray) -> xr.DataArray:
+    (axis,) = values.dims
+    return values.coords.get(f"{axis}_name", values[axis])
+
+
+def _dead_layer(found: xr.Dataset) -> Verdict | None:
     own, fresh = found.dead_share
-    if not (dead := own.layer.values[own >= _DEAD].tolist()):
+    if not own.size:
         return None
-    later = f" {len(dead) - 1} later layers are dead too." if dead[1:] else ""
-    return (
-        f"Layer {dead[0]} is dead: {own.sel(layer=dead[0]):.0%} of its units respond to no "
-        f"example, against {fresh.sel(layer=dead[0]):.0%} when re-initialised.{later}"
+    if not (dead := np.flatnonzero(own >= DEAD)).size:
+        return Verdict(f"No layer is dead. In the worst, {own.max():.0%} of the units are.")
+    later = f" {len(dead) - 1} later layers are dead too." if len(dead) > 1 else ""
+    return Verdict(
+        f"Layer {_layer_names(own).values[dead[0]]} is dead: {own[dead[0]]:.0%} of its units "
+        f"respond to no example, against {fresh[dead[0]]:.0%} in re-initialised copies.{later}",
+        "Train again with a lower learning rate, or put a normalisation layer before it.",
     )
 
 
-def _shortcut(found: xr.Dataset) -> str | None:
-    if "follows_corner" not in found:
-        return None
-    *others, worst = found.follows_corner.sortby(found.follows_corner)
-    usual = max(float(np.median(others)), 0)
-    if not worst > max(0.1, 3 * usual, 1.5 / math.sqrt(found.n_examples)):
-        return None
-    return (
-        f"It has learned a shortcut in the {worst.corner.item()} corner: given that corner of "
-        f"another training image, it names that image's class {100 * worst:.0f} points more often, "
-        f"against {100 * usual:.0f} for the other corners."
+def _shortcut(found: xr.Dataset) -> Verdict:
+    first, (word, form) = found.isel(part=0), _named_score(found)
+    if not first.is_shortcut:
+        n = found.n_swaps.max().item()
+        return Verdict(f"No shortcut stands out when likely parts of {n} examples are swapped.")
+    donor = "an example of another class raises the share of answers for that class"
+    if label := first.donor_class.item():
+        donor = f"an example of class {label} raises the share of answers for that class"
+    if word != "accuracy":
+        donor = "another example raises the share of answers that are nearer to its target"
+    against, names = "", ["follows", "follows_in_test", "follows_control"]
+    follows, in_test, control = (100 * first[name].clip(min=0) for name in names)
+    if first.fades:
+        against = f" From a test example it does so by only {in_test:.0f}."
+    elif control.notnull():
+        against = f" The next best part does so by {control:.0f}."
+    cure = _CURES.get(first.kind.item(), "shuffle this part among the training examples")
+    return Verdict(
+        f"It leans on a shortcut: {first['name'].item()}. Swapping that in from {donor} by "
+        f"{follows:.0f} points.{against} With the part neutralised, its test {word} goes from "
+        f"{found.score:{form}} to {found.score_without:{form}}.",
+        f"Only you can tell whether this is honest evidence. If not, {cure}, and train again.",
+        tuple(dict.fromkeys(found.shelf.values)),
     )
 
 
-def _wrong_scale(found: xr.Dataset) -> str | None:
-    if "scale" not in found.coords or _dead_layer(found):  # Large inputs can wake a dead layer.
+def _duplicates(found: xr.Dataset) -> Verdict:
+    n, (word, form) = int(found.is_copy.sum()), _named_score(found)
+    known = f"one of the {found.n_train:,} training examples, exactly or nearly"
+    if not n:
+        return Verdict(f"No test example repeats {known}.")
+    text = f"{n:,} test {'examples repeat' if n > 1 else 'example repeats'} {known}."
+    if found.score_without.notnull():
+        text += f" Without {'them' if n > 1 else 'it'}, its {word} is {found.score_without:{form}}."
+    if n < max(3, _COPIED * found.example.size):
+        return Verdict(text)
+    return Verdict(
+        f"{text} They are {found.is_copy.mean():.1%} of the test set, and on them it is "
+        f"{found.score_of_copies:{form}}.",
+        "Report the score without them. Split the data again, with all copies on the same side.",
+        tuple(dict.fromkeys(found.shelf.values)),
+    )
+
+
+def _label_errors(found: xr.Dataset) -> Verdict:
+    split = "training" if found.split == "train" else "test"
+    ranked = f"The {found.example.size:,} {split} labels are ranked by suspicion"
+    if "is_noisy" not in found:
+        return Verdict(f"{ranked}, but a wrong target cannot be told from noise.", is_open=True)
+    clear = f"{found.n_clear.item():,} {split} examples"
+    if not found.is_noisy:
+        if found.clear_errors > 0.03:
+            return Verdict(f"{ranked}, but wrong ones cannot be told from hard ones.", is_open=True)
+        return Verdict(
+            f"Wrong labels are rare: {found.clear_errors:.1%} of the clearest {clear} look "
+            "mislabelled. All are ranked by suspicion."
+        )
+    text = (
+        f"Some labels look wrong. Of the {clear} whose neighbours agree most on a class, "
+        f"{found.clear_errors:.1%} have another label."
+    )
+    if "mixed" in found:
+        voted, given = found.mixed.values
+        text = (
+            f"Some labels look wrong. Of the {clear} that are most clearly of class "
+            f"{voted}, {found.clear_errors:.1%} are labelled {given}."
+        )
+    advice = "Check the suspects from the top, until most are right. Correct them, and train again."
+    return Verdict(text, advice, ("suspect labels",))
+
+
+def _weak_group(found: xr.Dataset) -> Verdict:
+    if not found.group.size:
+        return Verdict("No group of test examples does worse than its classes.")
+    first, right = found.isel(group=0), "right"
+    if not np.isnan(found.tolerance):
+        right = f"to within {found.tolerance:.3g}"
+    about = f" ({first.about.item()})" if first.about.item() else ""
+    group = f"{first.member.sum().item():,} test examples{about}"
+    scores = (
+        f"Of the {first.n_scored.item():,} that played no part in finding it, it gets "
+        f"{first.accuracy:.0%} {right}, against {first.expected:.0%} of comparable others."
+    )
+    if not first.is_weak:
+        opening = "No group stands out from the usual hard cases."
+        return Verdict(f"{opening} The hardest has {group}. {scores}")
+    if first.train_share.notnull():
+        scores += (
+            f" The group is {first.test_share:.1%} of the test set, and {first.train_share:.1%} of "
+            "the training set."
+        )
+    return Verdict(
+        f"It fails on a group of {group}. {scores}",
+        "Look at what these examples share. Add more of them to the training set, and train again.",
+        ("group 1",),
+    )
+
+
+def _wrong_scale(found: xr.Dataset) -> Verdict | None:
+    # Large inputs can wake a dead layer.
+    if "scale" not in found.coords or (found.dead_share[0] >= DEAD).any():
         return None
     scores, word, form = _score(found, "train")
     losses, noise = found.train_loss.fillna(np.inf), 1 / math.sqrt(found.n_examples)
@@ -69,11 +207,12 @@ def _wrong_scale(found: xr.Dataset) -> str | None:
         best = losses.idxmin().item()
         is_wrong = scores.sel(scale=best) > max(fed - noise, 1 / found.n_classes + 3 * noise)
     if not is_wrong:
-        return None
-    return (
+        return Verdict("No other usual scale of the inputs suits it better.")
+    return Verdict(
         f"The inputs are on the wrong scale: taken {best}, its training {word} is "
         f"{scores.sel(scale=best):{form}} and its loss {losses.sel(scale=best):.3g}, against "
-        f"{scores[0]:{form}} and {losses[0]:.3g} as fed. Set input_scale."
+        f"{scores[0]:{form}} and {losses[0]:.3g} as fed.",
+        "Scale the inputs as they were in training, or set input_scale.",
     )
 
 
@@ -85,13 +224,12 @@ def _with_interval(found: xr.Dataset, prefix: str) -> str:
 
 
 def _performance(found: xr.Dataset) -> Iterator[str]:
-    (control, word, form), n = _score(found, "control"), found.n_examples.item()
+    word, n = _score(found, "test")[1], found.n_examples.item()
     of = f" of the {found.n_available:,}" if found.n_available > n else ""
-    fewer = f" on {found.n_control.item():,} of them" if found.n_control < n else ""
-    sentences = [
-        f"Its {word} on {n:,}{of} test examples is {_with_interval(found, 'test')}, against "
-        f"{control:{form}}{fewer} when re-initialised."
-    ]
+    sentences = [f"Its {word} on {n:,}{of} test examples is {_with_interval(found, 'test')}."]
+    if "confusion" in found:
+        commonest = found.confusion.sum("predicted").max() / n
+        sentences.append(f"Always naming the commonest class would get {commonest:.1%}.")
     if "matched_accuracy" in found:
         sentences.append(
             f"If it could choose only among these {found.label.size} classes, it would get "
@@ -107,59 +245,12 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
         )
 
 
-def _directions(found: xr.Dataset) -> Iterator[str]:
-    own, fresh = found.class_share.clip(0, 1)
-    if own.notnull():
-        own, fresh, chance = (f"{v:.{1 if v >= 0.01 else 3}%}" for v in (own, fresh, found.chance))
+def _frozen(found: xr.Dataset) -> Iterator[str]:
+    if "moved" in found and (is_still := found.moved == 0).any():
+        names = listed(_layer_names(found.moved).values[is_still], 4, str)
         yield (
-            f"The {found.k} input directions that it responds to most hold {own} of what separates "
-            f"{found.groups}, against {fresh} when re-initialised and {chance} by chance."
-        )
-
-
-def _nonlinearity(found: xr.Dataset) -> Iterator[str]:
-    own, fresh = found.share_switching
-    if own.max() > 0:
-        layer = own.idxmax().item()
-        yield (
-            f"Its nonlinearity is densest at {layer!r}, where {own.max():.1%} of the units "
-            f"switch near an example, against {fresh.sel(layer=layer):.1%} when re-initialised."
-        )
-
-
-def _layers(found: xr.Dataset) -> Iterator[str]:
-    own, names = found.similarity.values[0], found.layer_a.values.tolist()
-    hidden = range(len(own) - 2)  # An output layer is meant to keep what the one before has found.
-    if alike := [(own[i, i + 1], i) for i in hidden if own[i, i + 1] > _REPEATED]:
-        value, i = max(alike)
-        yield (
-            f"{len(alike)} of {len(hidden)} hidden layers all but repeat the one before, most of "
-            f"all {names[i + 1]}: its CKA with {names[i]} is {value:.3f}, against "
-            f"{found.similarity.values[1, i + 1, i]:.3f} with that layer re-initialised."
-        )
-    if "moved" in found:
-        yield _movement(found.moved)
-
-
-def _movement(moved: xr.DataArray) -> str:
-    usual = f"{100 * moved[moved > 0].median():.3g}%"
-    if still := moved.weights.values[moved == 0].tolist():
-        return (
-            f"{len(still)} of {moved.size} weight matrices did not change since the first "
-            f"checkpoint: layer {listed(still, 4, str)}. The others moved by a median of {usual}."
-        )
-    return (
-        f"Every weight matrix changed since the first checkpoint, least of all layer "
-        f"{moved.idxmin().item()}: by {100 * moved.min():.3g}%, against a median of {usual}."
-    )
-
-
-def _features(found: xr.Dataset) -> Iterator[str]:
-    own, fresh = found.explained.isel(feature=0).clip(0, 1)
-    if own.notnull():
-        yield (
-            f"The labels explain {own:.0%} of its strongest feature, against {fresh.fillna(0):.0%} "
-            "when re-initialised."
+            f"{is_still.sum().item()} of {is_still.size} weight matrices did not change since the "
+            f"first checkpoint: layer {names}. Unless you froze them, check the optimiser's list."
         )
 
 
@@ -180,14 +271,19 @@ def _estimate(found: xr.Dataset) -> Iterator[str]:
     )
 
 
-# Each check reads what `health` measured, and gives a sentence if it finds its defect.
-_DEFECTS = {"dead layer": _dead_layer, "shortcut": _shortcut, "input scale": _wrong_scale}
+# Each defect, with the reading that measures it and the check that judges it.
+_DEFECTS: dict[str, tuple[str, Callable[[xr.Dataset], Verdict | None]]] = {
+    "dead layer": ("health", _dead_layer),
+    "shortcut": ("shortcuts", _shortcut),
+    "input scale": ("health", _wrong_scale),
+    "duplicates": ("duplicates", _duplicates),
+    "label errors": ("labels", _label_errors),
+    "weak group": ("groups", _weak_group),
+}
+CHECKS = [*dict.fromkeys(name for name, _ in _DEFECTS.values())]
 _DESCRIBERS = {
-    "performance": _performance,
-    "shift": _shift,
-    "estimate": _estimate,
-    "directions": _directions,
-    "nonlinearity": _nonlinearity,
-    "layers": _layers,
-    "features": _features,
+    "performance": ("score", _performance),
+    "shift": ("note", _shift),
+    "estimate": ("note", _estimate),
+    "layers": ("note", _frozen),
 }

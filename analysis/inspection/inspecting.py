@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from PIL.Image import Image
@@ -24,7 +25,7 @@ from analysis.data.images import ImageStream
 from analysis.files import SHIPPED
 from analysis.inspection import feeding
 from analysis.inspection.feeding import LAYOUTS, Reader, Trial, Way
-from analysis.inspection.findings import findings
+from analysis.inspection.findings import CHECKS, findings
 from analysis.inspection.pairing import Labels, Pairing
 from analysis.inspection.readings import READINGS, estimate, layers, shift
 from analysis.inspection.subject import Examples, Subject, Tokenizer, hook_texts
@@ -54,6 +55,7 @@ def inspect(
     image_size: int | str = "auto",
     layout: str = "auto",
     n_test: int | None = None,
+    n_train: int | None = None,
     n_points: int | None = None,
     seed: int = 0,
     **loading: Any,
@@ -61,10 +63,10 @@ def inspect(
     """What the notebook `inspect_model` finds, as a group for each reading and `findings`.
 
     `data` is a path, which is read with the `loading` options of `data.load` and fed as by the
-    command. Or it is held-out examples as the model takes them, with some of its `train` examples
-    to find shortcuts in; or what `data.load` returns, which has both. `shifted` is more of the same
-    kind, and may lack labels. `checkpoints` is a folder of them, or the models in order.
-    `reopen` draws the result. The model is neither trained nor changed.
+    command. Or it is held-out examples as the model takes them, with its `train` examples; or
+    what `data.load` returns, which has both. `shifted` is more of the same kind, and may lack
+    labels. `checkpoints` is a folder of them, or the models in order. `reopen` draws the result.
+    The model is neither trained nor changed.
     """
     started, is_path = time.monotonic(), isinstance(data, str | os.PathLike)
     model = probing.unwrap(model)
@@ -81,13 +83,16 @@ def inspect(
 
     known = whole = read(data)
     if train is not None:  # Then all of the data is held out.
-        whole = replace(_all_for_testing(known), train=_all_for_testing(read(train, known)).test)
+        whole, taught = _all_for_testing(known), _all_for_testing(read(train, known))
+        origins = {"train": _origins(taught, "test"), "test": _origins(whole, "test")}
+        whole = replace(whole, train=taught.test[:], origins=origins)
     options: dict[str, Any] = {
         "label_map": label_map,
         "input_scale": normalisation.parsed(input_scale or ("auto" if is_path else "raw")),
         "image_size": image_size if is_path or image_size != "auto" else None,
         "layout": checks.one_of("layout", layout, ["auto", *LAYOUTS]),
         "n_test": n_test,
+        "n_train": n_train,
         "n_points": n_points,
     }
     facts = own.facts
@@ -112,8 +117,9 @@ def inspect(
             if name == "performance":
                 raise
             skipped[name] = str(error)
-            warnings.warn(f"There is no reading of the {name}. {error}", stacklevel=2)
-    tree = xr.DataTree.from_dict({"findings": findings(found), **found})
+            if name not in CHECKS:  # The findings say which of those were left out.
+                warnings.warn(f"There is no reading of the {name}. {error}", stacklevel=2)
+    tree = xr.DataTree.from_dict({"findings": findings(found, skipped), **found})
     parameters = {"model": type(model).__name__, "dataset": whole.name, "seed": seed} | options
     device = str(probing.placement(model)[0])
     tree.attrs = results.provenance(parameters, device, round(time.monotonic() - started, 1))
@@ -159,7 +165,7 @@ def prepared(
 
     `labels`, `prepare` and `tokenizer` are what the model's library states. Whatever is "auto" is
     found on training examples. An `image_size` of None takes the examples in their own shape.
-    The `settings` are the subject's `seed`, `n_points` and `n_test`.
+    The `settings` are the subject's `seed`, `n_points`, `n_test` and `n_train`.
     """
     if data.train.y.ndim > 1 and not data.targets:
         raise ValueError(f"{data.name} has several labels. Name one.")
@@ -186,8 +192,14 @@ def prepared(
         _check_alike(other, data)
         return pairing.renumbered(other.test, other.classes)
 
+    whole = _all_for_testing(data)
+    origins = {
+        name: _origins(whole, name)[pairing.kept(split, data.classes).numpy(force=True)]
+        for name, split in [("train", whole.train), ("test", whole.test)]
+    }
     train = pairing.renumbered(data.train, data.classes)
-    own = replace(data, train=train, test=alike(_all_for_testing(data)), classes=pairing.names)
+    own = replace(data, train=train, test=alike(whole), classes=pairing.names, origins=origins)
+    settings["has_train"] = data.has_test_split and data.train is not data.test
     subject = Subject(model, own, Way(likely[0]), **settings)
     trial = Trial(subject, pairing.logits, input_scale)
     tied = [Way(likely[0])] if prepare or data.vocabulary else trial.best(likely, others)
@@ -223,7 +235,7 @@ def prepared(
     if data.columns:
         order = feeding.column_order(data, way.reader.layout)
         own = replace(own, columns=[data.columns[i] for i in order])
-    return replace(subject, data=own, feed=way, notes=notes), alike
+    return replace(subject, data=own, feed=way, scale=way.normalisation, notes=notes), alike
 
 
 def members(subject: Subject, checkpoints: Checkpoints) -> list[nn.Module]:
@@ -245,16 +257,18 @@ def earliest(subject: Subject, checkpoints: Checkpoints) -> nn.Module | None:
 
 def _as_data(given: Any, model: nn.Module, like: Data | None) -> Data:
     """Examples from Python stay as they are, where `data.load` would rescale and renumber them."""
-    inputs, y = probing.sample(given, _affordable(given, model), model=model)
+    shuffled, rows = probing.numbered_sample(given, _affordable(given, model), model=model)
+    inputs, y = probing.rows_of(shuffled, rows.argsort())
+    origins = dict.fromkeys(["train", "test"], pd.Series("", rows.sort().values.numpy(), object))
     x, padding = _one_input(inputs, model, like.padding if like else n_tokens(model))
     if like is not None:
         y = torch.full((len(x),), probing.UNSCORED, device="cpu") if y is None else y
         split = _split(x, y, bool(like.targets))
-        return replace(like, train=split, test=split, has_test_split=True)
+        return replace(like, train=split, test=split, has_test_split=True, origins=origins)
     if y is None:
         raise ValueError("The data has no labels. Pass (x, y), or batches that include labels.")
     with probing.borrowed(model) as inner:
-        some = probing.rows_of(probing.Batch(inputs, y), slice(64))
+        some = probing.rows_of(shuffled, slice(64))
         output = probing.run(inner, some.inputs)
         task = probing.infer_task(inner, some.inputs, output, probing.placed(some.labels, inner))
     if task.kind not in ("classes", "regression") or output.ndim > 2:
@@ -266,7 +280,8 @@ def _as_data(given: Any, model: nn.Module, like: Data | None) -> Data:
         classes = [*map(str, range(task.logits(output).shape[1]))]
     words = [] if x.is_floating_point() else [*map(str, range(n_tokens(model)))]
     split = _split(x, y, bool(targets))
-    return Data(_FROM_PYTHON, classes, split, split, words or None, padding, targets=targets)
+    found = Data(_FROM_PYTHON, classes, split, split, words or None, padding, targets=targets)
+    return replace(found, origins=origins)
 
 
 def _affordable(given: Any, model: nn.Module) -> int:
@@ -310,7 +325,15 @@ def _all_for_testing(data: Data) -> Data:
         whole: Examples = replace(train, paths=np.concatenate([train.paths, test.paths]), y=y)
     else:
         whole = Split(torch.cat([train.x, test.x]), y)
-    return replace(data, test=whole, has_test_split=True)
+    origins = {name: _origins(data, name) for name in ("train", "test")}
+    origins["test"] = pd.concat(origins.values(), ignore_index=not data.origins)
+    return replace(data, test=whole, has_test_split=True, origins=origins)
+
+
+def _origins(data: Data, split: str) -> pd.Series:
+    """Examples that were not read from files, or were replaced since, have only their rows."""
+    known, n = data.origins.get(split, ()), len(getattr(data, split))
+    return known if len(known) == n else pd.Series("", range(n), object)
 
 
 def _shapes(data: Data, image_size: int | str) -> list[tuple[int, ...]]:

@@ -59,6 +59,12 @@ class Pairing:
         split = replace(split, y=y)
         return split if (y >= 0).all() else split[(y >= 0).nonzero()[:, 0].tolist()]
 
+    def kept(self, split: Examples, classes: list[str]) -> Tensor:
+        """Whether each example stays when the split is `renumbered`."""
+        if not classes:
+            return split.y.new_ones(len(split), dtype=torch.bool)
+        return split.y.new_tensor([name in self._numbers for name in classes]).bool()[split.y]
+
     def settle(self, subject: Subject, insist: bool) -> str:
         """Find the outputs from the model's predictions. Returns in which order they are."""
         order, how = _checked(subject, self._labels, insist)
@@ -93,7 +99,7 @@ def _stated(
     """The outputs of each class, by `label_map` or by name. Empty if neither tells of any."""
     known = [{*map(_plain, names)} for names in labels]
     wanted = {name: label_map.get(name, name).split("|") for name in classes}
-    found = {name: _by_name(words, known) for name, words in wanted.items()}
+    found = {name: _by_name(words, labels, known) for name, words in wanted.items()}
     if not any(found.values()) and not label_map.keys() & classes and len(classes) <= n_outputs:
         return {}
     for name, words in wanted.items():
@@ -159,9 +165,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", " ", name.casefold()).strip()
 
 
-def _by_name(words: list[str], known: list[set[str]]) -> Outputs:
-    """Empty unless all the words are found."""
-    found = [{i for i, names in enumerate(known) if word in names} for word in map(_plain, words)]
+def _by_name(words: list[str], labels: Labels, known: list[set[str]]) -> Outputs:
+    """Empty unless all the words are found. The exact spelling goes first, as for C and C++."""
+    found = [
+        {i for i, names in enumerate(labels) if word in names}
+        or {i for i, names in enumerate(known) if _plain(word) in names}
+        for word in words
+    ]
     return tuple(sorted(set.union(*found))) if all(found) else ()
 
 

@@ -2,14 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from analysis import plotting
+from analysis.inspection import gallery
 
 _MOST_ROWS = 16
 _NETWORKS = {"trained": "trained", "control": "re-initialised"}
@@ -32,16 +36,146 @@ def plot_performance(found: xr.Dataset) -> None:
     _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
 
 
+def plot_examples(found: xr.Dataset, figure: Figure | None = None, across: int = 6) -> None:
+    """A line for each shelf, or several for a long one. A `mask` is marked on every example."""
+    figure = figure or plotting.new_figure(examples_size(found, across))
+    if "words" in found:
+        style: dict[str, Any] = {"va": "top", "size": 8, "parse_math": False}
+        for i, (caption, text) in enumerate(examples_table(found).values):
+            height = 0.99 - 0.93 * i / gallery.PAGE
+            figure.text(0.01, height, textwrap.fill(caption, 38, max_lines=2), **style)
+            figure.text(0.28, height, textwrap.fill(text, 110, max_lines=2), **style)
+        return
+    examples = found.picture if "picture" in found else found.curve
+    shelves = [np.flatnonzero(found.shelf == name) for name in dict.fromkeys(found.shelf.values)]
+    lines = [own[i : i + across] for own in shelves for i in range(0, len(own), across)]
+    grid = figure.add_gridspec(len(lines), across)
+    for i, line in enumerate(lines):
+        for j, place in enumerate(line):
+            ax = figure.add_subplot(grid[i, j], xticks=[], yticks=[])
+            _example(ax, examples.values[place], found.get("mask"))
+            ax.set_xlabel(_caption(found.caption.values[place]), size=8, parse_math=False)
+            if shelves[1:] and not j:
+                ax.set_ylabel(textwrap.fill(found.shelf.values[place], 12), size=9)
+
+
+def examples_size(found: xr.Dataset, across: int = 6) -> tuple[float, float]:
+    n_lines = max(caption.count("\n") + 1 for caption in found.caption.values)
+    return 1.3 * across + 0.4, math.ceil(found.sizes["shown"] / across) * (1.15 + 0.14 * n_lines)
+
+
+def examples_table(found: xr.Dataset) -> pd.DataFrame:
+    """For texts and rows, which read better outside a figure."""
+    captions = [_caption(caption, " · ") for caption in found.caption.values]
+    texts = [textwrap.shorten(text, 200, placeholder=" …") for text in found.words.values]
+    table = pd.DataFrame({"label": captions, "example": texts}, found.shelf.values)
+    # A pair stands together.
+    return table.iloc[np.argsort(table.groupby(level=0).cumcount().to_numpy(), kind="stable")]
+
+
+def _shelves(found: xr.Dataset, titles: list[str], n: int) -> Iterator[pd.DataFrame]:
+    shown = gallery.on(found, titles, n)
+    if "words" in shown:
+        yield examples_table(shown)
+    else:
+        plot_examples(shown.assign({"mask": found["mask"]} if "mask" in found else {}))
+
+
+def _caption(text: str, between: str = "\n") -> str:
+    """A file is known by the end of its path."""
+    lines = (line if len(line) <= 20 else f"…{line[-19:]}" for line in text.split("\n"))
+    return between.join(lines)
+
+
+def _example(ax: Axes, values: np.ndarray, mask: xr.DataArray | None) -> None:
+    ax.spines[:].set_visible(False)
+    if values.ndim == 2:
+        ax.plot(values.T, linewidth=0.8)
+        if mask is not None:
+            steps = mask.values.any(0).ravel()
+            for step in np.flatnonzero(steps) * values.shape[1] / len(steps) * (not steps.all()):
+                ax.axvline(step, color="#F6E8C3", linewidth=2, zorder=0)
+        return
+    ax.imshow(values[..., 0] if values.shape[2] == 1 else values, "gray", vmin=0, vmax=255)
+    if mask is not None:
+        fine = np.pad(np.kron(mask.values[0], np.ones([1 + 128 // mask.shape[1]] * 2)), 1)
+        extent = -0.5, values.shape[1] - 0.5, -0.5, values.shape[0] - 0.5
+        ax.contour(fine, [0.5], colors="#FF7F0E", linewidths=1, origin="lower", extent=extent)
+
+
+def plot_shortcuts(found: xr.Dataset) -> Iterator[pd.DataFrame]:
+    ax, places = plotting.panels(1, size=(9, 1 + 0.24 * found.part.size))[0], found.part.values
+    for name, label, style in [
+        ("follows", "the part", {"marker": "o"}),
+        ("follows_control", "the next best part", {"marker": "o", "markerfacecolor": "none"}),
+        ("follows_in_test", "the part, from a test example", {"marker": "|", "markersize": 10}),
+    ]:
+        ax.plot(found[name], places, linestyle="", label=label, clip_on=False, **style)
+    pairs = zip(found["name"].values, found.donor_class.values, strict=True)
+    names = [f"{name}, from class {label}" if label else name for name, label in pairs]
+    ax.set_yticks(places, [textwrap.shorten(name, 64) for name in names], size=8, parse_math=False)
+    ax.set(xlabel="how much more often the answer follows", ylabel="part swapped")
+    ax.set(xlim=(min(found.follows.min().item(), 0) - 0.03, 1.03), ylim=(len(places) - 0.5, -0.5))
+    ax.grid(axis="y", color="0.92")
+    ax.legend()
+    yield from _shelves(found, [*dict.fromkeys(found.shelf.values)], 6)
+
+
+def plot_duplicates(found: xr.Dataset) -> Iterator[pd.DataFrame]:
+    ax = plotting.panels(1, size=(6.5, 2))[0]
+    parts = [found.nearness.values[found.is_copy == is_copy] for is_copy in (False, True)]
+    ax.hist(parts, np.linspace(0, 1, 41), stacked=True, log=True, label=["others", "copies"])
+    ax.set(xlabel="distance to the nearest training example, over that to the eighth")
+    ax.set_ylabel("test examples")
+    ax.legend()
+    yield from _shelves(found, [*dict.fromkeys(found.shelf.values)], 6)
+
+
+def plot_labels(found: xr.Dataset) -> Iterator[pd.DataFrame]:
+    ax = plotting.panels(1, size=(6.5, 2))[0]
+    ax.hist(found.suspicion, np.linspace(0, 1, 41), log=True)
+    ax.set(xlabel="suspicion", ylabel="labels")
+    yield from _shelves(found, ["suspect labels"], gallery.PAGE)
+
+
+def plot_groups(found: xr.Dataset) -> Iterator[pd.DataFrame | str]:
+    if not found.group.size:
+        yield "No group does worse than its classes."
+        return
+    scores = found[["accuracy", "expected"]].to_dataarray("network")
+    ax = plotting.panels(1, size=(6.5, 1.2 + 0.3 * found.group.size))[0]
+    _rows(ax, scores, "share right", ["the group", "comparable others"]).set_xlim(-0.03, 1.03)
+    yield from _shelves(found, [f"group {i}" for i in found.group.values], 6)
+
+
 def plot_health(found: xr.Dataset) -> None:
-    score = next((found[n] for n in ("train_accuracy", "train_r2") if n in found), None)
-    worst = np.sort((-found.dead_share[0]).argsort().values[:10])
-    shown = [(found.dead_share.isel(layer=worst), "share of dead units")]
-    if "follows_corner" in found:
-        shown.append((found.follows_corner, "follows a swapped corner"))
-    if score is not None:
-        shown.append((score.clip(min=-1), plotting.words(score.name)))
-    for ax, (values, label) in zip(plotting.panels(len(shown)), shown, strict=True):
+    shown = _health(found)
+    for ax, (values, label) in zip(plotting.panels(len(shown)), shown.values(), strict=True):
         _rows(ax, values, label).set_xlim(min(values.min().item(), 0) - 0.05, 1.05)
+
+
+def _health(found: xr.Dataset) -> dict[str, tuple[xr.DataArray, str]]:
+    worst = np.sort((-found.dead_share[0]).argsort().values[:10])
+    shown = {"dead layer": (found.dead_share.isel(layer=worst), "share of dead units")}
+    for name in found.keys() & {"train_accuracy", "train_r2"}:
+        shown["input scale"] = found[name].clip(min=-1), plotting.words(name)
+    return shown
+
+
+def evidence(findings: xr.Dataset, defect: str) -> Figure | pd.DataFrame:
+    """The picture of one defect, which belongs to no open figure."""
+    if "illustrates" not in findings or defect not in findings.illustrates:
+        figure = Figure((7, 2.2), layout="constrained")
+        _rows(figure.subplots(), *_health(findings)[defect])
+        plotting.finish(figure)
+        return figure
+    shown = findings.isel(shown=findings.illustrates == defect)
+    if "words" in shown:
+        return examples_table(shown).head(4)
+    if defect != "shortcut":
+        shown = shown.drop_vars("mask", errors="ignore")
+    plot_examples(shown, figure := Figure(examples_size(shown), layout="constrained"))
+    return figure
 
 
 def plot_directions(found: xr.Dataset) -> Iterator[pd.DataFrame]:
@@ -141,12 +275,17 @@ def _short(name: object) -> str:
     return head + (rest if len(head + rest) <= 22 else f"…{rest[len(head) - 21 :]}")
 
 
-def _rows(ax: Axes, values: xr.DataArray, label: str) -> Axes:
+def _names(values: xr.DataArray, axis: object) -> np.ndarray:
+    return values.coords.get(f"{axis}_name", values[axis]).values
+
+
+def _rows(
+    ax: Axes, values: xr.DataArray, label: str, kinds: Iterable[str] = _NETWORKS.values()
+) -> Axes:
     """A row for each name along the last dimension, and a mark for each network."""
-    names, has_control = values[values.dims[-1]].values, "network" in values.dims
-    for own, kind, face in zip(
-        values if has_control else [values], _NETWORKS.values(), [None, "none"], strict=False
-    ):
+    names, has_control = _names(values, values.dims[-1]), "network" in values.dims
+    each = values if has_control else [values]
+    for own, kind, face in zip(each, kinds, [None, "none"], strict=False):
         ax.plot(own, range(len(names)), "o", markerfacecolor=face, label=kind, clip_on=False)
     ax.set_yticks(range(len(names)), [*map(_short, names)], parse_math=False)
     ax.set(xlabel=label, ylabel=plotting.words(values.dims[-1]), ylim=(len(names) - 0.5, -0.5))
@@ -159,7 +298,7 @@ def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None
     image = ax.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, name, rotation in zip((ax.yaxis, ax.xaxis), values.dims, (0, 90), strict=True):
-        names = values[name].values
+        names = _names(values, name)
         places = range(0, len(names), math.ceil(len(names) / (_MOST_ROWS + 1)))
         axis.set_ticks(places, [_short(names[i]) for i in places], size=8, rotation=rotation)
     return ax

@@ -11,33 +11,43 @@ import xarray as xr
 from scipy.stats import binomtest
 from torch import Tensor, nn
 
-from analysis import features, forecast, geometry, gradients, guidance, partition, probing, training
+from analysis import features, forecast, gradients, guidance, partition, probing, training
 from analysis.features.components import component_scores
 from analysis.geometry.average import class_means
 from analysis.guidance.taps import Taps
+from analysis.inspection import gallery
+from analysis.inspection.duplicates import duplicates
+from analysis.inspection.findings import DEAD
+from analysis.inspection.groups import groups
+from analysis.inspection.labels import labels
+from analysis.inspection.scanning import scan
+from analysis.inspection.shortcuts import shortcuts
 from analysis.inspection.subject import BATCH, FOR_A_READING, Examples, Subject, small
 from analysis.models.normalisation import standardising
 from analysis.partition import nonlinearities
+from analysis.results import stack
 from analysis.runtime import to_numpy
 
 _SHOWN = 4  # Directions, and features.
 _MOST_DIRECTIONS, _MOST_LAYERS = 10, 24
+_MOST_FEATURES = 10_000  # Test examples behind the principal components.
 _TEXTS = 2048  # Behind the class means, which need only the embedding.
 
 
 def performance(subject: Subject) -> xr.Dataset:
-    """The `test_accuracy` or `test_r2`, that of the control, and the same by class.
+    """The `test_accuracy` or `test_r2`, the mean of the controls, and the same by class.
 
     The model chooses among all its outputs. With outputs that stand for no class, the
     `matched_accuracy` is that of a choice among the others.
     """
-    data, output, y = subject.data, subject.outputs[0], subject.test.y
+    data, output, y = subject.data, scan(subject, "test").outputs, subject.test.y
     if not output.isfinite().all():
         raise ValueError("The model's output is NaN or infinite. Check its weights and the inputs.")
     few = subject.test[: subject.size]
-    fresh = subject.predict(few, subject.networks["control"])
+    each = [subject.predict(few, control) for control in subject.controls()]
+    fresh, repeated = torch.cat(each), torch.cat([few.y] * len(each))
     found = _scored(subject, "test", output, y)
-    found[f"control_{subject.score_name}"] = subject.score(fresh, few.y)
+    found[f"control_{subject.score_name}"] = subject.score(fresh, repeated)
     found["n_control"] = len(few)
     n_available = len(data.test) + subject.n_unread
     found.attrs = {"n_available": n_available, "notes": " ".join(subject.notes)}
@@ -49,7 +59,7 @@ def performance(subject: Subject) -> xr.Dataset:
         found["matched_accuracy"] = subject.score(output[:, :n], y)
     confusion, by_chance = (
         (width * truth + logits.argmax(1)).bincount(minlength=n * width).reshape(n, width)
-        for logits, truth in [(output, y), (fresh, few.y)]
+        for logits, truth in [(output, y), (fresh, repeated)]
     )
     rates = torch.stack([counts.diagonal() / counts.sum(1) for counts in (confusion, by_chance)])
     found["class_accuracy"] = ("network", "label"), rates.numpy()
@@ -68,10 +78,13 @@ def _scored(subject: Subject, name: str, output: Tensor, y: Tensor) -> xr.Datase
 
 
 def health(subject: Subject) -> xr.Dataset:
-    """What the checks for defects measure, on training examples. `findings` judges it."""
-    found = subject.both(lambda model: {"dead_share": _dead_shares(subject, model)})
-    if subject.is_of_images and not subject.data.targets:
-        found["follows_corner"] = _corners_followed(subject)
+    """Dead units and other input scales, on training examples. `findings` judges them."""
+    own = _dead_shares(subject, subject.model)
+    is_dead = bool((own >= DEAD).any())  # Only then does a finding rest on the control.
+    controls = subject.controls() if is_dead else [subject.networks["control"]]
+    fresh = xr.concat([_dead_shares(subject, model) for model in controls], "copy")
+    shares = {"trained": {"dead_share": own}, "control": {"dead_share": fresh.mean("copy")}}
+    found = _findable(subject, stack("network", shares))
     if not subject.data.vocabulary:
         found.update(_on_other_scales(subject))
     n_examples, n_classes = len(subject.train_points), len(subject.data.classes)
@@ -102,26 +115,19 @@ def _dead_shares(subject: Subject, model: nn.Module) -> xr.DataArray:
     return xr.DataArray([*shares.values()], {"layer": [*shares]})
 
 
-def _corners_followed(subject: Subject) -> xr.DataArray:
-    """How much more often the model names another image's class, once it has that one's corner."""
-    x, y = subject.train_points.x, subject.train_points.y
-    donors = y.argsort(stable=True)
-    donors = donors.roll(len(y) // 2)[donors.argsort()]
+def _findable(subject: Subject, found: xr.Dataset) -> xr.Dataset:
+    """With names for a reader beside the layers' own, since a number alone tells nobody much."""
 
-    def following(rows: slice, columns: slice) -> float:
-        mixed = x.clone()
-        mixed[..., rows, columns] = x[donors][..., rows, columns]
-        predicted = training.predict(subject.model, mixed, batch_size=BATCH).argmax(1).cpu()
-        return (predicted == y[donors])[y[donors] != y].float().mean().item()
+    def name(label: str) -> str:
+        path, mark, call = label.partition("#")
+        if not path.rpartition(".")[2].isdecimal():
+            return label
+        kind = type(subject.model.get_submodule(path)).__name__
+        return f"{f'model[{path}]' if path.isdecimal() else path}{mark}{call} ({kind})"
 
-    height, width = (math.ceil(side / 4) for side in x.shape[2:])
-    unswapped = following(slice(0), slice(0))
-    gains = {
-        f"{row} {column}": following(rows, columns) - unswapped
-        for row, rows in [("top", slice(height)), ("bottom", slice(-height, None))]
-        for column, columns in [("left", slice(width)), ("right", slice(-width, None))]
-    }
-    return xr.DataArray([*gains.values()], {"corner": [*gains]})
+    axes = found.sizes.keys() & {"layer", "layer_a", "layer_b", "weights"}
+    names = {f"{axis}_name": (axis, [*map(name, found[axis].values.tolist())]) for axis in axes}
+    return found.assign_coords(names)
 
 
 def _on_other_scales(subject: Subject) -> dict[str, xr.DataArray]:
@@ -164,8 +170,8 @@ def directions(subject: Subject) -> xr.Dataset:
     k = max(1, min(_MOST_DIRECTIONS, inputs[0].numel() // 4, len(subject.test_points) // 2))
 
     def measure(model: nn.Module) -> xr.Dataset:
-        batches = subject.test_points.x.split(BATCH // 4)
-        rows = torch.cat([_slopes(subject, model, x) for x in batches]).flatten(1)
+        batches = subject.test_points.x.split(BATCH)
+        rows = torch.cat([subject.pooled(x, subject.slopes(model, x)) for x in batches]).flatten(1)
         values, vectors = torch.linalg.eigh(rows @ rows.T)
         top = nn.functional.normalize(vectors.flip(1).T[: max(k, _SHOWN)] @ rows)
         inside = ((first @ top[:k].T) * (second @ top[:k].T)).sum() / (first * second).sum()
@@ -175,21 +181,9 @@ def directions(subject: Subject) -> xr.Dataset:
             participation_ratio=(values.sum() ** 2 / values.square().sum()).item(),
         )
 
-    groups = "the means at low and high targets" if data.targets else "the classes' means"
+    means = "the means at low and high targets" if data.targets else "the classes' means"
     found = subject.both(measure).assign(chance=k / inputs[0].numel())
-    return found.assign_attrs(k=k, groups=groups)
-
-
-def _slopes(subject: Subject, model: nn.Module, x: Tensor) -> Tensor:
-    """The input gradients of the predicted class's lead over the mean, or of the first target."""
-
-    def lead(model: nn.Module, args: object, output: Tensor) -> Tensor:
-        return output if subject.data.targets else (output.amax(1) - output.mean(1))[:, None]
-
-    # The warning is of a dead network, which `health` names.
-    with model.register_forward_hook(lead), warnings.catch_warnings(action="ignore"):
-        rows = geometry.input_gradients(model, probes=x, at=subject.at).cpu()
-    return subject.pooled(x, rows.view_as(subject.embedded(model, x)))
+    return found.assign_attrs(k=k, groups=means)
 
 
 def _described(subject: Subject, model: nn.Module, top: Tensor) -> xr.Dataset:
@@ -216,8 +210,8 @@ def nonlinearity(subject: Subject) -> xr.Dataset:
     radius, few = partition.usual_radius(subject.model, x, at=at), x[: max(8, len(x) // 4)]
     # The slice goes through examples of the first, a middle and the last label, if there are three.
     y = y.reshape(len(x), -1)[:, 0]
-    labels = y.unique()
-    firsts = [int((y == labels[i]).byte().argmax()) for i in (0, (len(labels) - 1) // 2, -1)]
+    values = y.unique()
+    firsts = [int((y == values[i]).byte().argmax()) for i in (0, (len(values) - 1) // 2, -1)]
     corners = torch.tensor([*dict.fromkeys([*firsts, 0, 1, 2])][:3], device="cpu")
 
     def measure(model: nn.Module) -> xr.Dataset:
@@ -230,7 +224,7 @@ def nonlinearity(subject: Subject) -> xr.Dataset:
         return found
 
     found = subject.both(measure).assign_attrs(radius=radius)
-    return found.assign(corner_label=subject.shown(corners, "corner").label)
+    return _findable(subject, found).assign(corner_label=("corner", subject.named(y[corners])))
 
 
 def _slice(subject: Subject, model: nn.Module, corners: Tensor) -> xr.Dataset:
@@ -279,7 +273,7 @@ def layers(subject: Subject, first: nn.Module | None = None) -> xr.Dataset:
             moved[name.removesuffix(".weight")] = share.item()
     if any(moved.values()):  # A model that is its own first checkpoint has nothing to compare.
         found["moved"] = xr.DataArray([*moved.values()], {"weights": [*moved]})
-    return found
+    return _findable(subject, found)
 
 
 def top_features(subject: Subject) -> xr.Dataset:
@@ -287,8 +281,9 @@ def top_features(subject: Subject) -> xr.Dataset:
 
     `explained` is the share of a component's variance that the labels account for.
     """
-    if (received := subject.outputs[1]) is None:
+    if not (test := scan(subject, "test")).ends_linearly:
         raise ValueError("The model does not end in a linear layer, so it has no such features.")
+    received = test.layers[-1][:_MOST_FEATURES]
     points, control = subject.test_points, subject.networks["control"]
     fresh, _ = features.read_out(control, points.x, batch_size=BATCH, task="regression")
     found = (component_scores(h.cpu(), _SHOWN, at_most=True) for h in (received, fresh))
@@ -296,7 +291,16 @@ def top_features(subject: Subject) -> xr.Dataset:
     n = min(5, len(scores) // 2)
     order = scores.argsort(0, descending=True).T
     ends = torch.stack([order[:, :n], order[:, -n:].flip(1)], dim=1)
-    shown = subject.shown(ends, "feature", "end", "example")
+    examples = test.examples[ends.flatten().tolist()]
+    flat = gallery.depicted(subject, subject.feed(examples))
+    flat["label"] = "shown", subject.named(examples.y)
+    shown = xr.Dataset()
+    for name, own in flat.items():
+        axes = "feature", "end", "example", *own.dims[1:]
+        shown["text" if name == "words" else name] = (
+            axes,
+            own.values.reshape(*ends.shape, *own.shape[1:]),
+        )
     explained = [_explained(z[: len(points)], points.y) for z in (scores, by_chance)]
     return shown.assign(explained=(("network", "feature"), explained)).assign_coords(
         network=[*subject.networks], feature=range(1, _SHOWN + 1), end=["highest", "lowest"]
@@ -344,6 +348,10 @@ def estimate(subject: Subject, members: Sequence[nn.Module], new: Examples | Non
 # Those that need nothing but the subject.
 READINGS: dict[str, Callable[[Subject], xr.Dataset]] = {
     "performance": performance,
+    "shortcuts": shortcuts,
+    "duplicates": duplicates,
+    "labels": labels,
+    "groups": groups,
     "health": health,
     "directions": directions,
     "nonlinearity": nonlinearity,

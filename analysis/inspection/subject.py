@@ -1,10 +1,12 @@
-"""The model under inspection, its control, and the examples as the model takes them."""
+"""The model under inspection, its controls, and the examples as the model takes them."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,11 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from analysis import models, probing
+from analysis import geometry, models, probing
 from analysis.data import Data, Split
 from analysis.data.images import ImageStream
 from analysis.models.building import n_tokens
-from analysis.progress import progress
+from analysis.models.normalisation import RAW, Normalisation
 from analysis.results import stack
 from analysis.runtime import derive_seed, seeded
 from analysis.tracking.readings import frozen_copy
@@ -27,8 +29,7 @@ Tokenizer = Callable[[str], Mapping[str, list[int]]]
 
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
 FOR_A_READING = 2e11
-_MOST_FEATURES = 10_000  # Test examples of which the last hidden layer is kept.
-_THUMBNAIL = 64  # Pixels.
+_CONTROLS = 3
 BATCH = 32
 
 
@@ -36,8 +37,9 @@ BATCH = 32
 class Subject:
     """`model` is our own copy, and gives a logit for each of the data's classes, or its targets.
 
-    `feed` turns a part of a split into the model's inputs. `notes` say how that was settled. A
-    model that `is_masked` does not read padding. `n_unread` test examples are not among the data.
+    `feed` turns a part of a split into the model's inputs, and normalises them by `scale`. `notes`
+    say how that was settled. A model that `is_masked` does not read padding. `n_unread` test
+    examples are not among the data. Unless it `has_train`, the training examples are test ones too.
     """
 
     model: nn.Module
@@ -46,7 +48,11 @@ class Subject:
     seed: int = 0
     n_points: int | None = None
     n_test: int | None = None
+    n_train: int | None = None
+    scale: Normalisation = RAW
+    has_train: bool = True
     notes: list[str] = field(default_factory=list)
+    scans: dict[str, Any] = field(default_factory=dict, init=False)  # See `scanning.scan`.
     is_masked: bool = False
     n_unread: int = 0
 
@@ -67,10 +73,22 @@ class Subject:
         return len(self.data.shape) == 3
 
     @cached_property
+    def columns(self) -> list[str]:
+        return self.data.columns or [f"column {i}" for i in range(self.data.shape[0])]
+
+    @cached_property
     def networks(self) -> dict[str, nn.Module]:
-        with seeded(derive_seed(self.seed, "control")):
+        return {"trained": self.model, "control": self._reinitialised("control")}
+
+    def controls(self) -> Iterator[nn.Module]:
+        """Several re-initialised copies, since one may be far from usual."""
+        yield self.networks["control"]
+        yield from (self._reinitialised(f"control {i}") for i in range(1, _CONTROLS))
+
+    def _reinitialised(self, purpose: str) -> nn.Module:
+        with seeded(derive_seed(self.seed, purpose)):
             fresh = models.reinitialise(frozen_copy(self.model).cpu())
-        return {"trained": self.model, "control": fresh.to(probing.placement(self.model)[0])}
+        return fresh.to(probing.placement(self.model)[0])
 
     @cached_property
     def operations(self) -> float:
@@ -103,27 +121,15 @@ class Subject:
     def train_points(self) -> Split:
         return self.fed(self.data.train.sample(self.size, self.seed))
 
-    @cached_property
-    def outputs(self) -> tuple[Tensor, Tensor | None]:
-        """The outputs on all of `test`, and what any last linear layer receives from the first."""
-        outputs, received, rows = [], [], []
-        with probing.borrowed(self.model) as model:
-            for some, x in progress(self.batches(self.test), "test examples"):
-                output, origin = probing.traced(model, x)
-                outputs.append(output.cpu())
-                rows.append(some)
-                if origin.received is not None and origin.received.shape[:-1] == (len(x),):
-                    received.append(origin.received.cpu()[some < _MOST_FEATURES])
-        order = torch.cat(rows)
-        first = order[order < _MOST_FEATURES]
-        hidden = torch.cat(received)[first.argsort()] if len(received) == len(outputs) else None
-        return torch.cat(outputs)[order.argsort()], hidden
-
     def predict(self, split: Examples, model: nn.Module | None = None) -> Tensor:
         with probing.borrowed(self.model if model is None else model) as model:
             found = [(rows, probing.run(model, x).cpu()) for rows, x in self.batches(split)]
         rows, outputs = (torch.cat(parts) for parts in zip(*found, strict=True))
         return outputs[rows.argsort()]
+
+    def answers(self, x: Tensor) -> Tensor:
+        """The outputs for inputs that are as the model takes them."""
+        return replace(self, feed=attrgetter("x")).predict(Split(x, x)).float()
 
     def score(self, outputs: Tensor, y: Tensor) -> float:
         task = probing.Task(self.task)
@@ -149,6 +155,17 @@ class Subject:
     def embedded(self, model: nn.Module, x: Tensor) -> Tensor:
         return probing.layer_output(model, x, self.at).cpu() if self.at else x
 
+    def slopes(self, model: nn.Module, x: Tensor) -> Tensor:
+        """The rows of G: input gradients of the predicted class's lead, or of the first target."""
+
+        def lead(model: nn.Module, args: object, output: Tensor) -> Tensor:
+            return output if self.data.targets else (output.amax(1) - output.mean(1))[:, None]
+
+        # The warning is of a dead network, which `health` names.
+        with model.register_forward_hook(lead), warnings.catch_warnings(action="ignore"):
+            rows = geometry.input_gradients(model, probes=x, at=self.at, batch_size=BATCH // 4)
+        return rows.cpu().view(len(x), *self.embedded(model, x[:1]).shape[1:])
+
     def pooled(self, x: Tensor, values: Tensor) -> Tensor:
         """For texts `x`, the mean of the values at their real positions."""
         if not self.at or values.ndim != 3:
@@ -159,21 +176,15 @@ class Subject:
     def both(self, measure: Callable[[nn.Module], Mapping]) -> xr.Dataset:
         return stack("network", {name: measure(model) for name, model in self.networks.items()})
 
-    def shown(self, rows: Tensor, *dimensions: str) -> xr.Dataset:
-        """These test examples for a reader: each one's `label`, and its `picture` or `text`."""
-        data, split = self.data, self.test[rows.flatten().tolist()]
-        y = split.y.reshape(len(split), -1)[:, 0].tolist()
-        labels = [f"{value:.3g}" if data.targets else data.classes[value] for value in y]
-        found = xr.Dataset({"label": (dimensions, np.reshape(labels, rows.shape))})
-        if data.vocabulary:
-            texts = [*map(self.spelt, split.x.tolist())]
-            return found.assign(text=(dimensions, np.reshape(texts, rows.shape)))
-        if not self.is_of_images:
-            return found
-        x = small(split.x.float(), _THUMBNAIL)
-        x = (x - x.min()) / (x.max() - x.min()).clamp_min(1e-12)
-        pixels = (255 * x).byte().movedim(1, -1).unflatten(0, rows.shape).numpy()
-        return found.assign(picture=((*dimensions, "row", "column", "channel"), pixels))
+    def named(self, values: Tensor) -> list[str]:
+        """Classes by their names, or else the first of each example's targets."""
+        if self.data.targets:
+            return [f"{value:.4g}" for value in values.reshape(len(values), -1)[:, 0].tolist()]
+        names = [*self.data.classes, "another label"]
+        return [names[value] for value in values.tolist()]
+
+    def decided(self, outputs: Tensor) -> Tensor:
+        return outputs if self.data.targets else outputs.argmax(1)
 
     def spelt(self, tokens: list[int]) -> str:
         vocabulary = self.data.vocabulary or []

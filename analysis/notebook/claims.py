@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
-from analysis import checks
+from analysis import checks, files
 
 FEWEST_REPEATS, MOST_REPEATS = 3, 1000
 ORIGINS = {  # Results of earlier versions state none.
@@ -181,13 +181,7 @@ def rows(claims: xr.Dataset) -> pd.DataFrame:
 
 
 def csv(claims: xr.Dataset) -> str:
-    return as_csv(rows(claims))
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    found = table.replace(r"^(?![-+][\d.]+\Z)(\s*[-+=@])", r"'\1", regex=True)
-    return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
+    return files.as_csv(rows(claims))
 
 
 def table(claims: xr.Dataset, *, in_full: bool = False) -> pd.DataFrame:

@@ -33,7 +33,7 @@ _SHIPPED = "Shipped result of the full preset, not of this notebook's parameters
 class Drawing:
     caption: str = ""
     figures: list[Figure] = field(default_factory=list)
-    findings: list[str | pd.DataFrame] = field(default_factory=list)
+    findings: list[str | pd.DataFrame | tables.Card] = field(default_factory=list)
     explorers: list[Explorer] = field(default_factory=list)
     opening: list[pd.DataFrame] = field(default_factory=list)  # Tables that came before any figure.
 
@@ -69,7 +69,7 @@ def gathered(drawing: Iterator[Any], caption: str) -> Drawing:
         for thing in drawing:
             (opening if isinstance(thing, pd.DataFrame) and not figures else things).append(thing)
     explorers = [thing for thing in things if isinstance(thing, Explorer)]
-    findings = [thing for thing in things if isinstance(thing, str | pd.DataFrame)]
+    findings = [thing for thing in things if isinstance(thing, str | pd.DataFrame | tables.Card)]
     return Drawing(caption, figures, findings, explorers, opening)
 
 

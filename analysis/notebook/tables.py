@@ -1,5 +1,7 @@
 """Claims and remarks as HTML. The styles are inline, since Jupyter strips all others."""
 
+import base64
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -9,6 +11,7 @@ from typing import Any
 
 import xarray as xr
 from IPython.display import display
+from matplotlib.figure import Figure
 
 from analysis.notebook import claims
 
@@ -32,9 +35,33 @@ def remarks(lines: Iterable[str]) -> str:
     return paragraphs(lines, _REMARK)
 
 
+@dataclass
+class Card:
+    """Sentences under a title, with a figure or a pandas table of their own."""
+
+    title: str
+    lines: list[str]
+    colour: str = COLOURS["not tested"]
+    exhibit: Any = None
+
+    def html(self) -> str:
+        shown = "" if self.exhibit is None else _exhibited(self.exhibit)
+        title = paragraphs([self.title], f"font-weight:bold;color:{self.colour}")
+        style = f"border-left:3px solid {self.colour};padding-left:0.8em;margin:0.8em 0"
+        return f'<div class="card" style="{style}">{title}{paragraphs(self.lines)}{shown}</div>'
+
+
 def findings(found: Iterable[Any]) -> str:
-    """Sentences and pandas tables."""
-    return "".join(paragraphs([x]) if isinstance(x, str) else _frame(x) for x in found)
+    """Sentences, cards and pandas tables."""
+    return "".join(x.html() if isinstance(x, Card) else _exhibited(x) for x in found)
+
+
+def _exhibited(thing: Any) -> str:
+    if not isinstance(thing, Figure):
+        return paragraphs([thing]) if isinstance(thing, str) else _frame(thing)
+    thing.savefig(file := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f'<img style="max-width:100%" alt="What the sentence above describes" src="{source}">'
 
 
 def _frame(table: Any) -> str:

@@ -8,6 +8,7 @@ from analysis.probing.batches import (
     indexed,
     is_held,
     known_size,
+    numbered_sample,
     own_batches,
     rebatched,
     sample,

@@ -317,6 +317,13 @@ def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = 
     Only they are read, except from a stream. That is read to its end, which uses up a generator.
     If it goes on beyond 100,000 examples or 1 GB, the sample is of those, and they must be mixed.
     """
+    return numbered_sample(data, n_examples, seed, model)[0]
+
+
+def numbered_sample(
+    data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = None
+) -> tuple[Batch, Tensor]:
+    """A `sample`, and the row of each example in the data, or in a loader's dataset."""
     n = checks.whole("n_examples", n_examples)
     with seeded(derive_seed(seed, "sampling")), ExitStack() as stack:
         if isinstance(data, DataLoader):  # Its later epochs must stay as they would be.
@@ -325,27 +332,35 @@ def sample(data: Any, n_examples: int, seed: int = 0, model: nn.Module | None = 
             for source in (data.generator, getattr(sampler, "generator", None)):
                 if isinstance(source, torch.Generator):
                     stack.callback(source.set_state, source.get_state())
-        kept = [*batches(_drawn(data, n, seed, model), n, model)]
+        drawn, rows = _drawn(data, n, seed, model)
+        kept = [*batches(drawn, n, model)]
     whole = Batch(*mapped(Tensor.detach, joined(kept, model)))
-    return rows_of(whole, sampled_rows(count_examples(whole), n, seed))
+    count = count_examples(whole)
+    if len(rows) != count:  # An item of the dataset was not one example.
+        rows = torch.arange(count, device=CPU)
+    order = sampled_rows(count, n, seed)
+    return rows_of(whole, order), rows[order]
 
 
-def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> Any:
-    """The chosen examples, as data."""
+def _drawn(data: Any, n: int, seed: int, model: nn.Module | None) -> tuple[Any, Tensor]:
+    """The chosen examples, as data, and their rows."""
     if hasattr(data, "batches") and hasattr(data, "sample"):
-        return data.sample(n, seed)
+        return data.sample(n, seed), sampled_rows(len(data), n, seed)
     loader = data if (examples := indexed(data)) is None else DataLoader(examples, n)
     if isinstance(loader, DataLoader) and (pool := _indices(loader)) is not None:
-        chosen = [pool[row] for row in sampled_rows(len(pool), n, seed).tolist()]
+        rows = sampled_rows(len(pool), n, seed)
+        chosen = [pool[row] for row in rows.tolist()]
+        if all(isinstance(index, int) for index in chosen):
+            rows = rows.new_tensor(chosen)
         # In one batch if its collate function takes several, as only that knows how to pad them.
         size = 1 if loader.batch_size == 1 else n
-        return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn)
+        return DataLoader(loader.dataset, size, sampler=chosen, collate_fn=loader.collate_fn), rows
     stream = own_batches(data, max(n, 256), Parts(model))
     parts = [*stream] if is_held(data) or isinstance(data, Sequence) else _start_of(stream, n)
     sizes = [*map(count_examples, parts)]
     is_chosen = torch.zeros(sum(sizes), dtype=torch.bool, device=CPU)
     is_chosen[sampled_rows(sum(sizes), n, seed)] = True
-    return map(rows_of, parts, is_chosen.split(sizes))
+    return map(rows_of, parts, is_chosen.split(sizes)), is_chosen.nonzero()[:, 0]
 
 
 def _indices(loader: DataLoader[Any]) -> Sequence[Any] | None:

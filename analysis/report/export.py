@@ -86,11 +86,11 @@ def _exhibits(saved: Saved, chosen: set[str], width: float, names: Mapping[str, 
         if made.figures:
             captions += f"{name}: {rename(made.caption)}\n"
         if name in saved.groups:
-            written[f"{stem}.csv"] = claims.as_csv(_numbers(saved.tree[name]))
+            written[f"{stem}.csv"] = files.as_csv(_numbers(saved.tree[name]))
         tables = [t for t in [*made.opening, *made.findings] if isinstance(t, pd.DataFrame)]
         for i, table in enumerate(tables, 1):
             renamed = table.rename(index=rename).reset_index(allow_duplicates=True)
-            written[f"{stem}_table_{i}.csv"] = claims.as_csv(renamed)
+            written[f"{stem}_table_{i}.csv"] = files.as_csv(renamed)
     return written | {"captions.txt": captions}
 
 

@@ -84,7 +84,8 @@ def of_result(result: Path, notebook: Path | None) -> Contents:
     for name, paint in saved.painters():
         _add_exhibit(contents, saved, name, paint)
     if drawn := [exhibit.name for exhibit in contents.exhibits if exhibit.pictures]:
-        first = saved.study.key if saved.study.key in drawn else drawn[0]
+        is_shown = any(exhibit.name == saved.study.key for exhibit in contents.exhibits)
+        first = saved.study.key if is_shown else drawn[0]
         contents.exhibits.sort(key=lambda exhibit: exhibit.name != first)
     contents.answer = _answer(contents, saved)
     if not saved.is_sweep and (card := scorecard.picture("Claim", saved.claims)):
@@ -123,7 +124,7 @@ def _add_exhibit(contents: Contents, saved: Saved, name: str, paint: Painter) ->
             return
         made = saved.plainly(name)
         pictures = made.pictures()
-    after: list[str | pd.DataFrame] = []
+    after: list[str | pd.DataFrame | tables.Card] = []
     for found in made.findings:
         if isinstance(found, str) and not (pictures and name in saved.groups):
             contents.findings.append(found)

@@ -4,6 +4,11 @@ from replications.inspect_model.base import study
 from replications.inspect_model.readings import (
     findings,
     performance,
+    shortcuts,
+    duplicates,
+    labels_,
+    groups,
+    examples,
     health,
     directions,
     nonlinearity,
@@ -15,13 +20,18 @@ from replications.inspect_model.readings import (
 
 __all__ = [
     "directions",
+    "duplicates",
     "estimate",
+    "examples",
     "features",
     "findings",
+    "groups",
     "health",
+    "labels_",
     "layers",
     "nonlinearity",
     "performance",
     "shift",
+    "shortcuts",
     "study",
 ]

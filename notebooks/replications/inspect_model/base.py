@@ -11,7 +11,7 @@ from analysis.notebook.experiments import SkippedError
 from replications.common import add_common_parameters
 
 study = Replication(
-    "inspect_model", key="performance", takes=["texts", "real targets", "published models"]
+    "inspect_model", key="findings", takes=["texts", "real targets", "published models"]
 )
 add_common_parameters(study)
 study.parameter("experiments", ["all"], "Or the names of some readings.")
@@ -62,6 +62,12 @@ study.parameter(
     kinds.optional(kinds.whole(8)),
 )
 study.parameter(
+    "n_train",
+    None,
+    "Training examples that are searched for copies and wrong labels. None takes up to 100,000.",
+    kinds.optional(kinds.whole(20)),
+)
+study.parameter(
     "n_points",
     None,
     "Examples behind each other reading. None takes 32 to 512, by the model's cost.",
@@ -81,7 +87,7 @@ study.parameter(
 @study.shared
 def prepared(p: Setting) -> tuple[Subject, Any]:
     """The model with its data, and the shifted examples."""
-    options = p.pick("input_scale", "image_size", "layout", "seed", "n_test", "n_points")
+    options = p.pick("input_scale", "image_size", "layout", "seed", "n_test", "n_train", "n_points")
     options["label_map"] = p.label_map or {}
     network, own = inspection.trained(p.model, p.loaded, p.weights, p.device, p.image_size)
     subject, alike = inspection.prepared(network, p.loaded, **own, **options)

@@ -4,40 +4,68 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from analysis import (
-    inspection,
-)
-from analysis.inspection import plots
-from analysis.notebook import Setting
+from analysis import inspection
+from analysis.inspection import gallery, plots
+from analysis.notebook import Setting, tables, widgets
+from analysis.notebook.experiments import SkippedError
 from replications.inspect_model.base import reading, reading_or_skip, study
+
+Shown = Iterator[pd.DataFrame | str]
 
 
 @study.experiment
 def findings(p: Setting) -> xr.Dataset:
-    """What do the readings say, in plain sentences?
+    """How good is the model, what is wrong with it, and what should you do?
 
-    Each sentence is computed from one of the other readings. Three defects are looked for, and are
-    named first if they are found: a dead layer, a shortcut in a corner of the training images, and
-    inputs on the wrong scale.
+    Each sentence is computed from one of the other readings. Six defects are looked for: a
+    shortcut, test examples that repeat training examples, wrong labels, a weak group, a dead layer,
+    and inputs on the wrong scale.
     """
-    found = {name: reading(p, name) for name in [*inspection.READINGS, "shift", "estimate"]}
-    return inspection.findings({k: v for k, v in found.items() if not isinstance(v, str)})
+    names = [
+        "performance",
+        *inspection.CHECKS,
+        "shift",
+        "estimate",
+        *["layers"] * bool(p.checkpoints),
+    ]
+    found = {name: reading(p, name) for name in names}
+    skipped = {name: own for name, own in found.items() if isinstance(own, str)}
+    return inspection.findings({k: v for k, v in found.items() if k not in skipped}, skipped)
 
 
 @findings.figure
-def findings_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
-    yield from result.text.values.tolist()
+def findings_figure(result: xr.Dataset, p: Setting) -> Iterator[tables.Card | str]:
+    if "status" not in result:  # An older result has only its sentences.
+        yield from result.text.values.tolist()
+        return
+
+    def said(status: str) -> list[str]:
+        return result.text.values[result.status == status].tolist()
+
+    yield tables.Card("The score", said("score"))
+    for defect, text, advice in zip(
+        result.defect.values, said("defect"), result.advice.values, strict=False
+    ):
+        lines, picture = [text, f"What to do: {advice}"], plots.evidence(result, defect)
+        yield tables.Card(f"Defect: {defect}", lines, tables.COLOURS["fails"], picture)
+    for title, status, verdict in [
+        ("Checked, and found healthy", "healthy", "holds"),
+        ("Not checked", "not checked", "not tested"),
+        ("Also measured", "note", "not tested"),
+    ]:
+        if lines := said(status):
+            yield tables.Card(title, lines, tables.COLOURS[verdict])
 
 
 @study.answer
 def score_and_defects(results: Mapping[str, xr.Dataset], p: Setting) -> str:
-    found = inspection.findings({k: results[k] for k in ("performance", "health") if k in results})
-    score = found.text.values[found.reading == "performance"][0]
-    defects = found.text.values[found.defect != ""].tolist()
-    if "health" in results and not defects:
-        defects = ["Its health checks, which cover only a few kinds of defect, find nothing."]
-    return " ".join([score, *defects])
+    found = results["findings"]
+    score = found.text.values[found.reading == "performance"][0].partition(". ")[0]
+    if defects := found.defect.values[found.defect != ""].tolist():
+        return f"{score}. The checks find: {', '.join(defects)}."
+    return f"{score}. The checks find no defect."
 
 
 @study.experiment
@@ -57,21 +85,107 @@ def performance_figure(result: xr.Dataset, p: Setting) -> None:
 
 
 @study.experiment
+def shortcuts(p: Setting) -> xr.Dataset:
+    """Does one small part of an example decide the answer?
+
+    The model's input gradients propose a part of each kind, such as a place, a column or a word. An
+    example then gets that part from a donor of another class. A part is a shortcut if the answer
+    follows it far more than it follows the next best part, or far more when the donor is a training
+    example than when it is a test example.
+    """
+    return reading_or_skip(p, "shortcuts")
+
+
+@shortcuts.figure
+def shortcuts_figure(result: xr.Dataset, p: Setting) -> Shown:
+    """Every part that was tried, and then the first of them being swapped. Only a part that is
+    followed gets the two comparisons."""
+    yield from plots.plot_shortcuts(result)
+
+
+@study.experiment
+def duplicates(p: Setting) -> xr.Dataset:
+    """Do test examples repeat training examples?
+
+    A test example is a copy if its nearest training example is far nearer than its eighth nearest.
+    Images are compared whatever their brightness, and also when moved a little or mirrored.
+    """
+    return reading_or_skip(p, "duplicates")
+
+
+@duplicates.figure
+def duplicates_figure(result: xr.Dataset, p: Setting) -> Shown:
+    """How near each test example is to the training set, and some of the nearest pairs."""
+    yield from plots.plot_duplicates(result)
+
+
+@study.experiment
+def labels_(p: Setting) -> xr.Dataset:
+    """Which training labels are likeliest to be wrong?
+
+    The model votes on each label, and so do the example's neighbours, among the inputs and in three
+    layers. A label is suspect if they all vote against it. Nothing is trained again.
+    """
+    return reading_or_skip(p, "labels")
+
+
+@labels_.figure
+def labels_figure(result: xr.Dataset, p: Setting) -> Shown:
+    """The suspicion of all labels, and the most suspect, with the label that gets most votes."""
+    yield from plots.plot_labels(result)
+
+
+@study.experiment
+def groups(p: Setting) -> xr.Dataset:
+    """On which kinds of example does the model fail?
+
+    Half of the test examples show where in the model's layers its failures gather. The other half
+    give each group its score, beside that of other examples of the same classes.
+    """
+    return reading_or_skip(p, "groups")
+
+
+@groups.figure
+def groups_figure(result: xr.Dataset, p: Setting) -> Shown:
+    """Each group's score on examples that played no part in finding it, and a random few of it."""
+    yield from plots.plot_groups(result)
+
+
+@study.view
+def examples(results: Mapping[str, xr.Dataset], p: Setting) -> Iterator[widgets.Explorer]:
+    """The suspect labels, the groups, and each class with its most suspect examples first."""
+    shelves = {
+        title: results[name]
+        for name in ("labels", "groups")
+        if name in results
+        for title in results[name].shelf.values.tolist()
+    }
+    if not shelves:
+        raise SkippedError("Run labels or groups, to have examples to explore.")
+
+    def draw(figure: Figure, show: str, page: int) -> None:
+        n = int((shelves[show].shelf == show).sum())
+        start = min(page - 1, (n - 1) // gallery.PAGE) * gallery.PAGE
+        plots.plot_examples(gallery.on(shelves[show], [show], gallery.PAGE, start), figure)
+        figure.supxlabel(f"{start + 1} to {min(start + gallery.PAGE, n)} of the first {n}", size=9)
+
+    yield widgets.Explorer(draw, (9.5, 4.2), show=[*shelves], page=range(1, 9))
+
+
+@study.experiment
 def health(p: Setting) -> xr.Dataset:
-    """Does the model have a dead layer, a shortcut, or inputs on the wrong scale?
+    """Does the model have a dead layer, or inputs on the wrong scale?
 
     A unit is dead if no training example takes it above its bend, and a layer is dead if its output
-    never changes. To find a shortcut, each corner of an image is swapped with that of an image from
-    another class. A sound model does not follow the corner. To check the scale, the inputs are
-    tried on other common ones.
+    never changes. To check the scale, the inputs are tried on other common ones.
     """
     return reading_or_skip(p, "health")
 
 
 @health.figure
 def health_figure(result: xr.Dataset, p: Setting) -> None:
-    """The layers with the most dead units; how often the model follows a swapped corner; and its
-    score on other input scales. All are on training examples."""
+    """The layers with the most dead units, and the score on other input scales. Both are on
+    training examples."""
     plots.plot_health(result)
 
 
@@ -114,8 +228,8 @@ def layers(p: Setting) -> xr.Dataset:
     """Does a layer repeat another, or did it not change in training?
 
     Centred kernel alignment, or CKA, measures how alike two layers arrange the same examples, from
-    0 to 1. If a hidden layer all but repeats the one before, the findings name it. With
-    `checkpoints`, each weight matrix is also compared with its value in the first of them.
+    0 to 1. With `checkpoints`, each weight matrix is also compared with its value in the first of
+    them.
     """
     return reading_or_skip(p, "layers")
 

@@ -1,0 +1,232 @@
+"""Does one part of an example decide the answer? G proposes the part, and a swap proves it.
+
+An example gets the part from a donor of another class. The model follows the part if it then names
+the donor's class. The method is ours.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from analysis.inspection import gallery
+from analysis.inspection.parts import Part, Pool, Swap, proposed
+from analysis.inspection.scanning import scan
+from analysis.inspection.subject import BATCH, Examples, Subject
+from analysis.probing.batches import sampled_rows
+from analysis.runtime import generator
+
+_FEWEST, _FEWEST_OF_A_CLASS = 16, 4  # Examples.
+_FOLLOWED = 0.15  # A part that is followed less often is no shortcut.
+_SHOWN = 6
+# The lead from which a part of each kind stands out: for all classes, and for one. Each lies above
+# the highest lead in 111 healthy networks. The plainest kinds come first.
+_LEADS = {
+    "place": (0.33, 0.4),
+    "level": (0.6, 0.8),
+    "ripple": (0.3, 0.35),
+    "patch": (0.3, 0.35),
+    "grain": (0.35, 0.45),
+    "spread": (0.45, 0.6),
+    "channel": (0.85, math.inf),
+    "region": (0.9, 0.9),
+    "column": (0.5, math.inf),
+    "columns": (0.7, math.inf),
+    "words": (0.38, 0.58),
+}
+
+
+class Trial(NamedTuple):
+    """How much more often the donor's class is named, and how far the logits go towards it."""
+
+    follows: float = math.nan
+    pull: float = math.nan
+    n: int = 0
+
+
+class Proof(NamedTuple):
+    part: Part
+    label: int | None  # The donors' class, unless they are of all.
+    own: Trial
+    control: Trial = Trial()
+    in_test: Trial = Trial()
+
+    @property
+    def lead(self) -> float:
+        """Honest evidence is spread out, so the next part pulls almost as far."""
+        return min(self.own.follows, self.own.pull - 2 * max(0, np.nan_to_num(self.control.pull)))
+
+    @property
+    def fades(self) -> bool:
+        """Whether the part decides much less when it comes from test examples."""
+        own, other = self.own, self.in_test
+        if not (other.n and other.follows < 0.6 * own.follows):
+            return False
+        mean = (own.follows + max(other.follows, 0)) / 2
+        error = math.sqrt(mean * (1 - mean) * (1 / own.n + 1 / other.n))
+        return own.follows - other.follows > 4 * error
+
+    @property
+    def is_shortcut(self) -> bool:
+        least = _LEADS[self.part.kind][self.label is not None]
+        is_ahead = self.lead >= max(least, 1.5 / math.sqrt(self.own.n))
+        is_leak = self.part.telling > max(0.5, 4 / math.sqrt(self.own.n))
+        return self.own.follows >= _FOLLOWED and (self.fades or is_ahead or is_leak)
+
+
+def shortcuts(subject: Subject) -> xr.Dataset:
+    """Each proposed `part`, how often the model `follows` it, and whether it `is_shortcut`.
+
+    The first part is shown, with its `mask` if it has a fixed place. If it is a shortcut, the test
+    `score_without` it has that part of the mean example, or lacks those words.
+    """
+    train, n = subject.data.train, max(subject.size, 2 * _FEWEST)
+    if len(train) < 2 * _FEWEST:
+        raise ValueError(f"It needs at least {2 * _FEWEST} examples.")
+    shuffled = sampled_rows(len(train), len(train), subject.seed)
+    first, rest = shuffled.tensor_split([min(n, len(train) // 2)])
+    tests = torch.arange(len(subject.test) * subject.has_train, device="cpu")
+
+    @cache
+    def donors(label: int | None, is_test: bool = False) -> Pool | None:
+        split, rows = (subject.test, tests) if is_test else (train, rest)
+        rows = rows if label is None else rows[split.y[rows] == label]
+        return _pool(subject, split, rows[:n]) if len(rows) else None
+
+    proposing, receiving = _pool(subject, train, first), donors(None)
+    if not receiving or min(len(pool.classes.unique()) for pool in (proposing, receiving)) < 2:
+        raise ValueError("Nearly all the examples are of one class.")
+    proofs = []
+    for part, label in _candidates(proposing):
+        proof = Proof(part, label, _tried(part.swap, receiving, donors(label)))
+        if proof.own.follows >= _FOLLOWED:
+            control = _tried(part.control, receiving, donors(label))
+            in_test = _tried(part.swap, receiving, donors(label, True))
+            proof = proof._replace(control=control, in_test=in_test)
+        if proof.own.n:
+            proofs.append(proof)
+    if not proofs:
+        raise ValueError("An example has only one part.")
+
+    # Of the parts that hold the same cue, the plainest comes first.
+    named = [proof for proof in proofs if proof.is_shortcut]
+    most = max(proof.own.follows for proof in named or proofs)
+    strong = [proof for proof in named or proofs if proof.own.follows >= min(most, most / 2)]
+    best = min(
+        strong, key=lambda proof: (proof.label is not None, [*_LEADS].index(proof.part.kind))
+    )
+    proofs.sort(key=lambda proof: (proof is not best, -proof.own.follows))
+    found = _table(subject, proofs).merge(_shown(best.part, receiving, donors(best.label)))
+    if best.part.mask is not None:
+        axes = ["mask_channel", "mask_row", "mask_column"][-best.part.mask.ndim :]
+        found["mask"] = axes, best.part.mask.numpy()
+    if named:
+        test = scan(subject, "test")
+        found["score"] = subject.score(test.outputs, test.examples.y)
+        found["score_without"] = _score_without(best.part, proposing)
+    return found.assign_attrs(score_name=subject.score_name)
+
+
+def _pool(subject: Subject, split: Examples, rows: Tensor) -> Pool:
+    fed = subject.fed(split[rows.tolist()])
+    classes = fed.y
+    if subject.data.targets:
+        targets = subject.data.train.y.reshape(len(subject.data.train), -1)[:, 0]
+        edges = targets.quantile(targets.new_tensor([0.2, 0.4, 0.6, 0.8]))
+        classes = torch.bucketize(fed.y.reshape(len(fed), -1)[:, 0].contiguous(), edges)
+    return Pool(subject, fed.x if subject.data.vocabulary else fed.x.float(), fed.y, classes)
+
+
+def _candidates(pool: Pool) -> list[tuple[Part, int | None]]:
+    """Each kind of part for all classes, and then for the class whose own is followed most.
+
+    A mark on one class of ten would be lost in the mean.
+    """
+    found: list[tuple[Part, int | None]] = [(part, None) for part in proposed(pool)]
+    best: dict[str, tuple[float, Part, int]] = {}
+    counts = pool.classes.bincount() * (not pool.subject.data.targets)
+    for label in (counts >= _FEWEST_OF_A_CLASS).nonzero()[:, 0].tolist():
+        donors = pool[(pool.classes == label).nonzero()[:BATCH, 0]]
+        for part in proposed(pool, label):
+            follows = _tried(part.swap, pool, donors).follows
+            if follows > best.get(part.kind, [_FOLLOWED / 2])[0]:
+                best[part.kind] = follows, part, label
+    return found + [(part, label) for _, part, label in best.values()]
+
+
+def _paired(receiving: Pool, donors: Pool) -> Pool:
+    """For each donor, an example of another class."""
+    is_other = (donors.classes[:, None] != receiving.classes).float()
+    source = generator(receiving.subject.seed, "pairs")
+    return receiving[torch.multinomial(is_other, 1, generator=source)[:, 0]]
+
+
+def _tried(swap: Swap | None, receiving: Pool, donors: Pool | None) -> Trial:
+    if not (swap and donors):
+        return Trial()
+    own, subject = _paired(receiving, donors), receiving.subject
+
+    def judged(outputs: Tensor) -> tuple[float, float]:
+        """How often the donor's label wins, and its mean margin over the example's own."""
+        if subject.data.targets:
+            errors = [(outputs - p.y.reshape(outputs.shape)).square().sum(1) for p in (own, donors)]
+            margins = errors[0] - errors[1]
+            return (margins > 0).float().mean().item(), margins.mean().item()
+        margins = outputs.gather(1, donors.y[:, None]) - outputs.gather(1, own.y[:, None])
+        return (outputs.argmax(1) == donors.y).float().mean().item(), margins.mean().item()
+
+    before, whole = judged(own.outputs), judged(donors.outputs)
+    after = judged(subject.answers(swap(own, donors)))
+    pull = (after[1] - before[1]) / (whole[1] - before[1]) if whole[1] > before[1] else 0
+    return Trial(after[0] - before[0], pull, len(own.x))
+
+
+def _table(subject: Subject, proofs: list[Proof]) -> xr.Dataset:
+    rows = [
+        {
+            "kind": proof.part.kind,
+            "name": proof.part.name,
+            "donor_class": "" if proof.label is None else subject.data.classes[proof.label],
+            "follows": proof.own.follows,
+            "follows_control": proof.control.follows,
+            "follows_in_test": proof.in_test.follows,
+            "lead": proof.lead,
+            "n_swaps": proof.own.n,
+            "fades": proof.fades,
+            "is_shortcut": proof.is_shortcut,
+        }
+        for proof in proofs
+    ]
+    return xr.Dataset({name: ("part", [row[name] for row in rows]) for name in rows[0]})
+
+
+def _shown(part: Part, receiving: Pool, donors: Pool | None) -> xr.Dataset:
+    """The first few pairs, whatever the model makes of them."""
+    assert donors
+    subject, few = receiving.subject, torch.arange(min(_SHOWN, len(donors.x)), device="cpu")
+    own = _paired(receiving, donors[few])
+    mixed, first = part.swap(own, donors[few]), []
+    if part.mask is not None and not subject.is_of_images:
+        first = part.mask.nonzero()[:, 0].unique().tolist()
+    answers = subject.named(subject.decided(subject.answers(mixed)))
+    pairs = zip(subject.named(own.y), answers, strict=True)
+    captions = [f"{label}\nsays {answer}" for label, answer in pairs]
+    given, swapped = (gallery.depicted(subject, x, first) for x in (donors.x[few], mixed))
+    given = gallery.captioned(given, "donor", subject.named(donors.y[few]))
+    return gallery.joined([given, gallery.captioned(swapped, "with its part", captions)])
+
+
+def _score_without(part: Part, pool: Pool) -> float:
+    subject, outputs = pool.subject, []
+    for rows in torch.arange(len(subject.test), device="cpu").split(8 * BATCH):
+        own = _pool(subject, subject.test, rows)
+        if part.remove:
+            x = part.remove(own)
+        else:
+            x = part.swap(own, Pool(subject, pool.x.mean(0).expand_as(own.x), own.y, own.classes))
+        outputs.append(subject.answers(x))
+    return subject.score(torch.cat(outputs), subject.test.y)
