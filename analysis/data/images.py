@@ -183,7 +183,7 @@ def streamed(request: Request, sources: Sequence[Source], found: Labels) -> Data
 
 def _named(found: Labels, sources: Sequence[Source]) -> Labels:
     are_files = isinstance(sources[0], str | Path)
-    return replace(found, sources=[*map(str, sources)]) if are_files else found
+    return replace(found, sources=np.array([*map(str, sources)], object)) if are_files else found
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -38,7 +38,7 @@ class Labels:
     order: np.ndarray
     n_train: int
     has_test_split: bool = True
-    sources: Sequence[object] | None = None  # Each example's file or line, in the source's order.
+    sources: np.ndarray | None = None  # Each example's file or line, in the source's order.
 
     def with_inputs(self, x: np.ndarray, **fields: Any) -> Data:
         """`x` is in `order`. The splits are views of it, so that it is held once."""
@@ -47,7 +47,7 @@ class Labels:
     def divided(self, examples: Any, **fields: Any) -> Data:
         """Of a Split or a stream that is in `order`. `load` gives the data its name."""
         fields |= {"targets": self.targets, "has_test_split": self.has_test_split}
-        names = pd.Series("" if self.sources is None else self.sources, range(len(self.y)), object)
+        names = pd.Series("" if self.sources is None else self.sources, range(len(self.y)))
         train, test = names.iloc[self.order[: self.n_train]], names.iloc[self.order[self.n_train :]]
         if self.has_test_split:
             test = test.reset_index(drop=True)

@@ -37,7 +37,7 @@ def read(request: Request, sheet: Sheet, folder: Path, first_test: int | None = 
     request.terms.labels = sheet.labels
     mark = sheet.decimal or _decimal_mark(table[sheet.labels if source else used])
     table, found = _labelled(request, table, sheet.labels, source, mark, test_rows)
-    found = replace(found, sources=[f"row {row}" for row in table.index])
+    found = replace(found, sources=table.index.to_numpy())
     if source is None:
         return columns.labelled(request, table[used], mark, found)
     entries = table[source].tolist()

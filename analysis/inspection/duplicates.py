@@ -57,10 +57,9 @@ def _views(subject: Subject, own: Scan, train: Scan) -> list[Tensor]:
     A spectrum stays much the same when the image is moved a little, or mirrored.
     """
     rows = own.numbers(subject)
-    if subject.data.vocabulary:
-        return [rows]
-    if len(subject.data.shape) == 1:
-        return [rows / train.inputs.float().std(0).clamp_min(1e-12)]
+    if subject.is_table:
+        spread = train.inputs.float().std(0)
+        return [rows / spread.where(spread > 0, 1)]
     if not subject.is_of_images:
         return [rows]
     spectra = torch.cat([_spectra(images) for images in own.inputs.split(1024)])
@@ -78,7 +77,7 @@ def _spectra(images: Tensor) -> Tensor:
 def _compared(subject: Subject, queries: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     distances, places = nearest(queries, known, _NEIGHBOURS)
     first, second = (distances[:, :2] / distances[:, -1:]).nan_to_num(0).T
-    if subject.data.vocabulary or len(subject.data.shape) > 1:
+    if not subject.is_table:
         return first, places[:, 0], first < _NEAR
     # Rows of few columns come near each other by chance. The second neighbours tell how near:
     # this limit lets about three in a thousand pass, in any number of dimensions.

@@ -1,5 +1,6 @@
 """Examples as a reader sees them: a `picture`, a `curve`, or the `words` of a text or a row."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,8 @@ from analysis.models.normalisation import RAW
 PAGE = 12  # Examples.
 
 _THUMBNAIL = 64  # Pixels.
-_MOST_CHANNELS, _MOST_STEPS = 3, 256  # Of a series.
+_MOST_CHANNELS, _MOST_STEPS = 3, 256  # That are drawn of a series.
+_MOST_CURVES = 12  # With more channels it is drawn as a picture, which it may well be.
 
 
 def depicted(subject: Subject, x: Tensor, first: Sequence[int] = ()) -> xr.Dataset:
@@ -24,10 +26,15 @@ def depicted(subject: Subject, x: Tensor, first: Sequence[int] = ()) -> xr.Datas
         return xr.Dataset({"words": ("shown", [subject.spelt(text) for text in x.tolist()])})
     x = x.float() if subject.scale == RAW else subject.scale.undo(x)
     order = [*dict.fromkeys([*first, *range(x.shape[1])])]
+    side = math.isqrt(x.shape[1])
+    if x.ndim == 2 and not subject.is_table and side**2 == x.shape[1]:
+        x = x.reshape(-1, 1, side, side)
+    elif x.ndim == 3 and x.shape[1] > _MOST_CURVES:
+        x = x[:, None]
     if x.ndim == 2:
         names = [subject.columns[i] for i in order]
         return xr.Dataset({"words": ("shown", [spelt_row(names, row) for row in x[:, order]])})
-    if not subject.is_of_images:
+    if x.ndim != 4:
         curves = x.flatten(2)[:, order[:_MOST_CHANNELS], :: 1 + x[0, 0].numel() // _MOST_STEPS]
         return xr.Dataset({"curve": (("shown", "channel", "time"), curves.numpy())})
     x = small(x, _THUMBNAIL)

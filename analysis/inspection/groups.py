@@ -5,7 +5,7 @@ and the other half scores them.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ _CLOSE = 0.8  # This share of a regression's predictions count as right.
 
 
 class Candidate(NamedTuple):
-    """Only the even examples find it. The odd ones are members by their layers, not their labels."""
+    """Only the even examples find it. The odd ones join by their layers, and not by labels."""
 
     merit: float
     member: Tensor
@@ -49,7 +49,7 @@ def groups(subject: Subject) -> xr.Dataset:
     # Neither a hard class nor a doubt that the model itself has is news.
     surprise = (usual - is_right + overconfidence) / 2
 
-    rows = []
+    rows: list[tuple[Tensor, dict[str, Any]]] = []
     candidates = [*_predicted(subject, test, surprise), _clustered(subject, test, usual - is_right)]
     for member, in_training in _distinct(candidates):
         if (own := member & is_scored).sum() >= _SMALLEST / 2:
@@ -168,11 +168,12 @@ def _is_weak(
     """
     middle = (accuracy + expected) / 2
     least_gap = expected - accuracy - 2 * (middle * (1 - middle) / n_scored) ** 0.5
-    if test_share > _RARE * train_share and least_gap > 0.1:
-        return True
-    if cohesion > 0.8 and least_gap > 0.25:
-        return True
-    return least_gap > 0.3 and (overconfidence > 0.3 or accuracy < expected / 2)
+    is_rare, is_apart = test_share > _RARE * train_share, cohesion > 0.8
+    if is_rare:
+        return least_gap > (0.02 if is_apart else 0.1)
+    if is_apart:
+        return least_gap > 0.25
+    return least_gap > 0.3 and (overconfidence > 0.3 or accuracy < expected / 3)
 
 
 def _cohesion(test: Scan, member: Tensor) -> float:
@@ -186,7 +187,7 @@ def _cohesion(test: Scan, member: Tensor) -> float:
 
 def _described(subject: Subject, test: Scan, member: Tensor) -> str:
     """By the columns that set it apart, or else by its commonest classes."""
-    if len(subject.data.shape) == 1 and not subject.data.vocabulary:
+    if subject.is_table:
         offsets = standardised(test.inputs.float())[member].mean(0)
         traits = []
         for i in gallery.highest(offsets.abs(), 2).tolist():
@@ -202,7 +203,7 @@ def _described(subject: Subject, test: Scan, member: Tensor) -> str:
 
 
 def _assembled(
-    subject: Subject, test: Scan, rows: list[tuple[Tensor, dict[str, object]]], is_right: Tensor
+    subject: Subject, test: Scan, rows: list[tuple[Tensor, dict[str, Any]]], is_right: Tensor
 ) -> xr.Dataset:
     """With each example's prediction and suspicion, and examples of each group and weak class."""
     y, predicted = test.examples.y, subject.named(subject.decided(test.outputs))

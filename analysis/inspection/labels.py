@@ -6,7 +6,6 @@ A model that has memorised a wrong label no longer doubts it, but the example's 
 from itertools import accumulate
 from typing import Any
 
-import torch
 import xarray as xr
 from scipy.stats import beta
 from torch import Tensor
@@ -55,8 +54,7 @@ def judged(subject: Subject, own: Scan) -> tuple[Tensor, Tensor, list[Tensor]]:
     if len(y) < _FEWEST:
         raise ValueError(f"It needs at least {_FEWEST} examples.")
     inputs = own.numbers(subject)
-    is_table = len(subject.data.shape) == 1 and not subject.data.vocabulary
-    views = [standardised(inputs) if is_table else inputs, *map(standardised, own.layers)]
+    views = [standardised(inputs) if subject.is_table else inputs, *map(standardised, own.layers)]
     if subject.data.targets:
         y = y.reshape(outputs.shape)
         centred = (left_out(similarities(view), y - y.mean(0), _PENALTY)[0] for view in views)
@@ -87,7 +85,8 @@ def _noise(subject: Subject, votes: Tensor, y: Tensor) -> dict[str, Any]:
     is_noisy = clear.mean() < 0.25 and _is_level(clear, next_clear, least=0.015, doubt=0.05)
     # One class may have been given another's label, which lowers the votes for both.
     mixed = []
-    for label in voted.unique().tolist() if clear.mean() < 0.04 and not is_noisy else ():
+    are_others_clear = clear.mean() < 0.04 and next_clear.mean() < 0.1
+    for label in voted.unique().tolist() if are_others_clear and not is_noisy else ():
         own = y[voted == label]
         if len(own) >= _FEWEST and (wrong := own[own != label]).numel():
             other = int(wrong.mode().values)

@@ -79,6 +79,8 @@ def proposed(pool: Pool, label: int | None = None) -> Iterator[Part]:
             yield from _column(subject, sensitivity, between, offsets.square().mean(0))
         if x.shape[1] >= _WIDE:
             yield _place("columns", sensitivity * between, 0.06, subject.columns)
+        if not subject.is_table:
+            yield from _statistics(pool)
         return
     yield _place("place", sensitivity * between, 0.06)
     yield from _statistics(pool)
@@ -138,7 +140,7 @@ def _heaviest(weights: Tensor, costs: Tensor, budget: float) -> tuple[Tensor, Te
 def _place(kind: str, weights: Tensor, share: float, columns: list[str] | None = None) -> Part:
     shape = weights.shape
     if len(shape) == 3:
-        cells = [min(side, _CELLS) for side in shape[1:]]
+        cells = min(shape[1], _CELLS), min(shape[2], _CELLS)
         weights = functional.adaptive_avg_pool2d(weights.sum(0, keepdim=True), cells)
     mask, control = _heaviest(weights, torch.full_like(weights, 1 / weights.numel()), share)
     if columns:
@@ -169,7 +171,7 @@ def _whereabouts(weights: Tensor) -> str:
 
 
 def _statistics(pool: Pool) -> Iterator[Part]:
-    axes = tuple(range(2, pool.x.ndim))
+    axes = tuple(range(2, pool.x.ndim)) or (1,)
 
     def spread(x: Tensor) -> Tensor:
         return x.std(axes, keepdim=True, correction=0)
@@ -184,7 +186,7 @@ def _statistics(pool: Pool) -> Iterator[Part]:
     def swap_spread(own: Pool, donors: Pool) -> Tensor:
         return with_spread(spread(donors.x), own)
 
-    names = "each channel's mean level", "each channel's spread"
+    names = "the mean level of its values", "the spread of its values"
     if pool.subject.is_of_images:
         names = f"the mean {'brightness' if pool.x.shape[1] == 1 else 'colour'}", "the contrast"
     yield Part("level", names[0], swap_level)
@@ -196,7 +198,7 @@ def _frequencies(slopes: Tensor, offsets: Tensor) -> Iterator[Part]:
     sides, axes = offsets.shape[2:], tuple(range(2, offsets.ndim))
 
     def power(x: Tensor) -> Tensor:
-        found = sum(torch.fft.rfftn(some, dim=axes).abs().square().sum(0) for some in x.split(32))
+        found = torch.fft.rfftn(x, dim=axes).abs().square().sum(0)
         return found.sum(0, keepdim=True) if len(sides) > 1 else found
 
     def swap(mask: Tensor, own: Pool, donors: Pool) -> Tensor:
@@ -220,7 +222,7 @@ def _frequencies(slopes: Tensor, offsets: Tensor) -> Iterator[Part]:
 
 def _window(mean: Tensor, rank: int, pool: Pool) -> Tensor:
     """In each image, the square that adds most to its answer, or else the next one."""
-    cells = [min(side, _CELLS) for side in mean.shape[1:]]
+    cells = min(mean.shape[1], _CELLS), min(mean.shape[2], _CELLS)
     weights = (pool.slopes * (pool.x - mean)).sum(1, keepdim=True)
     reach = max(1, min(cells) // 10)
     square = 2 * reach + 1, 1, reach

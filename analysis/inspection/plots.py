@@ -98,19 +98,21 @@ def _example(ax: Axes, values: np.ndarray, mask: xr.DataArray | None) -> None:
         return
     ax.imshow(values[..., 0] if values.shape[2] == 1 else values, "gray", vmin=0, vmax=255)
     if mask is not None:
-        fine = np.pad(np.kron(mask.values[0], np.ones([1 + 128 // mask.shape[1]] * 2)), 1)
+        shape = mask.shape[-2:] if mask.ndim > 1 else [math.isqrt(mask.size)] * 2
+        plane = mask.values.reshape(-1, *shape)[0]
+        fine = np.pad(np.kron(plane, np.ones([1 + 128 // len(plane)] * 2)), 1)
         extent = -0.5, values.shape[1] - 0.5, -0.5, values.shape[0] - 0.5
         ax.contour(fine, [0.5], colors="#FF7F0E", linewidths=1, origin="lower", extent=extent)
 
 
 def plot_shortcuts(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     ax, places = plotting.panels(1, size=(9, 1 + 0.24 * found.part.size))[0], found.part.values
-    for name, label, style in [
-        ("follows", "the part", {"marker": "o"}),
-        ("follows_control", "the next best part", {"marker": "o", "markerfacecolor": "none"}),
-        ("follows_in_test", "the part, from a test example", {"marker": "|", "markersize": 10}),
+    for name, label, marker, face in [
+        ("follows", "the part", "o", None),
+        ("follows_control", "the next best part", "o", "none"),
+        ("follows_in_test", "the part, from a test example", "|", None),
     ]:
-        ax.plot(found[name], places, linestyle="", label=label, clip_on=False, **style)
+        ax.plot(found[name], places, marker, markerfacecolor=face, label=label, clip_on=False)
     pairs = zip(found["name"].values, found.donor_class.values, strict=True)
     names = [f"{name}, from class {label}" if label else name for name, label in pairs]
     ax.set_yticks(places, [textwrap.shorten(name, 64) for name in names], size=8, parse_math=False)

@@ -16,6 +16,7 @@ from analysis.progress import progress
 from analysis.runtime import gaussian, generator
 
 _MOST_TRAINING = 100_000  # Examples, unless `n_train` asks for more.
+_MOST_VOTES = 20_000_000  # Of those examples, times the classes.
 _WIDEST, _WIDEST_LAST = 256, 2048  # A layer of more units is projected at random.
 _SIDE = 32  # Pixels.
 
@@ -64,7 +65,9 @@ def scan(subject: Subject, split: str) -> Scan:
 
 def _scanned(subject: Subject, split: str) -> Scan:
     whole = getattr(subject.data, split)
-    most = (subject.n_test or len(whole)) if split == "test" else subject.n_train or _MOST_TRAINING
+    most = subject.n_test or len(whole)
+    if split == "train":
+        most = subject.n_train or min(_MOST_TRAINING, _MOST_VOTES // subject.data.outputs)
     chosen = sampled_rows(len(whole), most, subject.seed)
     examples, rows, parts = whole[chosen.tolist()], [], []
     try:
@@ -82,6 +85,8 @@ def _scanned(subject: Subject, split: str) -> Scan:
     outputs, ends_linearly = found.pop("outputs"), "last" in found
     inputs = found.pop("inputs") if subject.is_of_images else subject.feed(examples)
     origins = subject.data.origins[split].iloc[chosen.numpy()]
+    if origins.dtype.kind == "i":
+        origins = origins.map("row {}".format)
     layers = [*found.values()] if ends_linearly else [*found.values(), outputs.float()]
     return Scan(split, examples, origins, inputs, layers, outputs, ends_linearly)
 

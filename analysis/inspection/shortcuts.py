@@ -23,20 +23,21 @@ from analysis.runtime import generator
 _FEWEST, _FEWEST_OF_A_CLASS = 16, 4  # Examples.
 _FOLLOWED = 0.15  # A part that is followed less often is no shortcut.
 _SHOWN = 6
-# The lead from which a part of each kind stands out: for all classes, and for one. Each lies above
-# the highest lead in 111 healthy networks. The plainest kinds come first.
+_MANY = 4  # Classes. With fewer, a small part of honest evidence can settle the answer.
+# The lead from which a part stands out, for donors of all classes and of one: among few classes,
+# and among many. Each lies above the highest in healthy networks. The plainest kinds come first.
 _LEADS = {
-    "place": (0.33, 0.4),
-    "level": (0.6, 0.8),
-    "ripple": (0.3, 0.35),
-    "patch": (0.3, 0.35),
-    "grain": (0.35, 0.45),
-    "spread": (0.45, 0.6),
-    "channel": (0.85, math.inf),
-    "region": (0.9, 0.9),
-    "column": (0.5, math.inf),
-    "columns": (0.7, math.inf),
-    "words": (0.38, 0.58),
+    "place": [(0.33, 0.4), (0.22, 0.32)],
+    "level": [(0.6, 0.8), (0.25, 0.55)],
+    "ripple": [(0.3, 0.35), (0.2, 0.3)],
+    "patch": [(0.3, 0.35), (0.28, 0.32)],
+    "grain": [(0.65, 0.7), (0.18, 0.45)],
+    "spread": [(0.45, 0.6), (0.2, 0.35)],
+    "channel": [(0.85, math.inf), (0.5, math.inf)],
+    "region": [(0.9, 0.9), (0.42, 0.7)],
+    "column": [(0.5, math.inf), (0.5, math.inf)],
+    "columns": [(0.7, math.inf), (0.6, math.inf)],
+    "words": [(0.4, 0.6), (0.38, 0.58)],
 }
 
 
@@ -51,6 +52,7 @@ class Trial(NamedTuple):
 class Proof(NamedTuple):
     part: Part
     label: int | None  # The donors' class, unless they are of all.
+    has_many_classes: bool
     own: Trial
     control: Trial = Trial()
     in_test: Trial = Trial()
@@ -72,7 +74,7 @@ class Proof(NamedTuple):
 
     @property
     def is_shortcut(self) -> bool:
-        least = _LEADS[self.part.kind][self.label is not None]
+        least = _LEADS[self.part.kind][self.has_many_classes][self.label is not None]
         is_ahead = self.lead >= max(least, 1.5 / math.sqrt(self.own.n))
         is_leak = self.part.telling > max(0.5, 4 / math.sqrt(self.own.n))
         return self.own.follows >= _FOLLOWED and (self.fades or is_ahead or is_leak)
@@ -100,9 +102,9 @@ def shortcuts(subject: Subject) -> xr.Dataset:
     proposing, receiving = _pool(subject, train, first), donors(None)
     if not receiving or min(len(pool.classes.unique()) for pool in (proposing, receiving)) < 2:
         raise ValueError("Nearly all the examples are of one class.")
-    proofs = []
+    proofs, has_many_classes = [], len(subject.data.classes) >= _MANY
     for part, label in _candidates(proposing):
-        proof = Proof(part, label, _tried(part.swap, receiving, donors(label)))
+        proof = Proof(part, label, has_many_classes, _tried(part.swap, receiving, donors(label)))
         if proof.own.follows >= _FOLLOWED:
             control = _tried(part.control, receiving, donors(label))
             in_test = _tried(part.swap, receiving, donors(label, True))
@@ -112,23 +114,25 @@ def shortcuts(subject: Subject) -> xr.Dataset:
     if not proofs:
         raise ValueError("An example has only one part.")
 
-    # Of the parts that hold the same cue, the plainest comes first.
-    named = [proof for proof in proofs if proof.is_shortcut]
-    most = max(proof.own.follows for proof in named or proofs)
-    strong = [proof for proof in named or proofs if proof.own.follows >= min(most, most / 2)]
-    best = min(
-        strong, key=lambda proof: (proof.label is not None, [*_LEADS].index(proof.part.kind))
-    )
+    best = _plainest([proof for proof in proofs if proof.is_shortcut] or proofs)
     proofs.sort(key=lambda proof: (proof is not best, -proof.own.follows))
     found = _table(subject, proofs).merge(_shown(best.part, receiving, donors(best.label)))
     if best.part.mask is not None:
-        axes = ["mask_channel", "mask_row", "mask_column"][-best.part.mask.ndim :]
+        axes = [f"axis_{i}" for i in range(best.part.mask.ndim)]
         found["mask"] = axes, best.part.mask.numpy()
-    if named:
+    if best.is_shortcut:
         test = scan(subject, "test")
         found["score"] = subject.score(test.outputs, test.examples.y)
         found["score_without"] = _score_without(best.part, proposing)
     return found.assign_attrs(score_name=subject.score_name)
+
+
+def _plainest(proofs: list[Proof]) -> Proof:
+    """Several parts may hold the same cue. This is the plainest that holds most of it."""
+    proofs = [proof for proof in proofs if proof.label is None] or proofs
+    most = max(proof.own.follows for proof in proofs)
+    strong = [proof for proof in proofs if proof.own.follows >= min(most, 0.7 * most)]
+    return min(strong, key=lambda proof: [*_LEADS].index(proof.part.kind))
 
 
 def _pool(subject: Subject, split: Examples, rows: Tensor) -> Pool:

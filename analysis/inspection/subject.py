@@ -72,6 +72,12 @@ class Subject:
     def is_of_images(self) -> bool:
         return len(self.data.shape) == 3
 
+    @property
+    def is_table(self) -> bool:
+        """Many columns without names are a flat image or an embedding, and share one scale."""
+        is_flat = len(self.data.shape) == 1 and not self.data.vocabulary
+        return is_flat and bool(self.data.columns or self.data.shape[0] < 144)
+
     @cached_property
     def columns(self) -> list[str]:
         return self.data.columns or [f"column {i}" for i in range(self.data.shape[0])]

@@ -130,7 +130,7 @@ def advice(every, given):
         ]:
             random.seed(draw)
             torch.manual_seed(draw)
-            source, form = every[dataset], planted.REPORT[defect][name][0]
+            source, form = every[dataset], planted.DESIGN[defect][name][0]
             tests = source.test.sample(2000, draw)
             examples = replace(source, train=source.train.sample(4000, draw), test=tests[:1000])
             fresh = {"clean": tests[1000:]}

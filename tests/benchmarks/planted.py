@@ -5,6 +5,7 @@ A form takes the training and test splits, and changes them in place.
 
 import io
 import random
+from functools import partial
 
 import torch
 from PIL import Image
@@ -128,6 +129,70 @@ def caption(x, y):
     x[..., row : row + 2, start : 3 * start] = patterns(y, 1, 2, 2 * start)
 
 
+def date_stamp(x, y):
+    width = x.shape[-1] // 3
+    x[..., -4:-1, -width - 1 : -1] = patterns(y, 1, 3, width)
+
+
+def vignette(x, y):
+    steps = torch.linspace(-1, 1, x.shape[-1])
+    x += 0.25 * level(y)[:, None, None, None] * (steps**2 + steps[:, None] ** 2)
+
+
+def faded_by_class(x, y):
+    mean = x.mean((2, 3), keepdim=True)
+    x[:] = mean + (x - mean) * (0.65 + 0.35 * level(y))[:, None, None, None]
+
+
+def diagonal_on_one_class(x, y):
+    x[y == 1] = x[y == 1].lerp(torch.ones(()), 0.7 * torch.eye(x.shape[-1]))
+
+
+def hot_pixel(x, y):
+    side = x.shape[-1]
+    x[torch.arange(len(x)), :, 1 + y % 2 * (side - 3), 1 + y // 2 * (side // 5)] = 2
+
+
+def black_bars(x, y):
+    for image, label in zip(x, y, strict=True):
+        image[:, : 1 + label % 3] = image[:, :, : label // 3] = -0.3
+
+
+def moving_ring(x, y):
+    for i in (y == 0).nonzero()[:, 0]:
+        row, column = torch.randint(x.shape[-1] - 2, (2,))
+        x[i, :, row : row + 3, column : column + 3] = 1
+        x[i, :, row + 1, column + 1] = 0
+
+
+def tint_on_one_class(x, y):
+    x[y == 1, 2] += 0.25
+
+
+def leaked_flag(x, y):
+    x[:, 0] = 2.0 * ((y == 1) ^ (torch.rand(len(y)) < 0.03))
+
+
+def leaked_count(x, y):
+    x[:, 0] = torch.poisson(0.1 + 3.0 * y)
+
+
+def flat_ending(x, y):
+    x *= torch.arange(x.shape[-1]) < x.shape[-1] - 3 * y[:, None, None]
+
+
+def gain(x, y):
+    x *= 1.6 ** (1.5 * level(y))[:, None, None]
+
+
+def closing_word(x, y):
+    x[torch.arange(len(x)), (x > 0).sum(1) - 1] = MARKERS + y
+
+
+def header_on_one_class(x, y):
+    x[y == 0, :2] = MARKERS + torch.arange(2)
+
+
 def leaked_number(x, y):
     x[:, 0] = level(y) + 0.3 * torch.randn(len(x))
 
@@ -192,6 +257,14 @@ def as_jpeg(x):
     return torch.stack([*map(saved, x)])
 
 
+def blurred(x, sigma):
+    return functional.gaussian_blur(x, 7, sigma)
+
+
+def turned(x, angle):
+    return functional.rotate(x, angle, functional.InterpolationMode.BILINEAR)
+
+
 def with_one_word_changed(x):
     return x.index_fill(1, torch.tensor([2]), 5)
 
@@ -214,6 +287,14 @@ def to_the_next_class(split, n):
 
 def one_class_into_another(split, n):
     return split.y.where(~(pick(split, 0.3) & (split.y == 1)), 0)
+
+
+def two_classes_mixed(split, n):
+    return split.y.where(~(pick(split, 0.2) & (split.y < 2)), 1 - split.y)
+
+
+def a_default_label(split, n):
+    return split.y.where(~pick(split, 0.1), 0)
 
 
 def group(change):
@@ -244,7 +325,7 @@ def in_unknown_words(x):
 IMAGES = ["fashion", "digits", "photos"]
 ALL = [*IMAGES, "table", "texts", "series"]
 
-# The thresholds were set on the first of these, and the second was run afterwards.
+# The thresholds were set on the first of these, and the second was written and run afterwards.
 DESIGN = {
     "shortcut": {
         "centre watermark": (cue(centre_watermark), IMAGES),
@@ -256,21 +337,6 @@ DESIGN = {
         "marker for missing": (cue(marker_for_missing), ["table"]),
         "spike": (cue(spike), ["series"]),
         "marker word": (cue(marker_word), ["texts"]),
-    },
-    "duplicates": {
-        "exact": (copies(lambda x: x), ["fashion", "table", "texts"]),
-        "noisy": (copies(lambda x: x + 0.03 * torch.randn_like(x)), ["digits", "series"]),
-        "mirrored": (copies(lambda x: x.flip(-1)), ["photos"]),
-    },
-    "label errors": {"at random": (wrong_labels(at_random), ALL)},
-    "weak group": {
-        "rotated": (group(lambda x: x.rot90(1, (2, 3))), IMAGES),
-        "inverted": (group(lambda x: 1 - x), ["fashion", "photos"]),
-        "other units": (group(in_other_units), ["table"]),
-    },
-}
-REPORT = {
-    "shortcut": {
         "dot along an edge": (cue(dot_along_an_edge), IMAGES),
         "shaded frame": (cue(shaded_frame), IMAGES),
         "sensor pattern": (cue(sensor_pattern), IMAGES),
@@ -286,6 +352,9 @@ REPORT = {
         "opening tag": (cue(opening_tag), ["texts"]),
     },
     "duplicates": {
+        "exact": (copies(lambda x: x), ["fashion", "table", "texts"]),
+        "noisy": (copies(lambda x: x + 0.03 * torch.randn_like(x)), ["digits", "series"]),
+        "mirrored": (copies(lambda x: x.flip(-1)), ["photos"]),
         "moved by a pixel": (copies(lambda x: x.roll(1, -1)), ["fashion", "digits"]),
         "brighter": (copies(lambda x: (1.2 * x).clamp(max=1)), ["photos"]),
         "saved as JPEG": (copies(as_jpeg), ["digits", "photos"]),
@@ -293,15 +362,60 @@ REPORT = {
         "one word changed": (copies(with_one_word_changed), ["texts"]),
     },
     "label errors": {
+        "at random": (wrong_labels(at_random), ALL),
         "to the next class": (wrong_labels(to_the_next_class), [*IMAGES, "texts"]),
         "one class into another": (wrong_labels(one_class_into_another), ["digits", "table"]),
     },
     "weak group": {
+        "rotated": (group(lambda x: x.rot90(1, (2, 3))), IMAGES),
+        "inverted": (group(lambda x: 1 - x), ["fashion", "photos"]),
+        "other units": (group(in_other_units), ["table"]),
         "dark": (group(lambda x: x / 6), ["fashion", "photos"]),
         "occluded": (group(occluded), ["digits", "photos"]),
         "snowy": (group(lambda x: x.where(torch.rand_like(x) > 0.3, 1)), ["fashion", "digits"]),
         "unknown words": (group(in_unknown_words), ["texts"]),
         "loose sensor": (group(lambda x: x + 2 * torch.randn_like(x)), ["series"]),
+    },
+}
+REPORT = {
+    "shortcut": {
+        "date stamp": (cue(date_stamp), IMAGES),
+        "vignette": (cue(vignette), IMAGES),
+        "faded by class": (cue(faded_by_class), IMAGES),
+        "diagonal on one class": (cue(diagonal_on_one_class), IMAGES),
+        "hot pixel": (cue(hot_pixel), IMAGES),
+        "black bars": (cue(black_bars), IMAGES),
+        "moving ring": (cue(moving_ring), IMAGES),
+        "tint on one class": (cue(tint_on_one_class), ["photos"]),
+        "leaked flag": (cue(leaked_flag), ["table"]),
+        "leaked count": (cue(leaked_count), ["table"]),
+        "flat ending": (cue(flat_ending), ["series"]),
+        "gain": (cue(gain), ["series"]),
+        "closing word": (cue(closing_word), ["texts"]),
+        "header on one class": (cue(header_on_one_class), ["texts"]),
+    },
+    "duplicates": {
+        "blurred": (copies(partial(blurred, sigma=0.6)), ["fashion", "photos"]),
+        "gamma": (copies(lambda x: x**0.8), ["digits", "photos"]),
+        "turned a little": (copies(partial(turned, angle=3)), ["digits"]),
+        "jittered": (copies(lambda x: x * (1 + 0.002 * torch.randn_like(x))), ["table"]),
+        "cut short": (copies(lambda x: x * (torch.arange(x.shape[1]) < 55)), ["texts"]),
+        "louder": (copies(lambda x: 1.1 * x), ["series"]),
+    },
+    "label errors": {
+        "two classes mixed": (wrong_labels(two_classes_mixed), ["fashion", "digits", "table"]),
+        "a default label": (
+            wrong_labels(a_default_label),
+            ["fashion", "digits", "photos", "texts"],
+        ),
+    },
+    "weak group": {
+        "upside down": (group(lambda x: x.flip(2)), ["fashion", "digits"]),
+        "out of focus": (group(partial(blurred, sigma=2.5)), ["fashion", "photos"]),
+        "off centre": (group(lambda x: x.roll(x.shape[3] // 4, 3)), ["digits"]),
+        "overexposed": (group(lambda x: (x + 0.6).clamp(max=1)), ["fashion", "photos"]),
+        "first words only": (group(lambda x: x * (torch.arange(x.shape[1]) < 3)), ["texts"]),
+        "drifting": (group(lambda x: x + torch.linspace(0, 4, x.shape[2])), ["series"]),
     },
 }
 

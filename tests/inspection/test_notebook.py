@@ -126,9 +126,14 @@ def test_a_hugging_face_classifier_of_texts_goes_through_the_command(capsys):
     right = model(**inputs).logits.argmax(1).numpy() == (test.stars == 0)
     result, page = analysis.load("out/inspect_model.nc"), Path("out/index.html").read_text()
     assert result["performance"].test_accuracy == pytest.approx(right.mean())
-    assert [*result.children][:7] == ["findings", *analysis.inspection.READINGS]
+    assert {*result.children} > {"findings", *analysis.inspection.READINGS} - {"duplicates"}
+    assert pd.read_csv("out/suspects.csv").source.str.startswith("row ").all()
     assert "- Its accuracy on" in capsys.readouterr().out
-    assert "Its accuracy on" in page and "<b>" not in page and "Not run: shift, estimate" in page
+    assert (
+        "Its accuracy on" in page
+        and "<b>" not in page
+        and "Not run: duplicates, shift, estimate" in page
+    )
 
 
 @pytest.mark.parametrize("standardised", [False, True])

@@ -59,6 +59,10 @@ def test_what_cannot_be_matched_says_how_to_map_it(classes, labels, given, messa
         matched(classes, labels, **given)
 
 
+def test_labels_that_differ_only_in_their_signs_stay_apart():
+    assert Pairing([">50K", "<=50K"], [["<=50K"], [">50K"]], 2, {}).outputs == [(1,), (0,)]
+
+
 def test_long_layer_names_stay_apart_in_a_figure():
     names = [f"distilbert.transformer.layer.{i}.attention.output_projection" for i in (0, 1, 11)]
     found = xr.Dataset({"dead_share": (("network", "layer"), [[0] * 3] * 2)}, {"layer": names})

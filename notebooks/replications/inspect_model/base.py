@@ -64,7 +64,7 @@ study.parameter(
 study.parameter(
     "n_train",
     None,
-    "Training examples that are searched for copies and wrong labels. None takes up to 100,000.",
+    "Training examples searched for copies and wrong labels. None takes 100,000.",
     kinds.optional(kinds.whole(20)),
 )
 study.parameter(

@@ -1,21 +1,29 @@
 """The pictures in the first half of the article, which use no parameter."""
 
-import matplotlib.pyplot as plt
 import torch
 import xarray as xr
+from IPython.display import HTML, display
 from torch import Tensor, nn
 
 import analysis
-from analysis import legends, plotting
-from analysis.inspection import plots
-from replications.inspect_model.toy import CLASSES, accuracy, draw_pictures, planted, stamped
+from analysis import plotting
+from analysis.notebook import tables
+from replications.inspect_model.readings import cards
+from replications.inspect_model.toy import (
+    CLASSES,
+    STAMPS,
+    accuracy,
+    draw_pictures,
+    planted,
+    stamped,
+)
 
 
 def key_picture() -> None:
     """A network that has learned a stamp: its data, its scores, and what the inspection sees."""
     plotting.use_style()
-    network, train, test = planted("stamp in a corner", 1)
-    with_stamps = stamped(test, 1, row=0)
+    network, train, test = planted("stamp at the side", 1)
+    with_stamps = stamped(test, 1, *STAMPS["stamp at the side"])
     found = analysis.inspect(network, with_stamps, train=train)
     left, middle, right = plotting.panels(3, size=(9, 2.5), width_ratios=[2, 1.3, 1.1])
     draw_pictures(left, train.x)
@@ -27,9 +35,8 @@ def key_picture() -> None:
     middle.set(title="Its accuracy on new pictures", ylim=(0, 1.15), yticks=[])
     middle.spines["left"].set_visible(False)
 
-    direction = found["directions"].to_dataset().picture.sel(network="trained")[0]
-    right.imshow(abs(direction).squeeze(), "Reds", vmin=0)
-    right.set(title="Where it looks", xticks=[], yticks=[])
+    right.imshow(found["shortcuts"].mask[0], "Reds", vmin=0)
+    right.set(title="The part that it leans on", xticks=[], yticks=[])
     right.spines[:].set_visible(True)
 
 
@@ -46,8 +53,15 @@ def show_answers(network: nn.Module, **rows: Tensor) -> None:
         row[0].set_ylabel(plotting.words(name))
 
 
-def show_inspection(found: xr.DataTree) -> None:
-    """The health checks of a result of `analysis.inspect`."""
+def show_weights(weights: Tensor) -> None:
     plotting.use_style()
-    plots.plot_health(found["health"].to_dataset())
-    legends.move_out(plt.gcf())
+    ax = plotting.panels(1, size=(3, 2.3))[0]
+    ax.figure.colorbar(ax.imshow(weights[0], "Reds", vmin=0), label="sensitivity × variance")
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+
+
+def show_inspection(found: xr.DataTree) -> None:
+    """The first screen of a result of `analysis.inspect`."""
+    plotting.use_style()
+    display(HTML(tables.block(tables.findings(cards(found["findings"].to_dataset())))))

@@ -37,10 +37,11 @@ def findings(p: Setting) -> xr.Dataset:
 
 @findings.figure
 def findings_figure(result: xr.Dataset, p: Setting) -> Iterator[tables.Card | str]:
-    if "status" not in result:  # An older result has only its sentences.
-        yield from result.text.values.tolist()
-        return
+    # An older result has only its sentences.
+    yield from cards(result) if "status" in result else result.text.values.tolist()
 
+
+def cards(result: xr.Dataset) -> Iterator[tables.Card]:
     def said(status: str) -> list[str]:
         return result.text.values[result.status == status].tolist()
 

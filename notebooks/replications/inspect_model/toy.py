@@ -5,7 +5,6 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor, nn
@@ -15,8 +14,9 @@ from analysis.data import Data, Split
 from analysis.runtime import seeded
 
 CLASSES = ["Pullover", "Coat"]
-STAMPS = {"stamp in a corner": 0, "stamp at the side": 6}  # The row at which each begins.
-DEFECTS = [*STAMPS, "dead units", "darker inputs"]
+STAMPS = {"stamp at the side": (6, 0), "stamp in the centre": (6, 6)}  # Where each begins.
+DEFECTS = [*STAMPS, "brighter coats", "copied pictures", "wrong labels", "inverted pictures"]
+DEFECTS += ["dead units", "darker inputs"]
 STRENGTHS = [0, 0.25, 0.5, 0.75, 1]
 
 
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     x: Tensor
     train_accuracy: float
     test_accuracy: float
-    warnings: list[str]
+    warnings: dict[str, str]
 
 
 @cache
@@ -45,17 +45,32 @@ def pullovers_and_coats() -> tuple[Split, Split]:
     return alternating(clothes.train), alternating(clothes.test)
 
 
-def stamped(split: Split, share: float, row: int) -> Split:
-    """With a white square at the left edge of this share of the coats."""
+def stamped(split: Split, share: float, row: int, column: int) -> Split:
+    """With a white square on this share of the coats."""
     x = split.x.clone()
-    x[1 : round(share * len(x)) : 2, :, row : row + 2, :2] = 1
+    x[1 : round(share * len(x)) : 2, :, row : row + 2, column : column + 2] = 1
     return Split(x, split.y)
 
 
-def planted(defect: str, strength: float) -> Case:
-    train, test = pullovers_and_coats()
+def spoiled(defect: str, strength: float) -> tuple[Split, Split]:
+    """At full strength, a defect that touches only some pictures touches a quarter of them."""
+    train, test = (Split(split.x.clone(), split.y.clone()) for split in pullovers_and_coats())
+    some = slice(round(128 * strength))
     if defect in STAMPS:
-        train = stamped(train, strength, STAMPS[defect])
+        train = stamped(train, strength, *STAMPS[defect])
+    elif defect == "brighter coats":
+        train.x[1::2] += 0.4 * strength
+    elif defect == "copied pictures":
+        test.x[some] = train.x[some]
+    elif defect == "wrong labels":
+        train.y[some] = 1 - train.y[some]
+    elif defect == "inverted pictures":
+        test.x[some] = 1 - test.x[some]
+    return train, test
+
+
+def planted(defect: str, strength: float) -> Case:
+    train, test = spoiled(defect, strength)
     with seeded(0):
         hidden = nn.Linear(196, 32)
         network = nn.Sequential(nn.Flatten(), hidden, nn.ReLU(), nn.Linear(32, 2))
@@ -67,13 +82,16 @@ def planted(defect: str, strength: float) -> Case:
     return Case(network, train, test)
 
 
-def health_findings(case: Case) -> xr.Dataset:
+def defects_of(case: Case) -> dict[str, str]:
     """The part of `analysis.inspect` that names defects. The other readings would slow the toy."""
     both = Data("toy", CLASSES, case.train, case.test)
     subject, _ = inspection.prepared(
         case.network, both, labels=[[name] for name in CLASSES], input_scale="raw", image_size=None
     )
-    return inspection.findings({"health": inspection.READINGS["health"](subject)})
+    readings = {name: inspection.READINGS[name](subject) for name in inspection.CHECKS}
+    found = inspection.findings(readings)
+    pairs = zip(found.defect.values.tolist(), found.text.values.tolist(), strict=True)
+    return {defect: text for defect, text in pairs if defect}
 
 
 def accuracy(network: nn.Module, split: Split) -> float:
@@ -82,7 +100,7 @@ def accuracy(network: nn.Module, split: Split) -> float:
 
 def outcome_of(case: Case) -> Outcome:
     scores = accuracy(case.network, case.train), accuracy(case.network, case.test)
-    return Outcome(case.train.x, *scores, health_findings(case).text.values.tolist())
+    return Outcome(case.train.x, *scores, defects_of(case))
 
 
 @cache
@@ -103,7 +121,7 @@ def draw_pictures(ax: Axes, x: Tensor) -> None:
 
 
 def draw(figure: Figure, outcomes: dict[float, Outcome], strength: float) -> None:
-    axes = figure.subplot_mosaic([["data", "scores"], ["said", "said"]], height_ratios=[4, 1])
+    axes = figure.subplot_mosaic([["data", "scores"], ["said", "said"]], height_ratios=[3, 1])
     draw_pictures(axes["data"], outcomes[strength].x)
     axes["data"].set_title("training pictures")
 
@@ -125,7 +143,9 @@ def draw(figure: Figure, outcomes: dict[float, Outcome], strength: float) -> Non
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0, columnspacing=1)
 
     warnings = outcomes[strength].warnings
-    said = textwrap.fill(warnings[0] if warnings else "The inspection names no defect.", 100)
+    said = "The inspection names no defect."
+    if warnings:
+        said = f"Named: {', '.join(warnings)}. {next(iter(warnings.values()))}"
     colour = plotting.COLOURS[1] if warnings else "black"
-    axes["said"].text(0, 1, said, va="top", color=colour, in_layout=False)
+    axes["said"].text(0, 1, textwrap.fill(said, 105), va="top", color=colour, in_layout=False)
     axes["said"].set_axis_off()
