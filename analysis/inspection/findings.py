@@ -22,6 +22,10 @@ _CURES = {
     "column": "drop the column",
     "columns": "drop these columns",
     "words": "delete it from the texts",
+    "level": "subtract each example's own mean",
+    "spread": "divide each example by its own deviation",
+    "ripple": "filter out this frequency",
+    "grain": "blur the examples a little",
     "patch": "paste such patches onto the training images of all classes",
 }
 
@@ -87,7 +91,7 @@ def _dead_layer(found: xr.Dataset) -> Verdict | None:
     if not own.size:
         return None
     if not (dead := np.flatnonzero(own >= DEAD)).size:
-        return Verdict(f"No layer is dead. In the worst, {own.max():.0%} of the units are.")
+        return Verdict("No layer is dead.")
     later = f" {len(dead) - 1} later layers are dead too." if len(dead) > 1 else ""
     return Verdict(
         f"Layer {_layer_names(own).values[dead[0]]} is dead: {own[dead[0]]:.0%} of its units "
@@ -150,8 +154,8 @@ def _label_errors(found: xr.Dataset) -> Verdict:
         if found.clear_errors > 0.03:
             return Verdict(f"{ranked}, but wrong ones cannot be told from hard ones.", is_open=True)
         return Verdict(
-            f"Wrong labels are rare: {found.clear_errors:.1%} of the clearest {clear} look "
-            "mislabelled. All are ranked by suspicion."
+            f"Of the clearest {clear}, {found.clear_errors:.1%} look mislabelled. {ranked}, and "
+            f"the votes go against {(found.label != found.likely).mean():.1%} of them."
         )
     text = (
         f"Some labels look wrong. Of the {clear} whose neighbours agree most on a class, "
@@ -236,6 +240,11 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
             f"{found.matched_accuracy:.1%}."
         )
     yield " ".join([*sentences, found.notes]).strip()
+    if "matched_accuracy" in found and found.matched_accuracy > found.test_accuracy + 0.1:
+        yield (
+            f"{found.confusion[:, -1].sum() / n:.0%} of its answers are labels that stand for none "
+            "of your classes. Add those that should to label_map, or fine-tune it on your classes."
+        )
     if "confusion" in found and (rates := found.class_accuracy[0]).min() < rates.max():
         worst = rates.idxmin().item()
         mistaken = found.confusion.sel(label=worst).drop_sel(predicted=worst).idxmax().item()

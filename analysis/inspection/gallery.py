@@ -55,7 +55,7 @@ def shelf(
 ) -> xr.Dataset:
     """These rows of the scan, each with its label, a remark and its place in the source."""
     examples, origins = scan.examples[rows.tolist()], scan.origins.iloc[rows.tolist()]
-    places = [source or f"{scan.split} example {row}" for row, source in origins.items()]
+    places = [source or f"{scan.split} row {row}" for row, source in origins.items()]
     lines = [subject.named(examples.y), *([remarks] if remarks else []), places]
     captions = ["\n".join(own) for own in zip(*lines, strict=True)]
     return captioned(depicted(subject, subject.feed(examples)), title, captions)

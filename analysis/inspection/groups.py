@@ -206,7 +206,8 @@ def _assembled(
     subject: Subject, test: Scan, rows: list[tuple[Tensor, dict[str, Any]]], is_right: Tensor
 ) -> xr.Dataset:
     """With each example's prediction and suspicion, and examples of each group and weak class."""
-    y, predicted = test.examples.y, subject.named(subject.decided(test.outputs))
+    y, outputs = test.examples.y, test.outputs
+    predicted = subject.named(outputs if subject.data.targets else outputs.argmax(1))
     suspicion, likely, _ = labels.judged(subject, test)
     found = test.table(
         label=subject.named(y),

@@ -62,12 +62,12 @@ class Part(NamedTuple):
     telling: float = 0
 
 
-def proposed(pool: Pool, label: int | None = None) -> Iterator[Part]:
-    """One of each kind, for all classes or for this one."""
+def proposed(pool: Pool, texts: Pool, label: int | None = None) -> Iterator[Part]:
+    """One of each kind, for all classes or for this one. Words are counted in the `texts`."""
     subject, x = pool.subject, pool.x
     labels = pool.classes.unique().tolist() if label is None else [label]
     if subject.data.vocabulary:
-        yield _words(pool, labels)
+        yield _words(pool, texts, labels)
         return
     chosen = torch.isin(pool.classes, pool.classes.new_tensor(labels))
     offsets, slopes = x - x.mean(0), pool.slopes[chosen]
@@ -242,17 +242,19 @@ def _blank_window(mean: Tensor, own: Pool) -> Tensor:
     return mean.where(_window(mean, 0, own), own.x)
 
 
-def _words(pool: Pool, labels: list[int]) -> Part:
+def _words(pool: Pool, texts: Pool, labels: list[int]) -> Part:
     """Those that move the output, and are commoner in one class than in the others."""
-    subject, (tokens, x) = pool.subject, pool.x.unique(return_inverse=True)
-    effects = torch.ones_like(x, dtype=torch.float32)
-    if pool.slopes.shape[:-1] == x.shape:  # Unless the embedding pools the words itself.
+    subject, (tokens, counted) = pool.subject, texts.x.unique(return_inverse=True)
+    effects = torch.ones_like(pool.x, dtype=torch.float32)
+    if pool.slopes.shape[:-1] == pool.x.shape:  # Unless the embedding pools the words itself.
         effects = (pool.slopes * subject.embedded(subject.model, pool.x)).sum(2).abs().float()
-    effect = x.flatten().bincount(effects.flatten()) / x.flatten().bincount()
+    seen, n_tokens = pool.x.flatten(), int(max(tokens.max(), pool.x.max())) + 1
+    effect = (seen.bincount(effects.flatten(), n_tokens) / seen.bincount(None, n_tokens))[tokens]
+    effect = effect.nan_to_num(effect.nanmedian().item())
     effect[tokens == subject.data.padding] = 0
-    has = effects.new_zeros(len(x), len(tokens)).scatter_(1, x, 1.0)
+    has = effects.new_zeros(len(counted), len(tokens)).scatter_(1, counted, 1.0)
     first, second = [], []
-    for is_own in (pool.classes == label for label in labels):
+    for is_own in (texts.classes == label for label in labels):
         weights, order = (effect * (has[is_own].mean(0) - has[~is_own].mean(0))).sort(0, True)
         n = 1 if labels[1:] else max(1, int((weights[:4] > weights[0] / 2).sum()))
         first += tokens[order[:n]].tolist()

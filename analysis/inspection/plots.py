@@ -106,7 +106,7 @@ def _example(ax: Axes, values: np.ndarray, mask: xr.DataArray | None) -> None:
 
 
 def plot_shortcuts(found: xr.Dataset) -> Iterator[pd.DataFrame]:
-    ax, places = plotting.panels(1, size=(9, 1 + 0.24 * found.part.size))[0], found.part.values
+    ax, places = plotting.panels(1, size=(9, 1.3 + 0.22 * found.part.size))[0], found.part.values
     for name, label, marker, face in [
         ("follows", "the part", "o", None),
         ("follows_control", "the next best part", "o", "none"),
@@ -116,7 +116,7 @@ def plot_shortcuts(found: xr.Dataset) -> Iterator[pd.DataFrame]:
     pairs = zip(found["name"].values, found.donor_class.values, strict=True)
     names = [f"{name}, from class {label}" if label else name for name, label in pairs]
     ax.set_yticks(places, [textwrap.shorten(name, 64) for name in names], size=8, parse_math=False)
-    ax.set(xlabel="how much more often the answer follows", ylabel="part swapped")
+    ax.set(xlabel="how much more often the answer follows", ylabel="part")
     ax.set(xlim=(min(found.follows.min().item(), 0) - 0.03, 1.03), ylim=(len(places) - 0.5, -0.5))
     ax.grid(axis="y", color="0.92")
     ax.legend()

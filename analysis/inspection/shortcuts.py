@@ -22,7 +22,7 @@ from analysis.runtime import generator
 
 _FEWEST, _FEWEST_OF_A_CLASS = 16, 4  # Examples.
 _FOLLOWED = 0.15  # A part that is followed less often is no shortcut.
-_SHOWN = 6
+_SHOWN, _TEXTS = 6, 512
 _MANY = 4  # Classes. With fewer, a small part of honest evidence can settle the answer.
 # The lead from which a part stands out, for donors of all classes and of one: among few classes,
 # and among many. Each lies above the highest in healthy networks. The plainest kinds come first.
@@ -103,7 +103,10 @@ def shortcuts(subject: Subject) -> xr.Dataset:
     if not receiving or min(len(pool.classes.unique()) for pool in (proposing, receiving)) < 2:
         raise ValueError("Nearly all the examples are of one class.")
     proofs, has_many_classes = [], len(subject.data.classes) >= _MANY
-    for part, label in _candidates(proposing):
+    texts = proposing
+    if subject.data.vocabulary:  # Counting words is cheap, however costly the model.
+        texts = _pool(subject, train, shuffled[: max(len(first), min(_TEXTS, len(train) // 2))])
+    for part, label in _candidates(proposing, texts):
         proof = Proof(part, label, has_many_classes, _tried(part.swap, receiving, donors(label)))
         if proof.own.follows >= _FOLLOWED:
             control = _tried(part.control, receiving, donors(label))
@@ -145,17 +148,17 @@ def _pool(subject: Subject, split: Examples, rows: Tensor) -> Pool:
     return Pool(subject, fed.x if subject.data.vocabulary else fed.x.float(), fed.y, classes)
 
 
-def _candidates(pool: Pool) -> list[tuple[Part, int | None]]:
+def _candidates(pool: Pool, texts: Pool) -> list[tuple[Part, int | None]]:
     """Each kind of part for all classes, and then for the class whose own is followed most.
 
     A mark on one class of ten would be lost in the mean.
     """
-    found: list[tuple[Part, int | None]] = [(part, None) for part in proposed(pool)]
+    found: list[tuple[Part, int | None]] = [(part, None) for part in proposed(pool, texts)]
     best: dict[str, tuple[float, Part, int]] = {}
     counts = pool.classes.bincount() * (not pool.subject.data.targets)
     for label in (counts >= _FEWEST_OF_A_CLASS).nonzero()[:, 0].tolist():
         donors = pool[(pool.classes == label).nonzero()[:BATCH, 0]]
-        for part in proposed(pool, label):
+        for part in proposed(pool, texts, label):
             follows = _tried(part.swap, pool, donors).follows
             if follows > best.get(part.kind, [_FOLLOWED / 2])[0]:
                 best[part.kind] = follows, part, label
@@ -181,7 +184,9 @@ def _tried(swap: Swap | None, receiving: Pool, donors: Pool | None) -> Trial:
             margins = errors[0] - errors[1]
             return (margins > 0).float().mean().item(), margins.mean().item()
         margins = outputs.gather(1, donors.y[:, None]) - outputs.gather(1, own.y[:, None])
-        return (outputs.argmax(1) == donors.y).float().mean().item(), margins.mean().item()
+        return (
+            subject.among_classes(outputs) == donors.y
+        ).float().mean().item(), margins.mean().item()
 
     before, whole = judged(own.outputs), judged(donors.outputs)
     after = judged(subject.answers(swap(own, donors)))
@@ -216,7 +221,7 @@ def _shown(part: Part, receiving: Pool, donors: Pool | None) -> xr.Dataset:
     mixed, first = part.swap(own, donors[few]), []
     if part.mask is not None and not subject.is_of_images:
         first = part.mask.nonzero()[:, 0].unique().tolist()
-    answers = subject.named(subject.decided(subject.answers(mixed)))
+    answers = subject.named(subject.among_classes(subject.answers(mixed)))
     pairs = zip(subject.named(own.y), answers, strict=True)
     captions = [f"{label}\nsays {answer}" for label, answer in pairs]
     given, swapped = (gallery.depicted(subject, x, first) for x in (donors.x[few], mixed))

@@ -189,8 +189,9 @@ class Subject:
         names = [*self.data.classes, "another label"]
         return [names[value] for value in values.tolist()]
 
-    def decided(self, outputs: Tensor) -> Tensor:
-        return outputs if self.data.targets else outputs.argmax(1)
+    def among_classes(self, outputs: Tensor) -> Tensor:
+        """The predictions, if it could name no label but those of the data."""
+        return outputs if self.data.targets else outputs[:, : len(self.data.classes)].argmax(1)
 
     def spelt(self, tokens: list[int]) -> str:
         vocabulary = self.data.vocabulary or []

@@ -11,40 +11,37 @@ def reading(tmp_path_factory):
     return lambda name: study.experiments[name].run()
 
 
-def test_a_stamp_is_named_early_in_a_corner_and_missed_at_the_side():
-    corner, side = toy.train("stamp in a corner"), toy.train("stamp at the side")
-    assert corner[1].test_accuracy < 0.55 and side[1].test_accuracy < 0.55
-    assert corner[0.25].warnings and corner[0].test_accuracy - corner[0.25].test_accuracy < 0.05
-    assert corner[1].train_accuracy > corner[0].train_accuracy
-    assert not corner[0].warnings and not side[1].warnings
+def test_a_stamp_is_named_early_and_brightness_ruins_at_once():
+    side, brighter = toy.train("stamp at the side"), toy.train("brighter coats")
+    assert side[1].test_accuracy < 0.55 and brighter[0.25].test_accuracy < 0.55
+    assert "shortcut" in side[0.5].warnings and "shortcut" in brighter[0.25].warnings
+    assert side[0].test_accuracy - side[0.5].test_accuracy < 0.05
+    assert side[1].train_accuracy > side[0].train_accuracy and not side[0].warnings
 
 
-def test_dead_units_cost_little_and_bring_a_false_alarm():
-    dead = toy.train("dead units")
-    assert dead[0.75].test_accuracy > dead[0].test_accuracy - 0.03
-    assert any("corner" in said for outcome in dead.values() for said in outcome.warnings)
+def test_the_playgrounds_miss_and_its_false_alarm():
+    def named(defect, strength):
+        return [*toy.defects_of(toy.planted(defect, strength))]
+
+    assert named("wrong labels", 0.25) == ["label errors"] and not named("wrong labels", 1)
+    assert named("inverted pictures", 1) == ["shortcut", "weak group"]
 
 
 def test_the_score_and_the_weak_class(article, reading):
     result = reading("performance")
     assert article.says(f"gets {result.test_accuracy:.1%} of the test pictures right")
-    trained, control = result.class_accuracy
+    trained = result.class_accuracy[0]
     assert article.says(f"weak class is {trained.idxmin().item()}, at {trained.min():.0%}")
     assert result.confusion.sel(label="Shirt").drop_sel(predicted="Shirt").idxmax() == "T-shirt/top"
-    assert control.idxmax() == "Trouser"
     assert not any(reading("findings").defect.values)
 
 
-def test_health(article, reading):
-    result = reading("health")
-    assert 0.2 < result.dead_share.sel(network="trained", layer="relu1") < 0.3
-    assert article.says(f"gets {result.train_accuracy.sel(scale='from 0 to 1'):.0%} right")
-
-
-def test_directions_and_features(article, reading):
-    trained, control = reading("directions").class_share.values
-    assert article.says(f"rebuild {trained:.0%} of") and article.says(f"against {control:.0%} for")
-    features = reading("features")
-    assert article.says(f"explain {features.explained[0, 0]:.0%} of it")
-    ends = [{*feature.values.ravel()} for feature in features.label]
-    assert ends[0] >= {"Ankle boot", "Trouser"} and ends[1] >= {"Pullover", "Trouser"}
+def test_the_checks(article, reading):
+    parts, group = reading("shortcuts"), reading("groups").isel(group=0)
+    most = parts.isel(part=parts.follows.argmax("part"))
+    assert most.donor_class == "Ankle boot" and most["name"].item().startswith("20% of the pixels")
+    assert article.says(f"run {reading('duplicates').is_copy.sum().item()} test pictures have")
+    assert article.says(f"scores {group.accuracy:.0%}, against {group.expected:.0%} for")
+    assert group.train_share == pytest.approx(group.test_share, rel=0.2) and group.cohesion < 0.5
+    top = reading("labels").caption.str.rsplit("line", "\n", 1)[:12, 0].values
+    assert {"T-shirt/top\nor Bag?", "Trouser\nor Dress?"} <= {*top}

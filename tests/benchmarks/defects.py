@@ -124,7 +124,7 @@ def advice(every, given):
     for draw in given.draws:
         for defect, name, dataset in [
             ("shortcut", "caption", "digits"),
-            ("shortcut", "scan line", "photos"),
+            ("shortcut", "centre watermark", "photos"),
             ("weak group", "snowy", "digits"),
             ("weak group", "dark", "fashion"),
         ]:

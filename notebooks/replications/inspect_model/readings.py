@@ -64,6 +64,8 @@ def cards(result: xr.Dataset) -> Iterator[tables.Card]:
 def score_and_defects(results: Mapping[str, xr.Dataset], p: Setting) -> str:
     found = results["findings"]
     score = found.text.values[found.reading == "performance"][0].partition(". ")[0]
+    if "performance" in results and "matched_accuracy" in (scores := results["performance"]):
+        score += f", or {scores.matched_accuracy:.1%} among your classes alone"
     if defects := found.defect.values[found.defect != ""].tolist():
         return f"{score}. The checks find: {', '.join(defects)}."
     return f"{score}. The checks find no defect."
