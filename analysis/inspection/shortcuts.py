@@ -135,6 +135,8 @@ def _plainest(proofs: list[Proof]) -> Proof:
     proofs = [proof for proof in proofs if proof.label is None] or proofs
     most = max(proof.own.follows for proof in proofs)
     strong = [proof for proof in proofs if proof.own.follows >= min(most, 0.7 * most)]
+    # A cast lies in every place too, but the level is its cause.
+    strong += [proof for proof in proofs if proof.is_shortcut and proof.part.kind == "level"]
     return min(strong, key=lambda proof: [*_LEADS].index(proof.part.kind))
 
 

@@ -117,7 +117,8 @@ def test_a_shortcut_is_named_with_its_part(name, mark, kind, words):
 
 @pytest.mark.parametrize("shape", [(196,), (14, 14), (1, 2, 7, 14)])
 def test_images_of_another_shape_are_checked_and_drawn(shape):
-    planted.centre_watermark((data := fresh("images")).train.x, data.train.y)
+    data = fresh("images")
+    data.train.x[..., :2, :3] = 3 * planted.patterns(data.train.y, 1, 2, 3)
     found = inspected(data.transformed(lambda x: x.reshape(-1, *shape)))
     assert "shortcut" in defects(found) and found["shortcuts"].mask.shape == shape
     assert dict(Saved(found, None).drawings(["shortcuts"]))["shortcuts"].pictures()
