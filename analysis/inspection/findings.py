@@ -18,6 +18,7 @@ _STATUSES = ["defect", "score", "healthy", "not checked", "note"]
 _COLUMNS = ["status", "reading", "defect", "text", "advice"]
 _PICTURED = {"mask", "dead_share", "train_accuracy", "train_r2"}
 _NO_SHIFT = "It was not scored on data from elsewhere. Give some, with labels, as “shifted”."
+_BROKEN = "Mend the dead layer or the scale of the inputs first."
 _CURES = {
     "column": "drop the column",
     "columns": "drop these columns",
@@ -46,6 +47,11 @@ def findings(readings: Mapping[str, xr.Dataset], skipped: Mapping[str, str] = {}
     says why readings are missing. The examples along `shown` each `illustrate` a defect.
     """
     rows, shelves = [], []
+    if "health" in readings:
+        verdicts = _dead_layer(readings["health"]), _wrong_scale(readings["health"])
+        if any(verdict and verdict.advice for verdict in verdicts):
+            # A model that hardly works would pass these checks, whatever it has learned.
+            skipped = {**skipped, **dict.fromkeys(["shortcuts", "groups"], _BROKEN)}
     for defect, (name, check) in _DEFECTS.items():
         if name in skipped:
             text = f"There was no check for the defect “{defect}”. {skipped[name]}"

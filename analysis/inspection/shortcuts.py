@@ -132,11 +132,14 @@ def shortcuts(subject: Subject) -> xr.Dataset:
 
 def _plainest(proofs: list[Proof]) -> Proof:
     """Several parts may hold the same cue. This is the plainest that holds most of it."""
+    # A cast lies in every place too, but the level is its cause.
+    strong = [proof for proof in proofs if proof.is_shortcut and proof.part.kind == "level"]
     proofs = [proof for proof in proofs if proof.label is None] or proofs
     most = max(proof.own.follows for proof in proofs)
-    strong = [proof for proof in proofs if proof.own.follows >= min(most, 0.7 * most)]
-    # A cast lies in every place too, but the level is its cause.
-    strong += [proof for proof in proofs if proof.is_shortcut and proof.part.kind == "level"]
+    for proof in proofs:
+        share = 0.5 if proof.part.kind == "place" else 0.7  # A place is the easiest to act on.
+        if proof.own.follows >= min(most, share * most):
+            strong.append(proof)
     return min(strong, key=lambda proof: [*_LEADS].index(proof.part.kind))
 
 

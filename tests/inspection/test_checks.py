@@ -215,8 +215,9 @@ def test_a_numbered_layer_is_named_so_that_it_can_be_found():
     data = fresh("table")
     model = planted.fitted(data, "dense", 1)
     model[3].bias.data -= 1000
-    text = analysis.inspect(model, data, n_points=32)["findings"].text.values[0]
-    assert text.startswith("Layer model[4] (ReLU) is dead")
+    found = analysis.inspect(model, data, n_points=32)["findings"]
+    assert found.text.values[0].startswith("Layer model[4] (ReLU) is dead")
+    assert {*found.reading.values[found.status == "not checked"]} >= {"shortcuts", "groups"}
 
 
 def test_suspects_have_their_lines_in_the_file_and_text_stays_text(tmp_path):
