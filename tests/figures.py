@@ -29,7 +29,7 @@ def faults(drawing):
             for mark in dotted + [band for band in bands if band.get_gid() != "stripe"]:
                 if not mark.get_label() or mark.get_label().startswith("_"):
                     yield "a dotted line or band without a label"
-        plots = [ax for ax in panels if ax.lines and (ax.get_xticks().size or not ax.get_xlabel())]
+        plots = [ax for ax in panels if ax.lines and (len(ax.get_xticks()) or not ax.get_xlabel())]
         alike = [(ax.get_title(), ax.get_xlabel(), ax.get_ylabel()) for ax in plots]
         if len({*alike}) < len(alike):
             yield "twin panels without titles"

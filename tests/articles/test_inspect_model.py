@@ -43,5 +43,5 @@ def test_the_checks(article, reading):
     assert article.says(f"run {reading('duplicates').is_copy.sum().item()} test pictures have")
     assert article.says(f"scores {group.accuracy:.0%}, against {group.expected:.0%} for")
     assert group.train_share == pytest.approx(group.test_share, rel=0.2) and group.cohesion < 0.5
-    top = reading("labels").caption.str.rsplit("line", "\n", 1)[:12, 0].values
+    top = [caption.rpartition("\n")[0] for caption in reading("labels").caption.values[:12]]
     assert {"T-shirt/top\nor Bag?", "Trouser\nor Dress?"} <= {*top}
