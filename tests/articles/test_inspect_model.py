@@ -42,6 +42,6 @@ def test_the_checks(article, reading):
     assert most.donor_class == "Ankle boot" and most["name"].item().startswith("20% of the pixels")
     assert article.says(f"run {reading('duplicates').is_copy.sum().item()} test pictures have")
     assert article.says(f"scores {group.accuracy:.0%}, against {group.expected:.0%} for")
-    assert group.train_share == pytest.approx(group.test_share, rel=0.2) and group.cohesion < 0.5
+    assert 0.8 < group.train_share / group.test_share < 1.2 and group.cohesion < 0.5
     top = [caption.rpartition("\n")[0] for caption in reading("labels").caption.values[:12]]
     assert {"T-shirt/top\nor Bag?", "Trouser\nor Dress?"} <= {*top}
