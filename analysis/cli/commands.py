@@ -14,7 +14,6 @@ from analysis.cli.execute import Job, locked, visible_gpus
 from analysis.cli.plan import plan, plan_sweep, read_grid
 from analysis.cli.scheduling import Outcomes, say
 from analysis.files import FAILED
-from analysis.inspection import write_suspects
 from analysis.report.export import export
 from analysis.report.page import write_report
 
@@ -65,6 +64,8 @@ def _inspect(given: Namespace) -> int:
             heading = "" if status == "score" else f"{status.capitalize()}: "
             print(f"- {heading}{text} {advice}".rstrip())
     if result.children.keys() & {"labels", "duplicates", "groups"}:
+        from analysis.inspection import write_suspects  # Slow to import, and only needed here.
+
         say(f"Suspects: {write_suspects(result, given.out / 'suspects.csv')}")
     return 0
 

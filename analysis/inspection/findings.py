@@ -14,6 +14,7 @@ DEAD = 0.99  # Of a layer's units.
 _COPIED = 0.01  # Of the test examples.
 _SHOWN = 6  # Examples on each shelf.
 
+_SCORES = {"r2": ("R²", ".3f"), "accuracy": ("accuracy", ".1%")}
 _STATUSES = ["defect", "score", "healthy", "not checked", "note"]
 _COLUMNS = ["status", "reading", "defect", "text", "advice"]
 _PICTURED = {"mask", "dead_share", "train_accuracy", "train_r2"}
@@ -78,18 +79,8 @@ def findings(readings: Mapping[str, xr.Dataset], skipped: Mapping[str, str] = {}
 
 def _score(found: xr.Dataset, prefix: str) -> tuple[xr.DataArray, str, str]:
     """The values, their name for a reader, and their format."""
-    if f"{prefix}_r2" in found:
-        return found[f"{prefix}_r2"], "R²", ".3f"
-    return found[f"{prefix}_accuracy"], "accuracy", ".1%"
-
-
-def _named_score(found: xr.Dataset) -> tuple[str, str]:
-    return ("R²", ".3f") if found.score_name == "r2" else ("accuracy", ".1%")
-
-
-def _layer_names(values: xr.DataArray) -> xr.DataArray:
-    (axis,) = values.dims
-    return values.coords.get(f"{axis}_name", values[axis])
+    name = "r2" if f"{prefix}_r2" in found else "accuracy"
+    return found[f"{prefix}_{name}"], *_SCORES[name]
 
 
 def _dead_layer(found: xr.Dataset) -> Verdict | None:
@@ -99,15 +90,16 @@ def _dead_layer(found: xr.Dataset) -> Verdict | None:
     if not (dead := np.flatnonzero(own >= DEAD)).size:
         return Verdict("No layer is dead.")
     later = f" {len(dead) - 1} later layers are dead too." if len(dead) > 1 else ""
+    name = gallery.names_along(own, "layer")[dead[0]]
     return Verdict(
-        f"Layer {_layer_names(own).values[dead[0]]} is dead: {own[dead[0]]:.0%} of its units "
+        f"Layer {name} is dead: {own[dead[0]]:.0%} of its units "
         f"respond to no example, against {fresh[dead[0]]:.0%} in re-initialised copies.{later}",
         "Train again with a lower learning rate, or put a normalisation layer before it.",
     )
 
 
 def _shortcut(found: xr.Dataset) -> Verdict:
-    first, (word, form) = found.isel(part=0), _named_score(found)
+    first, (word, form) = found.isel(part=0), _SCORES[found.score_name]
     if not first.is_shortcut:
         n = found.n_swaps.max().item()
         return Verdict(f"No shortcut stands out when likely parts of {n} examples are swapped.")
@@ -133,7 +125,7 @@ def _shortcut(found: xr.Dataset) -> Verdict:
 
 
 def _duplicates(found: xr.Dataset) -> Verdict:
-    n, (word, form) = int(found.is_copy.sum()), _named_score(found)
+    n, (word, form) = int(found.is_copy.sum()), _SCORES[found.score_name]
     known = f"one of the {found.n_train:,} training examples, exactly or nearly"
     if not n:
         return Verdict(f"No test example repeats {known}.")
@@ -262,7 +254,7 @@ def _performance(found: xr.Dataset) -> Iterator[str]:
 
 def _frozen(found: xr.Dataset) -> Iterator[str]:
     if "moved" in found and (is_still := found.moved == 0).any():
-        names = listed(_layer_names(found.moved).values[is_still], 4, str)
+        names = listed(gallery.names_along(found.moved, "weights")[is_still], 4, str)
         yield (
             f"{is_still.sum().item()} of {is_still.size} weight matrices did not change since the "
             f"first checkpoint: layer {names}. Unless you froze them, check the optimiser's list."

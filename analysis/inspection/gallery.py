@@ -65,6 +65,11 @@ def joined(shelves: Sequence[xr.Dataset]) -> xr.Dataset:
     return xr.concat(shelves, "shown") if shelves else xr.Dataset()
 
 
+def names_along(values: xr.DataArray, axis: object) -> np.ndarray:
+    """Those for a reader, where a reading has them beside its own."""
+    return values.coords.get(f"{axis}_name", values[axis]).values
+
+
 def highest(values: Tensor, n: int, among: Tensor | None = None) -> Tensor:
     """The rows of the `n` highest values, in order."""
     order = torch.argsort(values, descending=True, stable=True)

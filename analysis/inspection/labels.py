@@ -81,7 +81,6 @@ def _noise(subject: Subject, votes: Tensor, y: Tensor) -> dict[str, Any]:
     voted, y = top.indices[order, 0], y[order]
     clear, next_clear = (voted != y).float().tensor_split(5)[:2]
     found: dict[str, Any] = {"clear_errors": clear.mean().item(), "n_clear": len(clear)}
-    found["next_errors"] = next_clear.mean().item()
     is_noisy = clear.mean() < 0.25 and _is_level(clear, next_clear, least=0.015, doubt=0.05)
     # One class may have been given another's label, which lowers the votes for both.
     mixed = []

@@ -16,6 +16,7 @@ from analysis import plotting
 from analysis.inspection import gallery
 
 _MOST_ROWS = 16
+_ACROSS = 6  # Examples.
 _NETWORKS = {"trained": "trained", "control": "re-initialised"}
 
 
@@ -36,9 +37,9 @@ def plot_performance(found: xr.Dataset) -> None:
     _matrix(right, found.confusion, "examples").set(xlabel="predicted", ylabel="true class")
 
 
-def plot_examples(found: xr.Dataset, figure: Figure | None = None, across: int = 6) -> None:
+def plot_examples(found: xr.Dataset, figure: Figure | None = None) -> None:
     """A line for each shelf, or several for a long one. A `mask` is marked on every example."""
-    figure = figure or plotting.new_figure(examples_size(found, across))
+    figure = figure or plotting.new_figure(examples_size(found))
     if "words" in found:
         style: dict[str, Any] = {"va": "top", "size": 8, "parse_math": False}
         for i, (caption, text) in enumerate(examples_table(found).values):
@@ -48,8 +49,8 @@ def plot_examples(found: xr.Dataset, figure: Figure | None = None, across: int =
         return
     examples = found.picture if "picture" in found else found.curve
     shelves = [np.flatnonzero(found.shelf == name) for name in dict.fromkeys(found.shelf.values)]
-    lines = [own[i : i + across] for own in shelves for i in range(0, len(own), across)]
-    grid = figure.add_gridspec(len(lines), across)
+    lines = [own[i : i + _ACROSS] for own in shelves for i in range(0, len(own), _ACROSS)]
+    grid = figure.add_gridspec(len(lines), _ACROSS)
     for i, line in enumerate(lines):
         for j, place in enumerate(line):
             ax = figure.add_subplot(grid[i, j], xticks=[], yticks=[])
@@ -59,9 +60,9 @@ def plot_examples(found: xr.Dataset, figure: Figure | None = None, across: int =
                 ax.set_ylabel(textwrap.fill(found.shelf.values[place], 12), size=9)
 
 
-def examples_size(found: xr.Dataset, across: int = 6) -> tuple[float, float]:
+def examples_size(found: xr.Dataset) -> tuple[float, float]:
     n_lines = max(caption.count("\n") + 1 for caption in found.caption.values)
-    return 1.3 * across + 0.4, math.ceil(found.sizes["shown"] / across) * (1.15 + 0.14 * n_lines)
+    return 1.3 * _ACROSS + 0.4, math.ceil(found.sizes["shown"] / _ACROSS) * (1.15 + 0.14 * n_lines)
 
 
 def examples_table(found: xr.Dataset) -> pd.DataFrame:
@@ -277,15 +278,11 @@ def _short(name: object) -> str:
     return head + (rest if len(head + rest) <= 22 else f"…{rest[len(head) - 21 :]}")
 
 
-def _names(values: xr.DataArray, axis: object) -> np.ndarray:
-    return values.coords.get(f"{axis}_name", values[axis]).values
-
-
 def _rows(
     ax: Axes, values: xr.DataArray, label: str, kinds: Iterable[str] = _NETWORKS.values()
 ) -> Axes:
     """A row for each name along the last dimension, and a mark for each network."""
-    names, has_control = _names(values, values.dims[-1]), "network" in values.dims
+    names, has_control = gallery.names_along(values, values.dims[-1]), "network" in values.dims
     each = values if has_control else [values]
     for own, kind, face in zip(each, kinds, [None, "none"], strict=False):
         ax.plot(own, range(len(names)), "o", markerfacecolor=face, label=kind, clip_on=False)
@@ -300,7 +297,7 @@ def _matrix(ax: Axes, values: xr.DataArray, label: str, top: float | None = None
     image = ax.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, name, rotation in zip((ax.yaxis, ax.xaxis), values.dims, (0, 90), strict=True):
-        names = _names(values, name)
+        names = gallery.names_along(values, name)
         places = range(0, len(names), math.ceil(len(names) / (_MOST_ROWS + 1)))
         axis.set_ticks(places, [_short(names[i]) for i in places], size=8, rotation=rotation)
     return ax

@@ -48,7 +48,7 @@ class Card:
         shown = "" if self.exhibit is None else _exhibited(self.exhibit)
         title = paragraphs([self.title], f"font-weight:bold;color:{self.colour}")
         style = f"border-left:3px solid {self.colour};padding-left:0.8em;margin:0.8em 0"
-        return f'<div class="card" style="{style}">{title}{paragraphs(self.lines)}{shown}</div>'
+        return f'<div style="{style}">{title}{paragraphs(self.lines)}{shown}</div>'
 
 
 def findings(found: Iterable[Any]) -> str:
