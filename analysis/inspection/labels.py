@@ -32,13 +32,14 @@ def labels(subject: Subject) -> xr.Dataset:
     own = scan(subject, "train")
     suspicion, likely, votes = judged(subject, own)
     y, names = own.examples.y, subject.named(likely)
-    found = own.table(suspicion=suspicion, label=subject.named(y), likely=names).sortby("example")
+    given = subject.named(y)
+    found = own.table(suspicion=suspicion, label=given, likely=names).sortby("example")
     if not subject.data.targets:
         # The deeper a layer, the more it knows of the classes, and of the wrong labels too.
         evidence = [_noise(subject, own, y) for own in votes[1:-1] or votes[:1]]
         found.update(max(evidence, key=lambda own: (own["is_noisy"], -own["clear_errors"])))
     rows = gallery.highest(suspicion, _PAGES * gallery.PAGE)
-    remarks = [f"or {names[row]}?" for row in rows.tolist()]
+    remarks = [f"or {names[i]}?" if names[i] != given[i] else "seems right" for i in rows.tolist()]
     shown = gallery.shelf(subject, own, rows, "suspect labels", remarks)
     return found.merge(shown).assign_attrs(split=own.split, score_name=subject.score_name)
 

@@ -150,6 +150,8 @@ def _place(kind: str, weights: Tensor, share: float, columns: list[str] | None =
         channels, steps = mask.flatten(1).nonzero().T
         where = listed(channels.unique().tolist(), 3, str)
         name = f"{len(steps)} values between the steps {steps.min()} and {steps.max()}"
+        if len(steps) == 1:
+            name = f"the value at step {steps[0]}"
         return _masked(kind, f"{name}, in channel {where}", mask, control)
     name = f"{mask.float().mean():.0%} of the pixels, {_whereabouts((weights * mask)[0])}"
     resized = (functional.interpolate(own[None].float(), shape[1:])[0] for own in (mask, control))
