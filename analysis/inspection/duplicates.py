@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from analysis.inspection import gallery
-from analysis.inspection.neighbours import nearest
 from analysis.inspection.scanning import Scan, scan
 from analysis.inspection.subject import Subject
+from analysis.neighbours import nearest
 
 _NEIGHBOURS = 8
 _NEAR = 0.3  # A copy is within this share of the distance to the last of the neighbours.

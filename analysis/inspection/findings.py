@@ -271,8 +271,9 @@ def _shift(found: xr.Dataset) -> Iterator[str]:
 
 def _estimate(found: xr.Dataset) -> Iterator[str]:
     caution = found.reason if found.trusted else f"Do not trust it. {found.reason}"
+    whose = f"the mean accuracy of {found.n_models} checkpoints"
     yield (
-        f"Without labels, the mean accuracy of {found.n_models} checkpoints on the new inputs is "
+        f"Without labels, {whose if found.n_models > 1 else 'its accuracy'} on the new inputs is "
         f"estimated at {found.accuracy:.1%} ({found.low:.1%} to {found.high:.1%}), against "
         f"{found.labelled_accuracy:.1%} on the labelled ones. {caution}"
     )

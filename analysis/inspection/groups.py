@@ -14,9 +14,9 @@ from scipy.cluster.hierarchy import linkage, to_tree
 from torch import Tensor
 
 from analysis.inspection import gallery, labels
-from analysis.inspection.neighbours import left_out, nearest, similarities, standardised
 from analysis.inspection.scanning import Scan, scan
 from analysis.inspection.subject import Subject
+from analysis.neighbours import left_out, nearest, similarities, standardised
 
 _MOST_GROUPS, _MOST_CLASSES = 3, 16
 _SMALLEST = 10  # Examples of a group, in each half.

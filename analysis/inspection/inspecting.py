@@ -109,6 +109,8 @@ def inspect(
     if checkpoints is not None:
         wanted["layers"] = partial(layers, subject, earliest(subject, checkpoints))
         wanted["estimate"] = partial(estimate, subject, members(subject, checkpoints), new)
+    elif new is not None and not subject.data.targets:
+        wanted["estimate"] = partial(estimate, subject, [subject.model], new)
     found, skipped = {}, {}
     for name, reading in wanted.items():
         try:

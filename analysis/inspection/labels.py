@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from analysis.inspection import gallery
-from analysis.inspection.neighbours import left_out, similarities, standardised
 from analysis.inspection.scanning import Scan, scan
 from analysis.inspection.subject import Subject
+from analysis.neighbours import left_out, similarities, standardised
 
 _FEWEST = 20  # Examples.
 _PENALTY = 0.005

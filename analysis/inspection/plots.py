@@ -266,7 +266,8 @@ def plot_estimate(found: xr.Dataset) -> None:
     ax.plot([found.labelled_accuracy, found.accuracy], [0, 1], "o")
     ax.hlines(1, found.low, found.high)
     ax.set_yticks([0, 1], ["labelled", "new, estimated" if found.trusted else "new, not trusted"])
-    ax.set(xlabel="the checkpoints' mean accuracy", ylabel="inputs", ylim=(1.5, -0.5))
+    across = "the checkpoints' mean accuracy" if found.n_models > 1 else "accuracy"
+    ax.set(xlabel=across, ylabel="inputs", ylim=(1.5, -0.5))
 
 
 def _short(name: object) -> str:

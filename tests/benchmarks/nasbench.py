@@ -1,13 +1,13 @@
-"""How `forecast.rank_architectures` orders the networks of NAS-Bench-201 (Dong and Yang 2020).
+"""How `forecast.rank_architectures` orders the networks of a published search space.
 
-python -m tests.benchmarks.nasbench TABLE.csv CIFAR10 [--use report] [--sample 500] [--best 200]
+python -m tests.benchmarks.nasbench SPACE TABLE.csv CIFAR10 [--use report] [--sample 500]
 
-The table has a row for each cell: its string `cell`, `use`, the trained `accuracy`, and the scores
-of rivals, such as `params` and `jacov`. CIFAR10 is anything that `data.load` takes.
+SPACE is nasbench201, macro or darts. The table's first column is each network's code. It also has
+the trained `accuracy`, and `use`, which says "choose" or "report". CIFAR10 is anything that
+`data.load` takes. The rivals are written from their papers.
 """
 
 import argparse
-import time
 from functools import partial
 
 import numpy as np
@@ -16,70 +16,53 @@ import torch
 from scipy.stats import rankdata
 from torch import nn
 
-from analysis import data, forecast
+from analysis import data, forecast, runtime
+from tests.benchmarks.spaces import SPACES
 
 
-def convolution(before, after, kernel, stride=1):
-    layer = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(nn.ReLU(), layer, nn.BatchNorm2d(after))
+@torch.no_grad()
+def swap(network, images):
+    """The number of different on-off patterns that units have over 16 images (Peng et al. 2024)."""
+    patterns, bits = [], 2.0 ** torch.arange(16)
+
+    def note(module, inputs, output):
+        patterns.append(bits @ output.flatten(1).sign())
+
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.normal_(layer.weight)
+        if isinstance(layer, nn.ReLU):
+            layer.register_forward_hook(note)
+    network(images[:16])
+    return len(torch.cat(patterns).unique())
 
 
-OPERATIONS = {
-    "skip_connect": lambda width: nn.Identity(),
-    "nor_conv_1x1": lambda width: convolution(width, width, 1),
-    "nor_conv_3x3": lambda width: convolution(width, width, 3),
-    "avg_pool_3x3": lambda width: nn.AvgPool2d(3, 1, 1, count_include_pad=False),
-}
+@torch.no_grad()
+def meco(network):
+    """The sum of each module's smallest eigenvalue of its channels' correlations, on one picture of
+    noise (Jiang et al. 2023)."""
+    smallest = []
+
+    def note(module, inputs, output):
+        # With no more places than channels, that eigenvalue is 0.
+        if isinstance(output, torch.Tensor) and output[0, 0].numel() > output.shape[1]:
+            correlations = output[0].flatten(1).corrcoef().nan_to_num(0, 0, 0)
+            smallest.append(torch.linalg.eigvalsh(correlations.double())[0].item())
+
+    for module in network.modules():
+        module.register_forward_hook(note)
+    network(torch.randn(1, 3, 64, 64))
+    return sum(smallest)
 
 
-class Cell(nn.Module):
-    """Each of three nodes sums its edges from the earlier ones, and the last is the output."""
-
-    def __init__(self, cell, width):
-        super().__init__()
-        self.nodes = nn.ModuleList()
-        for node in cell.split("+"):
-            edges = (edge.split("~") for edge in node.strip("|").split("|"))
-            made = {source: OPERATIONS[op](width) for op, source in edges if op != "none"}
-            self.nodes.append(nn.ModuleDict(made))
-
-    def forward(self, x):
-        states = [x]
-        for node in self.nodes:
-            terms = [edge(states[int(source)]) for source, edge in node.items()]
-            states.append(sum(terms[1:], terms[0]) if terms else x * 0)
-        return states[-1]
+def scored(make, examples):
+    ours = forecast.rank_architectures({"": make}, examples, device="cpu").to_pandas().iloc[0]
+    with runtime.seeded(0):
+        return {**ours, "SWAP": swap(make(), examples.sample(16, 0).x), "MeCo": meco(make())}
 
 
-class Reduction(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        wider = 2 * width
-        self.branch = nn.Sequential(convolution(width, wider, 3, 2), convolution(wider, wider, 3))
-        self.shortcut = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(width, wider, 1, bias=False))
-
-    def forward(self, x):
-        return self.branch(x) + self.shortcut(x)
-
-
-def network(cell):
-    layers = [nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16)]
-    for width in (16, 32, 64):
-        layers += [Cell(cell, width) for _ in range(5)] + [Reduction(width)] * (width < 64)
-    head = nn.BatchNorm2d(64), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
-    return nn.Sequential(*layers, *head)
-
-
-def scored(cells, examples):
-    for cell in cells:
-        started = time.perf_counter()
-        found = forecast.rank_architectures({cell: partial(network, cell)}, examples, device="cpu")
-        yield found.to_dataframe().assign(seconds=time.perf_counter() - started)
-
-
-def compared(rows, rivals):
-    """Spearman's ρ with the accuracy, and 95% intervals from resampling the cells for all alike."""
-    names = ["score", *rivals]
+def compared(rows, names):
+    """Spearman's ρ with the accuracy, and 95% intervals from resampling the rows for all alike."""
     values = rows[[*names, "accuracy"]].to_numpy()
 
     def correlations(chosen):
@@ -95,27 +78,21 @@ def compared(rows, rivals):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("space", choices=SPACES)
     parser.add_argument("table")
     parser.add_argument("cifar10")
     parser.add_argument("--use", default="report")
     parser.add_argument("--sample", type=int, default=500)
-    parser.add_argument("--best", type=int, default=200)
     parser.add_argument("--out", help="a CSV file for the scores")
     asked = parser.parse_args()
-    table = pd.read_csv(asked.table, index_col="cell")
-    table, rivals = table[table.use == asked.use], table.columns.drop(["use", "accuracy"])
-    sets = {
-        "A random sample": table.sample(asked.sample, random_state=0),
-        "The most accurate": table.nlargest(asked.best, "accuracy"),
-    }
-    cells = pd.concat(sets.values()).index.unique()
-    ours = pd.concat(scored(cells, data.load(asked.cifar10).standardised().train))
+    table = pd.read_csv(asked.table, converters={0: str})
+    table = table[table.use == asked.use].sample(asked.sample, random_state=0)
+    examples = data.load(asked.cifar10).standardised().train
+    found = [scored(partial(SPACES[asked.space], code), examples) for code in table.iloc[:, 0]]
+    rows = pd.DataFrame(found).assign(accuracy=table.accuracy.values)
     if asked.out:
-        ours.to_csv(asked.out)
-    assert np.allclose(ours.parameters / 1e6, table.params[cells], atol=1e-5), "Other networks."
-    for title, rows in sets.items():
-        print(f"{title}, {len(rows)} cells\n{compared(rows.join(ours), rivals).round(3)}\n")
-    print(
-        f"On {torch.get_num_threads()} threads, a cell takes {ours.seconds.mean():.2f} s on "
-        f"average, and at most {ours.seconds.max():.2f} s."
-    )
+        rows.to_csv(asked.out)
+    names = ["score", "parameters", "operations", "SWAP", "MeCo"]
+    print(compared(rows, names).round(3))
+    best = rows[rows.accuracy >= rows.accuracy.quantile(0.8)]
+    print(f"Among the most accurate fifth:\n{compared(best, names).round(3)}")

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from analysis.forecast import estimate_accuracy
-from analysis.forecast.accuracy import balanced_votes
+from analysis.forecast.votes import _lost_confidence, balanced_votes
 
 
 class Member(nn.Module):
@@ -51,11 +51,49 @@ def test_models_that_fall_for_one_class_agree_and_the_estimate_is_not_fooled():
     assert not found.trusted and "differ from the labelled" in found.reason
 
 
-def test_a_mild_shift_lies_in_the_interval_but_is_not_trusted():
-    x, y = drawn(bias=1.2)
-    found = estimate_accuracy(MEMBERS, drawn(), x)
-    assert not found.trusted and found.low < truth(x, y) < found.high
-    assert found.accuracy < found.labelled_accuracy - 0.02
+@pytest.mark.parametrize("members", [MEMBERS, MEMBERS[:1]])
+def test_a_stronger_shift_has_a_wider_interval_and_none_is_trusted(members):
+    widths = []
+    for shift in ({"bias": 0.4}, {"signal": 1.2}):
+        x, y = drawn(3000, **shift)
+        found = estimate_accuracy(members, drawn(3000), x)
+        assert found.low < truth(x[:, : len(members)], y) < found.high
+        assert not found.trusted and "differ from the labelled" in found.reason
+        widths.append(found.high - found.low)
+    assert widths[0] < 0.12 < 0.25 < widths[1]
+
+
+@pytest.mark.parametrize("shift", [{"bias": 2}, {"bias": 4}, {"signal": 1.5}])
+def test_one_model_sees_most_of_its_loss(shift):
+    x, y = drawn(**shift)
+    found, right = estimate_accuracy(MEMBERS[0], drawn(), x), truth(x[:, :1], y)
+    assert abs(found.accuracy - right) < (found.labelled_accuracy - right) / 2
+    assert found.low < right < found.high
+
+
+def test_a_second_opinion_sees_what_the_outputs_hide():
+    """The model reads a cue that comes loose from the class. The other inputs still tell it."""
+    x, y = drawn(signal=3.5)
+    x[:600, 0] = drawn(600, signal=3.5)[0][:, 0]
+    found = estimate_accuracy(MEMBERS[0], drawn(signal=3.5), x)
+    assert not found.trusted and found.low < truth(x[:, :1], y) < found.labelled_accuracy - 0.2
+
+
+def test_the_lost_confidence_is_that_of_an_exact_transport():
+    """With a signal of 2 in unit noise, the calibrated logits are twice the inputs."""
+    y = torch.arange(600) % 3
+    known = 2 * torch.eye(3, dtype=torch.float64)[y] + torch.randn(600, 3)
+    new = torch.randn(600, 3, dtype=torch.float64) + torch.tensor([1, 0, 0])
+    offers = (2 * new).softmax(1)[:, known.argmax(1)]
+    after = offers[linear_sum_assignment(offers.log(), maximize=True)].mean()
+    expected = (2 * known).softmax(1).amax(1).mean() - after
+    assert _lost_confidence(known, y, new) == pytest.approx(expected.item(), abs=0.02)
+
+
+def test_one_model_knows_other_class_shares_from_a_loss():
+    x, y = drawn(classes=(8, 1, 1, 0))
+    found = estimate_accuracy(MEMBERS[0], drawn(), x)
+    assert found.trusted and abs(found.accuracy - truth(x[:, :1], y)) < 0.03
 
 
 def test_other_class_shares_are_no_loss_of_accuracy():
@@ -65,11 +103,14 @@ def test_other_class_shares_are_no_loss_of_accuracy():
     assert found.trusted and abs(found.accuracy - truth(x, y)) < 0.03
 
 
-def test_without_a_shift_the_interval_covers_the_truth_and_is_narrow():
-    cases = [(estimate_accuracy(MEMBERS, drawn(400), (new := drawn(400))), new) for _ in range(40)]
-    assert np.mean([found.low < truth(*new) < found.high for found, new in cases]) >= 0.87
+@pytest.mark.parametrize("n", [1, 3])
+def test_without_a_shift_the_interval_covers_the_truth_and_is_narrow(n):
+    cases = [
+        (estimate_accuracy(MEMBERS[:n], drawn(400), (new := drawn(400))), new) for _ in range(40)
+    ]
+    assert np.mean([found.low < truth(x[:, :n], y) < found.high for found, (x, y) in cases]) >= 0.87
     assert np.mean([found.trusted for found, _ in cases]) >= 0.87
-    assert np.median([found.high - found.low for found, _ in cases]) < 0.08
+    assert np.median([found.high - found.low for found, _ in cases]) < 0.09
 
 
 def test_the_interval_allows_for_the_error_of_the_class_shares():
@@ -100,11 +141,11 @@ def test_other_words_are_a_shift_and_other_padding_is_none():
         def forward(self, tokens):
             return self.embedding(tokens[:, 0])
 
-    readers, (old, new) = [Reader()] * 2, torch.randint(1, 30, (2, 800, 6))
-    labelled = old, readers[0](old).argmax(1)
-    assert estimate_accuracy(readers, labelled, nn.functional.pad(new, (0, 5))).trusted
-    new[::8, 3] += 10
-    assert not estimate_accuracy(readers, labelled, new).trusted
+    reader, (old, new) = Reader(), torch.randint(1, 30, (2, 800, 6))
+    labelled = old, reader(old).argmax(1)
+    assert estimate_accuracy(reader, labelled, nn.functional.pad(new, (0, 5))).trusted
+    new[::4, 3] += 10
+    assert "differ from the labelled" in estimate_accuracy(reader, labelled, new).reason
 
 
 @pytest.mark.parametrize("lacking", [(1, 1, 1, 0), (0, 1, 1, 0)])
@@ -138,19 +179,21 @@ def test_classes_that_lack_labelled_examples_by_chance_do_no_harm():
 @pytest.mark.parametrize("n", [2, 5, 40])
 @pytest.mark.parametrize("signal", [-9, 0, 9])
 @pytest.mark.parametrize("bias", [0, 30])
-def test_the_interval_stays_between_0_and_1(n, signal, bias):
+@pytest.mark.parametrize("members", [MEMBERS, MEMBERS[0]])
+def test_the_interval_stays_between_0_and_1(members, n, signal, bias):
     x, y = drawn(n, signal)
     y[:2] = torch.arange(2)
-    found = estimate_accuracy(MEMBERS, (x, y), drawn(n, signal, bias)[0])
+    found = estimate_accuracy(members, (x, y), drawn(n, signal, bias)[0])
     assert 0 <= found.low <= found.accuracy <= found.high <= 1
 
 
-def test_probabilities_one_logit_and_a_shuffling_loader_give_the_same():
+@pytest.mark.parametrize("count", [1, 3])
+def test_probabilities_one_logit_and_a_shuffling_loader_give_the_same(count):
     labelled, (x, y) = drawn(600, classes=(1, 1)), drawn(600, bias=1.5, classes=(1, 1))
-    expected = estimate_accuracy(MEMBERS, labelled, x).accuracy.item()
+    expected = estimate_accuracy(MEMBERS[:count], labelled, x).accuracy.item()
     for then in (lambda z: z.softmax(1), lambda z: z[:, 1] - z[:, 0]):
         loader = DataLoader(TensorDataset(x, y), 50, shuffle=True)
-        found = estimate_accuracy([Member(i, then) for i in range(3)], labelled, loader)
+        found = estimate_accuracy([Member(i, then) for i in range(count)], labelled, loader)
         assert found.accuracy.item() == pytest.approx(expected, abs=1e-3)
 
 
@@ -158,7 +201,7 @@ def test_probabilities_one_logit_and_a_shuffling_loader_give_the_same():
     ("members", "options", "words"),
     [
         ([Member(0)] * 2, {}, "never differ"),
-        (MEMBERS, {"signal": 0}, "hardly beat guessing"),
+        (MEMBERS, {"signal": 0}, "hardly beats guessing"),
         (MEMBERS, {"n": 30}, "chance alone"),
     ],
 )
@@ -173,7 +216,7 @@ X, Y = drawn(20)
 @pytest.mark.parametrize(
     ("members", "labelled", "new", "message"),
     [
-        (MEMBERS[0], (X, Y), X, "two or more models, not 1"),
+        ([], (X, Y), X, "There is no model"),
         (MEMBERS, X, X, "has no labels"),
         (MEMBERS, (X, Y + 3), X, "models have 4 classes"),
         (MEMBERS, (X, Y * 0 + 2), X, "Every labelled example is of class 2"),

@@ -40,13 +40,24 @@ def test_the_counts_equal_their_definitions():
     cross_entropy(model(x), Y).backward()
     received = model[:2](x).permute(0, 2, 3, 1).reshape(-1, 6), model[:5](x)
     spectra = [np.linalg.svd((z - z.mean(0)).detach(), compute_uv=False) for z in received]
-    features = np.exp(np.mean([*map(entropy, spectra)]))
+    ranks = np.exp([entropy(spectrum**2) for spectrum in spectra])
+    features = (ranks**2 / [6, 7]).sum()
     g = x.grad.flatten(1).T @ x.grad.flatten(1)
     directions = (g.trace() ** 2 / (g @ g).trace()).item()
-    slope = torch.cat([model[i].weight.grad.flatten() for i in (0, 4, 6)])
-    weights = (slope.abs().sum() ** 2 / (slope @ slope)).item()
-    expected = [features, directions, weights, np.log(features * directions**0.5 * weights**0.25)]
-    assert_allclose(found[["features", "directions", "weights", "score"]].to_dataarray(), expected)
+    operations = 2 * (12 * 48 + 72 * 7 + 7 * 3)
+
+    logits = model(x).detach()
+    asked = (logits.softmax(1) - torch.eye(3)[Y]) / 12
+    by_slopes = (x.grad * (x - x.mean(0))).square().sum()
+    chaos = (
+        by_slopes / (asked.square().sum() * logits.var(0, correction=0).mean()) / (72 * 7) ** 0.5
+    )
+    centred = logits - logits.mean(1, keepdim=True)
+    varying = centred.var(0, correction=0).sum() / centred.square().mean(0).sum()
+    signal = 1 / ((1 + chaos / 2) * (1 + 0.01 / varying).sqrt()).item()
+    score = np.log(features * (directions * operations) ** 0.5 * signal)
+    names = ["features", "directions", "operations", "signal", "score"]
+    assert_allclose(found[names].to_dataarray(), [features, directions, operations, signal, score])
     assert found.parameters == 54 + 12 + 511 + 24
 
 
@@ -63,7 +74,7 @@ def test_the_channels_are_found_after_a_convolution_and_after_a_linear_layer():
         of_one(nn.Sequential(along, *head), (x, Y)),
         of_one(nn.Sequential(across, *head), (x.mT, Y)),
     )
-    assert 4 < a.features < 6
+    assert 2 < a.features < 6
     assert_allclose(a.features, b.features, rtol=1e-5)
 
 
@@ -103,16 +114,39 @@ def test_rounding_in_a_deep_network_counts_for_nothing(activation):
 
     kinds = [(8, torch.float32), (30, torch.float32), (60, torch.float32), (60, torch.float64)]
     found = rank_architectures({str(kind): partial(deep, *kind) for kind in kinds}, (X, Y))
-    assert (np.diff(found.features[:3]) < 0).all()
+    assert found.score[0] > found.score[1:].max() + 2
     assert_allclose(found.score[2], found.score[3], atol=0.01)
 
 
-def test_a_dead_model_scores_nothing_and_a_broken_one_has_no_score():
+@pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm1d])
+def test_a_network_that_is_too_deep_ranks_below_its_residual_twin_and_a_shallow_one(norm):
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    def deep(depth, block):
+        blocks = (block(nn.Linear(32, 32), norm(32), nn.ReLU()) for _ in range(depth))
+        return nn.Sequential(mlp(32, outputs=32), *blocks, nn.Linear(32, 3))
+
+    kinds = {"plain": (24, nn.Sequential), "residual": (24, Residual), "short": (2, nn.Sequential)}
+    data = torch.randn(64, 40), torch.arange(64) % 3
+    found = rank_architectures({name: partial(deep, *kind) for name, kind in kinds.items()}, data)
+    assert found.score.idxmin() == "plain" and found.signal[0] < 0.05 < 0.3 < found.signal[1:].min()
+
+
+def test_the_operations_of_recurrent_layers_count():
+    tokens = torch.randint(1, 9, (12, 5), generator=SOURCE)
+    make = partial(models.build, "lstm", (5,), 3, vocabulary=9, width=8, depth=1, device="cpu")
+    found = rank_architectures({"": make}, (tokens, Y))
+    assert found.operations == pytest.approx(2 * (5 * 4 * 8 * 16 + 8 * 3))
+
+
+def test_a_dead_model_has_no_features_and_a_broken_one_has_no_score():
     dead, broken = mlp(4), mlp(4)
     for weight in dead.parameters():
         nn.init.zeros_(weight)
     nn.init.constant_(broken[1].weight, torch.nan)
-    assert of_one(dead, (X, Y)).score == 0
+    assert of_one(dead, (X, Y)).features == 1 / 4
     assert of_one(broken, (X, Y)).score.isnull()
 
 
@@ -123,7 +157,6 @@ def test_a_dead_model_scores_nothing_and_a_broken_one_has_no_score():
         ({"a": mlp(3)}, (X, Y), "'a' is a Sequential"),
         ({"a": partial(mlp, 3)}, X, "no labels"),
         ({"a": partial(mlp, 3)}, (X[:2], Y[:2]), "2 examples"),
-        ({"a": lambda: mlp(3).requires_grad_(False)}, (X, Y), "no trainable parameter"),
         ({"a": partial(mlp, 3), "b": lambda: nn.Linear(3, 3)}, (X, Y), "architecture 'b'"),
     ],
 )

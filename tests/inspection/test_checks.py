@@ -13,9 +13,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import analysis
-from analysis import inspection
+from analysis import inspection, neighbours
 from analysis.data import Data, Split
-from analysis.inspection import inspecting, neighbours
+from analysis.inspection import inspecting
 from analysis.notebook import tables
 from analysis.report.saved import Saved
 from tests.benchmarks import planted

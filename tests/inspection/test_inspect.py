@@ -142,6 +142,18 @@ def test_every_model_of_a_list_counts_in_the_estimate():
     assert inspected(model, images(), checkpoints=saved)["estimate"].n_models == 7
 
 
+def test_one_model_gets_an_estimate_for_a_shifted_set_without_labels():
+    model, data = trained(), images()
+    moved = Split(data.test.x.roll(2, -1), data.test.y)
+    result, truth = inspected(model, data, shifted=moved.x), training.evaluate(model, moved)
+    found = result["estimate"]
+    assert found.low < truth["accuracy"] < found.high < found.labelled_accuracy + 0.1
+    assert (
+        abs(found.accuracy - truth["accuracy"]) < (found.labelled_accuracy - truth["accuracy"]) / 2
+    )
+    assert "Without labels, its accuracy" in str(result["findings"].text.values)
+
+
 def test_weights_that_were_nan_do_not_count_as_unchanged_and_zeros_do():
     model = copy.deepcopy(trained())
     model.dense2.weight.data.zero_()

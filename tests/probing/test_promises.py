@@ -332,7 +332,7 @@ def test_attention_and_recurrence_in_either_layout(instrument, kind):
 @pytest.mark.parametrize("instrument", INSTRUMENTS)
 def test_a_frozen_model_equals_its_twin_unless_its_weights_must_move(instrument):
     measure, frozen = INSTRUMENTS[instrument], Net().requires_grad_(False)
-    moving = ("geometry_evolution", "gradient_bias", "step_bias", "tracker", "rank_architectures")
+    moving = ("geometry_evolution", "gradient_bias", "step_bias", "tracker")
     if instrument in moving:
         with pytest.raises(ValueError, match=r"no trainable parameter|Every parameter is frozen"):
             measure(frozen)

@@ -52,8 +52,9 @@ def search(p: Setting, seed: int, candidate: int) -> xr.Dataset:
 
     The paper proposes G for architecture search, and does not test it. Our score, from
     `forecast.rank_architectures`, counts what is in play in one pass of an untrained network: the
-    features that its nonlinearities receive, the input directions of G at real examples, and the
-    weights that the gradient reaches. It is the logarithm of features × directions^½ × weights^¼.
+    features that its nonlinearities receive, the input directions of G at real examples, its
+    operations, and how well the signal passes. It is the logarithm of features × directions^½ ×
+    operations^½ × signal.
 
     Each repeat draws new MLPs, CNNs and transformers in groups of equal size, and trains them all
     with Adam at a rate of 0.003. The rivals of our score are the number of parameters; the test
@@ -98,7 +99,7 @@ PREDICTORS = {
     "response": "response",
     "features": "features",
     "directions": "directions",
-    "weights": "weights",
+    "operations": "operations",
 }
 
 
@@ -106,7 +107,8 @@ def rank_correlations(result: xr.Dataset, among_equals: bool = False) -> xr.Data
     """Spearman's ρ of each predictor with the accuracy, in each repeat."""
 
     def with_accuracy(rows: pd.DataFrame) -> pd.Series:
-        return rows[[*PREDICTORS, "accuracy"]].corr("spearman").accuracy[[*PREDICTORS]]
+        known = [name for name in PREDICTORS if name in rows]  # An older result lacks some.
+        return rows[[*known, "accuracy"]].corr("spearman").accuracy[known]
 
     groups = ["repeat", "budget"] if among_equals else ["repeat"]
     found = result.to_dataframe().groupby(groups).apply(with_accuracy).groupby("repeat").mean()

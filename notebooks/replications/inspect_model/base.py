@@ -109,8 +109,9 @@ def reading(p: Setting, name: str) -> xr.Dataset | str:
             require(p.shifted, "Give a second dataset as `shifted`.")
             return inspection.shift(subject, new)
         if name == "estimate":
-            require(p.checkpoints, "Give a folder of `checkpoints`.")
-            return inspection.estimate(subject, inspection.members(subject, p.checkpoints), new)
+            require(p.shifted or p.checkpoints, "Give a second dataset as `shifted`.")
+            members = p.checkpoints and inspection.members(subject, p.checkpoints)
+            return inspection.estimate(subject, members or [subject.model], new)
         if name == "layers" and p.checkpoints:
             return inspection.layers(subject, inspection.earliest(subject, p.checkpoints))
         return inspection.READINGS[name](subject)

@@ -282,14 +282,14 @@ def shift_figure(result: xr.Dataset, p: Setting) -> None:
 def estimate(p: Setting) -> xr.Dataset:
     """How accurate is the model on new inputs that have no labels?
 
-    From the last five `checkpoints`, `forecast.estimate_accuracy` tells their mean accuracy on the
-    inputs of `shifted`, whose labels it does not read. Without `shifted`, one half of the test set
-    stands in.
+    `forecast.estimate_accuracy` tells its accuracy on the inputs of `shifted`, and does not read
+    their labels. With `checkpoints`, it is the mean accuracy of the last five, and without
+    `shifted`, one half of the test set then stands in.
     """
     return reading_or_skip(p, "estimate")
 
 
 @estimate.figure
 def estimate_figure(result: xr.Dataset, p: Setting) -> None:
-    """The checkpoints' accuracy on labelled examples, and its estimate on the new ones."""
+    """The accuracy on labelled examples, and its estimate on the new ones."""
     plots.plot_estimate(result)
