@@ -18,11 +18,18 @@ if TYPE_CHECKING:  # For editors.
         tracking,
         training,
     )
+    from analysis.comparison import compare
     from analysis.inspection import inspect
     from analysis.report.saved import reopen
     from analysis.results import load, save
 
-_HOMES = {"inspect": "inspection", "load": "results", "reopen": "report.saved", "save": "results"}
+_HOMES = {
+    "compare": "comparison",
+    "inspect": "inspection",
+    "load": "results",
+    "reopen": "report.saved",
+    "save": "results",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,9 +15,9 @@ INTRODUCTION = """\
 This page lists the public names, with their required positional arguments. `help(name)` gives the
 other arguments and the results. A summary such as similarity(layer_a, layer_b) names a variable of
 the result and its dimensions. Each instrument also has a `plots` module, which draws results."""
-INTERNAL = {"cache", "cli", "inspection", "report"}
+INTERNAL = {"cache", "cli", "comparison", "inspection", "report"}
 CHOSEN = {  # Any other folder of the package shows its `__all__`.
-    "": "inspect load reopen save",
+    "": "compare inspect load reopen save",
     "training": "train evaluate predict checkpoints",
     "probing": "borrowed batches run from_layer layer_output watching_layers sample Task "
     "infer_task real_positions",

@@ -37,10 +37,10 @@ def test_a_kept_result_is_of_todays_protocols_values_and_claims(tmp_path, name, 
     ("right", "wrong", "outdated"),
     [
         ("radius=radius, seed=seed", "radius=2 * radius, seed=seed", {"partition", "transfer"}),
-        ('highest < result.bar).all("repeat")', 'highest < result.bar).any("repeat")', {"fit"}),
+        ("score(n, train[: p.n_test])", "score(n, train[:9])", {"fit"}),
         ('"k", 20,', '"k", 21,', {"geometry"}),
         ("The validation score at each rate.", "Another docstring.", set()),
-        ('label="fits above this"', 'label="another figure"', set()),
+        ("the best on validation", "another figure", set()),
     ],
 )
 def test_an_edit_outdates_exactly_the_experiments_that_it_reaches(tmp_path, right, wrong, outdated):
@@ -61,11 +61,11 @@ def test_a_shipped_protocols_hash_rests_on_nothing_that_differs_between_machines
 def test_what_has_not_run_shows_the_shipped_result_unless_its_protocol_is_another(
     tmp_path, is_edited
 ):
-    name, line = "compare_architectures", '"chosen_lr": best_run'
-    notebook = edited_copy(tmp_path, name, line, '"other": best_run' if is_edited else line)
+    name, line = "compare_architectures", '"feature_overlap": likeness'
+    notebook = edited_copy(tmp_path, name, line, '"other": likeness' if is_edited else line)
     study = study_of(notebook, output_dir=tmp_path, rivals="vit")
-    sheet = Sheet.of(study, study.experiments["fit"], study.now(), None)
-    for shown in ("shipped result", "small_vit fits its training set"):
+    sheet = Sheet.of(study, study.experiments["transfer"], study.now(), None)
+    for shown in ("shipped result", "Guided by cnn, mlp is closer"):
         assert (shown in sheet.html()) == bool(sheet.pictures) == (not is_edited)
     assert not study.result()["claims"].claim.size
 

@@ -1,14 +1,12 @@
-"""No premise of a notebook knows which way its claim goes, and no model is chosen by luck."""
+"""No premise of a notebook knows which way its claim goes."""
 
 from functools import cache
 
 import numpy as np
 import pytest
-import xarray as xr
 
 from analysis import catalogue, results
 from analysis.notebook import claims, saving
-from replications.compare_architectures.verdicts import advice, ranked_table
 from tests.evidence import Evidence
 
 MIRRORED = {"holds": "fails", "fails": "holds"}
@@ -83,7 +81,6 @@ ONE_SIDED = [
     "geometry_bias | conditioning | as it is | rotation: none, towards G | accuracy 0.1",
     "partition_density | layers | Early layers | points: train, test | crossings 99",
     "partition_density | data_size | flattens | n_examples: 10000, 1000 | peak 0",
-    "compare_architectures | partition | clears | arm: trained, untrained | share_switching 0",
 ]
 
 
@@ -103,49 +100,3 @@ def test_exchanging_two_arms_values_changes_no_premise(shipped, case):
     first, second, *_ = *map(float, values), result[variable].sel({dimension: b}).values.copy()
     as_given, exchanged = untested(first, second), untested(second, first)
     assert as_given and as_given == exchanged
-
-
-def decision(test, operations=None):
-    """A result of compare_architectures, from each model's test accuracy in each repeat."""
-    names = [*test]
-    scores = xr.DataArray([*test.values()], {"model": names}, ("model", "repeat")).T
-    curve = scores.expand_dims(step=[1])
-    facts = dict.fromkeys(["forecast", "forecast_error", "parameters"], np.ones(len(names)))
-    facts["operations"] = operations or range(len(names), 0, -1)
-    return xr.Dataset(
-        {"test_accuracy": scores, "train_accuracy": curve, "validation_accuracy": curve}
-        | {"guessing": 0 * scores + 0.1, "chosen_lr": 0 * scores + 0.01, "test_examples": 40}
-        | {name: ("candidate", list(values)) for name, values in facts.items()},
-        {"candidate": names},
-    )
-
-
-def test_a_lead_that_is_called_between_two_models_is_too_close_among_six(shipped):
-    found, _ = notebook = shipped("compare_architectures")
-    luck = np.array([-2, -1, 0, 1, 2]) / 100
-    two = {"best": 0.93 + luck, "cheap": np.full(5, 0.9)}
-    six = {name: np.full(5, 0.7) for name in "abcd"} | two
-    for test, verdict, chosen in [(two, "holds", "best"), (six, "inconclusive", "cheap")]:
-        result = decision(test)
-        assert (
-            judged(notebook, "decision", result)["best does better than cheap"].verdict == verdict
-        )
-        said = {name: advice(result, found.p, name) for name in test}
-        assert [name for name in test if said[name].startswith("Train this one")] == [chosen]
-    assert "up to 0.074 behind best" in said["cheap"]  # 0.03 + 6.254 × 0.0158 / √5.
-
-
-def test_a_model_that_does_not_fit_is_never_the_cheap_choice(shipped):
-    found, _ = shipped("compare_architectures")
-    result = decision({"sound": [0.9, 0.6, 0.95], "cheap": [0.2, 0.6, 0.1]})
-    said = [advice(result, found.p, name) for name in ("sound", "cheap")]
-    assert said[0].startswith("Train this one") and said[1].startswith("It does not fit")
-
-
-def test_the_ranked_table_shows_only_scores_that_can_be():
-    result = decision({"perfect": [1, 1, 1], "erratic": [1, 0.1, 0.1], "lost": [1, np.nan, 1]})
-    shown = ["1.000 (0.912 to 1.000)", "0.400 (0.000 to 1.000)", "diverged"]
-    assert ranked_table(result).iloc[:, 0].tolist() == shown
-    result = decision({"good": [0.99, 0.9, 0.99], "wild": [-1, -1, 0.5]})
-    result = result.rename({name: name.replace("accuracy", "r2") for name in result})
-    assert ranked_table(result).iloc[:, 0].tolist() == ["0.960 (0.831 to 1.000)", "at most -0.500"]

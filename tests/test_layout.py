@@ -14,11 +14,16 @@ FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
     for file in sorted(PACKAGE.rglob("*.py"))
 }
-ABOVE = [{"", "__main__", "cli", "report"}, {"notebook"}, {"inspection"}, {"tracking", "forecast"}]
+ABOVE = [
+    {"", "__main__", "cli", "report"},
+    {"notebook"},
+    {"inspection", "comparison"},
+    {"tracking", "forecast"},
+]
 BELOW = [
     {"data", "models", "training", "plotting", "legends"},
     {"cache", "catalogue"},
-    {"probing", "results", "runtime", "progress", "checks", "files"},
+    {"probing", "results", "runtime", "progress", "checks", "files", "neighbours"},
 ]
 
 

@@ -287,20 +287,14 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
         "    return Sequential(Flatten(), Linear(64, 1), ReLU(), Linear(1, 2))"
     )
     sizes = {"repeats": 3, "steps": 60, "n_examples": 1600, "n_test": 400, "n_models": 200}
-    asked = {"model": "mine.py:pooled", "rivals": "mlp,mine.py:thin", "shortlist": 2}
-    asked |= {"experiments": "decision,fit,geometry"}
+    asked = {"model": "mine.py:pooled", "rivals": "mlp,mine.py:thin"}
+    asked |= {"experiments": "decision,geometry"}
     result = run("compare_architectures", preset="smoke", dataset="planted.npz", **asked, **sizes)
-    verdicts = result["claims"].verdict.to_series()
-    for claim in ("fits its training set", "sees the directions that separate the classes"):
-        assert (verdicts[f"mine.py:pooled {claim}"], verdicts[f"mlp {claim}"]) == ("fails", "holds")
-    assert result["fit"].never_fits.values.tolist() == [True, False]
-    drawings = dict(Saved(result, None).drawings())
-    said = [line for made in drawings.values() for line in made.findings if isinstance(line, str)]
-    blind, seeing = ([s for s in said if s.startswith(name)][-1] for name in ("mine.py:p", "mlp"))
-    assert "NEVER FITS" in blind and "is BLIND" in blind
-    assert "NEVER" not in seeing and "It sees" in seeing
-    for words in ("mlp: Train this one: it", "pooled: It does not fit", "thin: Its forecast kept"):
-        assert any(words in line for line in said)
+    assert result["decision"].cause.values.tolist()[:2] == ["blind", "chosen"]
+    assert result["geometry"].response.sel(model="mine.py:pooled").max() < 0.25
+    assert not result["claims"].claim.size
+    table = dict(Saved(result, None).drawings())["decision"].opening[0]
+    assert table.index[0] == "mlp" and table.why.iloc[0].startswith("Train mlp.")
 
 
 @pytest.fixture

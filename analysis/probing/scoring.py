@@ -129,7 +129,7 @@ class Scoring:
         self._values_suited: str | None = None
         self._losses: list[Tensor] = []
         self._tasks_losses: list[Tensor] = []
-        self._tallies: list[Tensor] = []
+        self.tallies: list[Tensor] = []  # The task's, of each batch.
 
     def loss(self, inputs: Any, output: Any, labels: Any) -> Tensor:
         """The mean over the batch."""
@@ -182,7 +182,7 @@ class Scoring:
         if y is not None and self.task is not None:
             if self._own is None or self.task.kind == "next_token":
                 self._tasks_losses.append(_weighed(self.task.loss(main, y), self.task.count(y)))
-            self._tallies.append(self.task.tally(main, y, top))
+            self.tallies.append(self.task.tally(main, y, top))
 
     def scores(self) -> dict[str, float]:
         """The mean `loss` and the task's scores, which are NaN if that is."""
@@ -190,7 +190,7 @@ class Scoring:
         if self.task is None:
             warnings.warn(f"There is only the loss, and no score. {self._unclear}", stacklevel=3)
             return {"loss": loss.item()}
-        found = self.task.scores(torch.stack(self._tallies).sum(0))
+        found = self.task.scores(torch.stack(self.tallies).sum(0))
         if self.task.kind == "next_token":
             found["perplexity"] = _mean(self._tasks_losses).exp().item()
         return {"loss": loss.item()} | (dict.fromkeys(found, math.nan) if loss.isnan() else found)

@@ -34,19 +34,9 @@ def test_the_playground_shows_three_ways_to_lose():
 
 
 def test_the_decision(article):
-    mlp, cnn = article.result("decision").test_accuracy.mean("repeat").values
-    assert article.says(f"wins, by {100 * (mlp - cnn):.1f} points")
-    assert article.verdicts("decision") == {"mlp does better than cnn": "holds"}
-
-
-def test_the_fit(article):
-    result = article.result("fit")
-    fitted = result.train_accuracy.max("lr").mean("repeat")
-    assert article.says("accuracies of {:.0%} and {:.0%}".format(*fitted.values))
-    assert result.chosen_lr.sel(model="cnn").median() == result.lr.max()
-    assert (fitted - result.test_accuracy.mean("repeat") < 0.1).all()
-
-
-def test_the_responses(article):
-    mlp, cnn = article.result("geometry").response.mean("repeat").values
-    assert article.says(f"a response of {mlp:.1f},") and article.says(f"one has {cnn:.1f},")
+    result = article.result("decision")
+    assert result.cause.values.tolist() == ["chosen", "tied", "slow", "too deep"]
+    assert article.says(f"with a test accuracy of {result.score[0]:.1%}")
+    assert article.says(f"left after {result.steps[2]:d} steps") and result.steps[3] == 75
+    assert result.lr[1] == result.rate.max() and "scramble" in result.why[3].item()
+    assert result.behind[1] <= 0.01 and result.validation[3].max() < 0.2

@@ -19,13 +19,16 @@ def compared(tmp_path, monkeypatch):
 
 
 def test_chosen_experiments_are_exported_with_their_numbers_and_the_models_display_names(compared):
-    names = ["--name", "small_vit", "ViT-S & co", "--name", "mlp", "Ours"]
-    assert main(["export", compared, "--out", "out", "--experiments", "fit,decision", *names]) == 0
-    assert {file.stem for file in Path("out").glob("*.pdf")} == {"fit", "decision"}
+    names, chosen = (
+        ["--name", "cnn", "Net-S & co", "--name", "mlp", "Ours"],
+        "fit,decision,transfer",
+    )
+    assert main(["export", compared, "--out", "out", "--experiments", chosen, *names]) == 0
+    assert {file.stem for file in Path("out").glob("*.pdf")} == {*chosen.split(",")}
     picture, table = (Path("out", n).read_text("utf-8") for n in ("fit.svg", "claims_tabular.tex"))
-    assert "ViT-S &amp; co" in picture and "small vit" not in picture and "mlp" not in picture
-    assert r"Ours does worse than ViT-S \& co" in table and r"\begin{tabular}" in table
-    assert {*pd.read_csv("out/claims.csv").experiment} == {"fit", "decision"}
+    assert "Net-S &amp; co" in picture and "cnn" not in picture and "mlp" not in picture
+    assert r"Guided by Net-S \& co, Ours is closer" in table and r"\begin{tabular}" in table
+    assert {*pd.read_csv("out/claims.csv").experiment} == {"transfer"}
     assert "Ours" in pd.read_csv("out/decision_table_1.csv").iloc[:, 0].tolist()
     rows = pd.read_csv("out/fit.csv").query("variable == 'test_accuracy' and model == 'cnn'")
     expected = analysis.load(compared)["fit"].test_accuracy.sel(model="cnn")

@@ -18,7 +18,7 @@ from replications.compare_architectures.figures import by_model
 from replications.compare_architectures.instruments import instrument
 from replications.compare_architectures.learning import overlap
 from replications.compare_architectures.seeing import switching
-from replications.compare_architectures.tuned import best, best_run, likely, reading, runs
+from replications.compare_architectures.tuned import best, best_run, reading, runs
 
 
 def density_distance(p: Setting, seed: int, network: nn.Module, guide: nn.Module) -> float:
@@ -34,7 +34,7 @@ def geometry_correlation(p: Setting, seed: int, *networks: nn.Module) -> float:
 
 
 def transfer_cost(p: Setting) -> list[Work]:
-    both = likely(p)[:2]
+    both = names(p)[:2]
     further = [("twin", 1), ("guided", 2), ("guided by its twin", 2)]
     return [
         *runs(p, len(p.lr_factors), "tuning", both),

@@ -10,9 +10,8 @@ from typing import Any, SupportsFloat
 import xarray as xr
 from torch import nn
 
-from analysis import plotting, probing
+from analysis import probing
 from analysis.notebook import Setting, require
-from analysis.notebook.claims import Claim, pair
 from analysis.notebook.estimates import Work
 from analysis.notebook.experiments import Experiment
 from replications.compare_architectures.base import names, study
@@ -50,21 +49,8 @@ def instrument(
     return define
 
 
-def measured(result: xr.Dataset) -> list[tuple[str, xr.Dataset]]:
-    kept = [n for n in result.model.values.tolist() if n not in result.attrs.get("left_out", [])]
-    return [(name, result.sel(model=name)) for name in kept]
-
-
 def beside(**values: SupportsFloat) -> xr.DataArray:
     return xr.DataArray([*map(float, values.values())], {"arm": list(values)})
-
-
-def versus(
-    claim: Callable[..., Claim], statement: str, values: xr.DataArray, log: bool = False
-) -> Claim:
-    arm, control = values.arm.values
-    described = f"{plotting.words(values.name)}, {arm} against {control}"
-    return claim(statement, *pair(values, arm=[arm, control]), described, log=log)
 
 
 def layer_of(p: Setting, network: nn.Module) -> str | None:

@@ -1,6 +1,5 @@
 """What each model learns: under a guide, beside a twin, and from its gradient."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -9,16 +8,14 @@ import xarray as xr
 from torch import nn
 
 from analysis import features, gradients, plotting, training
-from analysis.notebook import Setting, claims, scores
-from analysis.notebook.claims import Claim
+from analysis.notebook import Setting
 from replications.compare_architectures.base import examples, held_out, names, new, unseen
 from replications.compare_architectures.figures import by_model, draw
-from replications.compare_architectures.instruments import beside, instrument, measured, versus
+from replications.compare_architectures.instruments import beside, instrument
 from replications.compare_architectures.tuned import (
     best,
     best_run,
     final_score,
-    likely,
     reading,
     runs,
     tuning_cost,
@@ -36,14 +33,6 @@ def guidance_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     guide = best_run(p, names(p)[1] if model == p.model else p.model, seed)
     helped, alone = final_score(p, model, seed, guide), final_score(p, model, seed)
     return {f"test_{p.score}": beside(guided=helped, unguided=alone)}
-
-
-@guidance_.claims
-def guidance_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
-    for name, own in measured(result):
-        yield versus(
-            claims.greater, f"Guidance by the other model helps {name}", scores.of(own, "test")
-        )
 
 
 @guidance_.figure
@@ -79,22 +68,6 @@ def features_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     return {"feature_overlap": beside(trained=after, untrained=before), **agreed}
 
 
-@features_.claims
-def features_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
-    for name, own in measured(result):
-        statement = f"Two copies of {name} learn the same features"
-        yield versus(claims.greater, statement, own.feature_overlap)
-        if "agreement" not in own:
-            continue
-        yield claims.within(
-            f"Their agreement gives the accuracy of {name}",
-            own.agreement,
-            own.accuracy,
-            "agreement against accuracy",
-            margin=0.03,
-        )
-
-
 @features_.figure
 def features_figure(result: xr.Dataset, p: Setting) -> None:
     """The overlap with a trained twin's features, and the twins' agreement and accuracy. The
@@ -107,14 +80,13 @@ def features_figure(result: xr.Dataset, p: Setting) -> None:
         by_model(both.transpose(..., "twins"), ax)
 
 
-@instrument(cost=lambda p: [*tuning_cost(p), *(p.work(n, 64, p.n_points / 8) for n in likely(p))])
+@instrument(cost=lambda p: [*tuning_cost(p), *(p.work(n, 64, p.n_points / 8) for n in names(p))])
 def gradients_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     """Does the training gradient point the same way as the gradient on unseen data?
 
     The gap measures how much better a step would serve the test examples if it followed their
     gradient too. They come from the dataset `shifted`, if one is given. Any two samples have some
-    gap, so the control, or floor, is the gap to a second sample of training examples. We call the
-    training gradient biased if the gap is above that floor.
+    gap, so the control, or floor, is the gap to a second sample of training examples.
     """
     train, network = examples(p, seed)[0], best(p, model, seed)
     if network is None:
@@ -125,13 +97,6 @@ def gradients_(p: Setting, seed: int, model: str) -> dict[str, Any]:
         network, None, *sets, control=train[size : 2 * size], batch_size=64
     )
     return {"gap": beside(measured=found.gap, floor=found.floor)}
-
-
-@gradients_.claims
-def gradients_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
-    for name, own in measured(result):
-        statement = f"The training gradient of {name} is biased"
-        yield versus(claims.greater, statement, own.gap, log=True)
 
 
 @gradients_.figure

@@ -1,13 +1,11 @@
 """The pictures in the first half of the article, which use no parameter."""
 
 import numpy as np
-import xarray as xr
 from torch import Tensor
 
 from analysis import plotting
 from replications.compare_architectures.toy import (
     ARCHITECTURES,
-    BLIND_BELOW,
     TASKS,
     draw_examples,
     fit,
@@ -56,15 +54,3 @@ def show_leads(leads: list[float], low: float, high: float) -> None:
     ax.axvline(0, **plotting.REFERENCE)
     ax.set_yticks([0, 1], ["each repeat", "mean and interval"])
     ax.set(xlabel="lead in test accuracy", ylim=(1.6, -0.6))
-
-
-def show_response(found: xr.Dataset) -> None:
-    """A result of `geometry.class_visibility`, beside the values that give it meaning."""
-    plotting.use_style()
-    ax, response = plotting.panels(1, size=(6.5, 1.6))[0], found.response.item()
-    ax.axvspan(0, BLIND_BELOW, label="blind", **plotting.MARGIN)
-    ax.axvline(1, label="no preference", **plotting.REFERENCE)
-    ax.bar_label(ax.barh(["your model"], [response], 0.4), fmt="{:.1f}", padding=3)
-    ax.set(xlabel="response to the differences between the classes", ylim=(-0.5, 0.5))
-    ax.set_xlim(0, np.fmax(2, 1.15 * response))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,26 +1,22 @@
 """How each model treats its inputs: the directions that it sees, and where it bends."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import torch
 import xarray as xr
-from torch import Tensor, nn
+from torch import nn
 
 from analysis import geometry, partition, plotting, probing
-from analysis.notebook import Setting, claims, kinds
-from analysis.notebook.claims import Claim
-from replications.compare_architectures.base import examples, held_out, new, study
+from analysis.comparison.causes import BLIND_BELOW, classes_of
+from analysis.notebook import Setting, kinds
+from replications.compare_architectures.base import examples, held_out, names, new, study
 from replications.compare_architectures.figures import by_model, draw
 from replications.compare_architectures.instruments import (
     beside,
     instrument,
     layer_of,
-    measured,
-    versus,
 )
-from replications.compare_architectures.tuned import best, likely, reading, tuning_cost
+from replications.compare_architectures.tuned import best, reading, tuning_cost
 
 study.parameter("n_models", 1200, "Initialisations behind each G.", kinds.whole(8))
 study.parameter(
@@ -28,20 +24,13 @@ study.parameter(
 )
 study.parameter(
     "blind_below",
-    0.25,
-    "A model is blind if its response to the classes is below this.",
+    BLIND_BELOW,
+    "The figure of geometry marks a response below this as blind.",
     kinds.Share,
 )
 
 
-def classes_of(y: Tensor) -> Tensor:
-    if not y.is_floating_point():
-        return y
-    values = y.reshape(len(y), -1)[:, 0].contiguous()
-    return torch.bucketize(values, values.quantile(torch.arange(1, 5) / 5))
-
-
-@instrument(cost=lambda p: [p.work(name, 16, p.n_models) for name in likely(p)])
+@instrument(cost=lambda p: [p.work(name, 16, p.n_models) for name in names(p)])
 def geometry_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     """Does each architecture see the directions that separate the classes?
 
@@ -73,20 +62,6 @@ def geometry_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     }
 
 
-@geometry_.claims
-def geometry_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
-    for name, own in measured(result):
-        sees = f"{name} sees the directions that separate the classes"
-        control = f"response, against {p.blind_below:g}"
-        for claim in [
-            claims.greater(sees, own.response, p.blind_below, control),
-            versus(claims.greater, f"They lie in the top subspace of {name}", own.top_share),
-        ]:
-            yield claim.given(
-                own.response.notnull(), "The class means differ too little. Raise n_examples."
-            )
-
-
 @geometry_.figure
 def geometry_figure(result: xr.Dataset, p: Setting) -> None:
     """How strongly each architecture responds to the directions between the class means, and how
@@ -106,7 +81,7 @@ def switching(p: Setting, seed: int, network: nn.Module) -> xr.DataArray:
     return (counted.crossings.sum("layer") / counted.units.sum()).mean()
 
 
-@instrument(cost=lambda p: [*tuning_cost(p), *(p.work(n, 50, p.n_points / 3) for n in likely(p))])
+@instrument(cost=lambda p: [*tuning_cost(p), *(p.work(n, 50, p.n_points / 3) for n in names(p))])
 def partition_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     """Does training move each network's nonlinearity away from the data?
 
@@ -117,15 +92,6 @@ def partition_(p: Setting, seed: int, model: str) -> dict[str, Any]:
     networks = best(p, model, seed), new(p, model, seed, untrained=True)
     after, before = (reading(partial(switching, p, seed), network) for network in networks)
     return {"share_switching": beside(trained=after, untrained=before)}
-
-
-@partition_.claims
-def partition_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
-    for name, own in measured(result):
-        statement, share = f"Training clears the cuts of {name} from the data", own.share_switching
-        yield versus(claims.less, statement, share).given(
-            share != 0, "No unit switches at all, as when a network has died. Lower lr."
-        )
 
 
 @partition_.figure

@@ -1,4 +1,4 @@
-"""Training each model at its best learning rate.
+"""Training each model in full at its best learning rate, for the instruments to measure.
 
 In each repeat, each model is trained at every rate on the same examples, and the instruments
 measure the run with the best validation score. The test examples choose nothing. A model's twin has
@@ -7,7 +7,7 @@ them, its twin's too. An untrained control never has them, nor those that a fact
 
 For a regression, R² takes the place of accuracy. It is 0 for guessing the mean, and is not followed
 below −1. A run whose rate is too high simply loses. But if a chosen, guided or twin network
-diverges, it gets no reading, and the claims that rest on it are not tested.
+diverges, it gets no reading.
 """
 
 import warnings
@@ -25,21 +25,25 @@ from analysis.data import Split
 from analysis.notebook import Setting, kinds, scores
 from analysis.notebook.estimates import Work
 from analysis.runtime import derive_seed
-from replications.compare_architectures.base import candidates, examples, held_out, new, study
+from replications.compare_architectures.base import examples, held_out, names, new, study
 
-study.parameter("lr", 0.01, "The middle of the learning rates that are tried.")
+study.parameter("lr", 0.01, "The learning rates that are tried lie around this one.")
 study.parameter(
     "lr_factors",
-    [0.1, 0.3, 1, 3],
+    [0.03, 0.1, 0.3, 1, 3],
     "The rates tried, as multiples of lr.",
     kinds.many(kinds.Positive),
 )
-study.parameter("steps", 300, "Training steps in each run.")
+study.parameter("steps", 300, "Training steps in a full run.")
 study.parameter("optimizer", "adam", "sgd (momentum 0.9), adam or adamw.")
 study.parameter("batch_size", 64, "Examples in a training step.")
 
 
 Run = tuple[str, float, int]  # A model's name, its learning rate and its seed.
+
+
+def rates(p: Setting) -> list[float]:
+    return sorted(p.lr * factor for factor in p.lr_factors)
 
 
 def budget(p: Setting, rate: float, seed: int) -> dict[str, Any]:
@@ -72,9 +76,9 @@ def score(network: nn.Module, split: Split) -> float:
 @study.shared
 def tuning(p: Setting, name: str, seed: int) -> xr.Dataset:
     """The validation score at each rate."""
-    rates, validation = sorted(p.lr * factor for factor in p.lr_factors), examples(p, seed)[1]
-    found = [score(trained(p, name, rate, seed)[0], validation) for rate in rates]
-    return xr.Dataset({"score": ("lr", found)}, {"lr": rates})
+    validation = examples(p, seed)[1]
+    found = [score(trained(p, name, rate, seed)[0], validation) for rate in rates(p)]
+    return xr.Dataset({"score": ("lr", found)}, {"lr": rates(p)})
 
 
 def best_run(p: Setting, name: str, seed: int, twin: bool = False) -> Run:
@@ -104,14 +108,9 @@ def final_score(p: Setting, name: str, seed: int, guide: Run | None = None) -> f
     return reading(partial(score, split=held_out(p, seed)), best(p, name, seed, guide=guide))
 
 
-def likely(p: Setting) -> list[str]:
-    """For a cost, which cannot wait for the forecast."""
-    return candidates(p)[: p.shortlist]
-
-
 def runs(p: Setting, count: float, label: str, of: list[str] | None = None) -> list[Work]:
     """For a cost: the time of so many training runs of each model."""
-    return [p.work(n, p.batch_size, count * p.steps, f"{label} {n}") for n in of or likely(p)]
+    return [p.work(n, p.batch_size, count * p.steps, f"{label} {n}") for n in of or names(p)]
 
 
 def tuning_cost(p: Setting) -> list[Work]:
