@@ -15,7 +15,7 @@ from analysis.comparison.judging import gap, lead, shown
 from analysis.comparison.trials import Run, Trials
 from analysis.forecast.first_pass import first_pass
 
-BLIND_BELOW = 0.25  # The response of `geometry.class_visibility`.
+_BLIND_BELOW = 0.25  # The response of `geometry.class_visibility`.
 
 
 class Cause(NamedTuple):
@@ -89,7 +89,7 @@ def _blind(trials: Trials, name: str) -> str | None:
         found = geometry.class_visibility(
             trials.factories[name], x, classes_of(y), **options, device=trials.device
         )
-        if found.response < BLIND_BELOW:
+        if found.response < _BLIND_BELOW:
             return "Its design hardly responds to the patterns in which the classes differ."
         if found.captured > 0.999 and found.top_share < 0.75:
             return f"Its design sees only {found.top_share:.0%} of how the classes differ."

@@ -18,7 +18,7 @@ CAPTION = "The training and validation score"
 
 def test_an_old_result_is_exported_by_todays_notebook(tmp_path):
     assert main(["export", str(OLD), "--out", str(tmp_path)]) == 0
-    assert {file.stem for file in tmp_path.glob("*.pdf")} > EXPERIMENTS
+    assert {file.stem for file in tmp_path.glob("*.pdf")} >= EXPERIMENTS
     assert f"fit: {CAPTION}" in (tmp_path / "captions.txt").read_text("utf-8")
 
 

@@ -119,14 +119,14 @@ def decision_figure(result: xr.Dataset, p: Setting) -> Iterator[pd.DataFrame]:
         return
     yield outcomes(result)
     validation = result.validation.rename(architecture="model", rate="lr")
-    left, right = plotting.panels(2, sharey=True)
+    left, right = plotting.panels(2)
     plotting.curves(shortened(validation.max("lr")), "length", "model", ax=left, marker="o")
     left.set_xscale("log")
     left.minorticks_off()
     left.set_xticks(result.length, [f"{steps:,}" for steps in result.length.values])
     left.set(xlabel="training steps", ylabel=f"validation {scores.word([result.metric])}")
     across = f"learning rate, over {result.length[0]:,} steps"
-    by_model(validation.isel(length=0, drop=True), right, xlabel=across, ylabel="")
+    by_model(validation.isel(length=0, drop=True), right, xlabel=across, ylabel=left.get_ylabel())
     yield costs(result)
 
 

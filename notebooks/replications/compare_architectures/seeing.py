@@ -7,7 +7,7 @@ import xarray as xr
 from torch import nn
 
 from analysis import geometry, partition, plotting, probing
-from analysis.comparison.causes import BLIND_BELOW, classes_of
+from analysis.comparison.causes import classes_of
 from analysis.notebook import Setting, kinds
 from replications.compare_architectures.base import examples, held_out, names, new, study
 from replications.compare_architectures.figures import by_model, draw
@@ -24,7 +24,7 @@ study.parameter(
 )
 study.parameter(
     "blind_below",
-    BLIND_BELOW,
+    0.25,
     "The figure of geometry marks a response below this as blind.",
     kinds.Share,
 )
