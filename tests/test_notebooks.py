@@ -290,11 +290,11 @@ def test_a_planted_failure_is_diagnosed(tmp_path, monkeypatch):
     asked = {"model": "mine.py:pooled", "rivals": "mlp,mine.py:thin"}
     asked |= {"experiments": "decision,geometry"}
     result = run("compare_architectures", preset="smoke", dataset="planted.npz", **asked, **sizes)
-    assert result["decision"].cause.values.tolist()[:2] == ["blind", "chosen"]
+    assert result["decision"].cause.values.tolist() == ["blind", "tied", "chosen"]
     assert result["geometry"].response.sel(model="mine.py:pooled").max() < 0.25
     assert not result["claims"].claim.size
     table = dict(Saved(result, None).drawings())["decision"].opening[0]
-    assert table.index[0] == "mlp" and table.why.iloc[0].startswith("Train mlp.")
+    assert table.index[0] == "mine.py:thin" and "It is tied with mlp" in table.why.iloc[0]
 
 
 @pytest.fixture
