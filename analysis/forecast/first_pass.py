@@ -23,18 +23,22 @@ _ROUNDING = 16 * torch.finfo(torch.float32).eps  # Also for float64, so that bot
 class FirstPass(NamedTuple):
     """All are NaN if the pass is not finite.
 
-    features  Σ r² / R over the nonlinearities. The channels that one receives have an effective
-              rank r, of a possible R.
+    capacity    Σ r² / R over the nonlinearities. The channels that one receives have an effective
+                rank r by their variances, of a possible R.
+    features    the effective rank of a typical layer's channels (Roy and Vetterli 2007).
     directions  the participation ratio of G, from the examples' input gradients.
-    varying   the share of the outputs' energy that differs between examples. It vanishes if the
-              signal fades on its way.
-    chaos     the squared nonlinearity coefficient (Philipp and Carbonell 2018) over the units in a
-              typical layer. It explodes if the layers scramble the signal.
-    depth     the number of nonlinearities.
+    weights     the effective number of weights that the gradient reaches, ‖g‖₁² / ‖g‖₂².
+    varying     the share of the outputs' energy that differs between examples. It vanishes if the
+                signal fades on its way.
+    chaos       the squared nonlinearity coefficient (Philipp and Carbonell 2018) over the units in
+                a typical layer. It explodes if the layers scramble the signal.
+    depth       the number of nonlinearities.
     """
 
+    capacity: float
     features: float
     directions: float
+    weights: float
     varying: float
     chaos: float
     depth: float
@@ -57,15 +61,19 @@ def first_pass(
             output = probing.run(model, probing.mapped(Tensor.clone, x))
         scoring = probing.Scoring(model, None, task)
         loss = scoring.loss(x, output, y)
-        asked, *slopes = torch.autograd.grad(loss, [output, *moving], materialize_grads=True)
-    if not all(tensor.isfinite().all() for tensor in (loss, *slopes)):
-        return FirstPass(*[math.nan] * 5)
+        matrices = [w for w in model.parameters() if w.requires_grad and w.ndim > 1]
+        asked, *rest = torch.autograd.grad(
+            loss, [output, *moving, *matrices], materialize_grads=True
+        )
+    slopes, by_weight = rest[: len(moving)], [g.to_dense().flatten() for g in rest[len(moving) :]]
+    if not all(tensor.isfinite().all() for tensor in (loss, *slopes, *by_weight)):
+        return FirstPass(*[math.nan] * 7)
 
-    features, units = zip(*layers.found(), strict=True)
+    capacities, ranks, units = zip(*layers.found(), strict=True)
     rows = torch.cat([to_float64(slope).reshape(layers.n_examples, -1) for slope in slopes], dim=1)
-    gram = rows @ rows.T / rows.square().sum().clamp_min(1e-300)
-    directions = 1 / gram.square().sum().item() if gram.any() else 1
-    found = FirstPass(sum(features), directions, 1.0, 0.0, len(features))
+    directions = _participation(torch.linalg.eigvalsh(rows @ rows.T))
+    weights = _participation(to_float64(torch.cat(by_weight)).abs()) if by_weight else 1
+    found = FirstPass(sum(capacities), geometric_mean(ranks), directions, weights, 1, 0, len(ranks))
     if not output.any():  # A last layer that starts at zero hides what reaches it.
         return found
     assert scoring.task is not None
@@ -103,6 +111,12 @@ def count_operations(model: nn.Module, batch: probing.Batch) -> float:
     return counter.get_total_flops() / min(probing.count_examples(batch), 4)
 
 
+def _participation(sizes: Tensor) -> float:
+    """(Σ s)² / Σ s²: n for n equal sizes, and 1 if one holds all."""
+    sizes = sizes / sizes.max()
+    return (sizes.sum().square() / sizes.square().sum()).nan_to_num(1).item()
+
+
 def _centred(values: Tensor) -> Tensor:
     values = to_float64(values.detach())
     return values - values.mean(0)
@@ -125,11 +139,11 @@ def _moving(model: nn.Module, x: Any, stack: ExitStack) -> list[Tensor]:
 
 
 class _Layers:
-    """The features and the units at each nonlinearity. Every place of every example is a row."""
+    """The capacity, rank and units at each nonlinearity. Every place of an example is a row."""
 
     def __init__(self, real: Tensor | None, n_examples: int) -> None:
         self._real, self.n_examples, self._axis = real, n_examples, 1
-        self._seen: list[list[tuple[float, float]]] = [[] for _ in _KINDS]
+        self._seen: list[list[tuple[float, float, float]]] = [[] for _ in _KINDS]
 
     def see(self, call: probing.FunctionCall) -> None:
         if call.function.startswith("conv") or call.function in ("linear", "addmm", "embedding"):
@@ -141,19 +155,22 @@ class _Layers:
                 z = z.detach().movedim(self._axis, -1)
                 if self._real is not None and z.ndim == 3 and z.shape[:2] == self._real.shape:
                     z = z[self._real]
-                self._seen[i].append((_features(z.flatten(0, -2)), z.numel() / self.n_examples))
+                self._seen[i].append((*_ranks(z.flatten(0, -2)), z.numel() / self.n_examples))
 
-    def found(self) -> list[tuple[float, float]]:
-        return self._seen[0] or self._seen[1] or self._seen[2][-1:] or [(1.0, 1.0)]
+    def found(self) -> list[tuple[float, float, float]]:
+        return self._seen[0] or self._seen[1] or self._seen[2][-1:] or [(1.0, 1.0, 1.0)]
 
 
-def _features(rows: Tensor) -> float:
-    """r² / R, where r is the exponential of the entropy of the variances above rounding."""
+def _ranks(rows: Tensor) -> tuple[float, float]:
+    """A layer's capacity and effective rank, from the variances that are above rounding."""
     rows = rows[:: len(rows) // _ROWS | 1]  # An odd stride visits every column of an image.
     rows = to_float64(rows).nan_to_num(0, 0, 0)  # Such a model gets no score anyway.
     floor, rows = (_ROUNDING * rows.norm()).square(), rows - rows.mean(0)
     gram = rows.T @ rows if rows.shape[1] <= len(rows) else rows @ rows.T
     variances = torch.linalg.eigvalsh(gram)
     variances = variances[variances > floor]
-    rank = torch.special.entr(variances / variances.sum()).sum().exp().item()
-    return rank**2 / max(min(rows.shape[1], len(rows) - 1, _ROWS), 1)
+    by_variance, by_deviation = (
+        torch.special.entr(sizes / sizes.sum()).sum().exp().item()
+        for sizes in (variances, variances.sqrt())
+    )
+    return by_variance**2 / max(min(rows.shape[1], len(rows) - 1, _ROWS), 1), by_deviation

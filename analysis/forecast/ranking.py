@@ -16,7 +16,8 @@ from analysis.progress import progress
 
 Factories = Mapping[str, Callable[[], nn.Module]]
 # Chosen among powers of two, on other architectures than those that the docs report.
-POWERS = {"features": 1.0, "directions": 0.5, "operations": 0.5, "signal": 1.0}
+POWERS = {"capacity": 1.0, "directions": 0.5, "operations": 0.5, "signal": 1.0}
+POWERS |= {"features": 0.0, "weights": 0.0}  # They describe a network, and do not help to rank it.
 
 
 def rank_architectures(
@@ -31,10 +32,10 @@ def rank_architectures(
 ) -> xr.Dataset:
     """score(architecture), which is higher for those likely to train to a better test score.
 
-    It is log(features × directions^½ × operations^½ × signal), from one forward and backward pass
+    It is log(capacity × directions^½ × operations^½ × signal), from one forward and backward pass
     of a fresh model on a batch of labelled examples, scaled as they would be in training:
 
-    features    the effective number of channels in use, summed over the nonlinearities;
+    capacity    the effective number of channels in use, summed over the nonlinearities;
     directions  the participation ratio of G, from the examples' input gradients;
     operations  those of a forward pass on one example;
     signal      1 if the examples' differences reach the outputs, and near 0 if they fade or are
@@ -42,7 +43,8 @@ def rank_architectures(
 
     Each is a geometric mean over `n_models` initialisations and batches, which give the score's
     `standard_error`. All architectures get the same batches. Compare only scores of the same data
-    and `batch_size`. Also gives the number of `parameters`.
+    and `batch_size`. Also gives the number of `parameters`, the effective rank of a typical
+    layer as `features`, and the effective number of `weights` that the gradient reaches.
     """
     require_factories(factories)
     n_models = checks.whole("n_models", n_models, least=2)
@@ -60,7 +62,8 @@ def rank_architectures(
                 found = first_pass(model, batches[i], task, target)
                 if i == 0:
                     operations = max(count_operations(model, batches[0]), 1)
-                factors.append([found.features, found.directions, operations, found.signal])
+                values = found._asdict() | {"operations": operations, "signal": found.signal}
+                factors.append([values[key] for key in POWERS])
                 refuse_repeat(seen, model)
         parameters.append(sum(weight.numel() for weight in model.parameters()))
     by_draw = np.log(factors).reshape(len(factories), n_models, len(POWERS))

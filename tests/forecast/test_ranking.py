@@ -41,7 +41,7 @@ def test_the_counts_equal_their_definitions():
     received = model[:2](x).permute(0, 2, 3, 1).reshape(-1, 6), model[:5](x)
     spectra = [np.linalg.svd((z - z.mean(0)).detach(), compute_uv=False) for z in received]
     ranks = np.exp([entropy(spectrum**2) for spectrum in spectra])
-    features = (ranks**2 / [6, 7]).sum()
+    capacity, features = (ranks**2 / [6, 7]).sum(), np.exp(np.mean([*map(entropy, spectra)]))
     g = x.grad.flatten(1).T @ x.grad.flatten(1)
     directions = (g.trace() ** 2 / (g @ g).trace()).item()
     operations = 2 * (12 * 48 + 72 * 7 + 7 * 3)
@@ -55,9 +55,12 @@ def test_the_counts_equal_their_definitions():
     centred = logits - logits.mean(1, keepdim=True)
     varying = centred.var(0, correction=0).sum() / centred.square().mean(0).sum()
     signal = 1 / ((1 + chaos / 2) * (1 + 0.01 / varying).sqrt()).item()
-    score = np.log(features * (directions * operations) ** 0.5 * signal)
-    names = ["features", "directions", "operations", "signal", "score"]
-    assert_allclose(found[names].to_dataarray(), [features, directions, operations, signal, score])
+    score = np.log(capacity * (directions * operations) ** 0.5 * signal)
+    names = ["capacity", "directions", "operations", "signal", "score"]
+    assert_allclose(found[names].to_dataarray(), [capacity, directions, operations, signal, score])
+    slope = torch.cat([model[i].weight.grad.flatten() for i in (0, 4, 6)])
+    weights = (slope.abs().sum() ** 2 / (slope @ slope)).item()
+    assert_allclose([found.features, found.weights], [features, weights])
     assert found.parameters == 54 + 12 + 511 + 24
 
 
@@ -74,7 +77,7 @@ def test_the_channels_are_found_after_a_convolution_and_after_a_linear_layer():
         of_one(nn.Sequential(along, *head), (x, Y)),
         of_one(nn.Sequential(across, *head), (x.mT, Y)),
     )
-    assert 2 < a.features < 6
+    assert 4 < a.features < 6
     assert_allclose(a.features, b.features, rtol=1e-5)
 
 
@@ -146,7 +149,7 @@ def test_a_dead_model_has_no_features_and_a_broken_one_has_no_score():
     for weight in dead.parameters():
         nn.init.zeros_(weight)
     nn.init.constant_(broken[1].weight, torch.nan)
-    assert of_one(dead, (X, Y)).features == 1 / 4
+    assert of_one(dead, (X, Y)).features == 1
     assert of_one(broken, (X, Y)).score.isnull()
 
 

@@ -52,8 +52,8 @@ def search(p: Setting, seed: int, candidate: int) -> xr.Dataset:
 
     The paper proposes G for architecture search, and does not test it. Our score, from
     `forecast.rank_architectures`, counts what is in play in one pass of an untrained network: the
-    features that its nonlinearities receive, the input directions of G at real examples, its
-    operations, and how well the signal passes. It is the logarithm of features × directions^½ ×
+    channels that its nonlinearities use, the input directions of G at real examples, its
+    operations, and how well the signal passes. It is the logarithm of capacity × directions^½ ×
     operations^½ × signal.
 
     Each repeat draws new MLPs, CNNs and transformers in groups of equal size, and trains them all
@@ -99,7 +99,7 @@ PREDICTORS = {
     "response": "response",
     "features": "features",
     "directions": "directions",
-    "operations": "operations",
+    "weights": "weights",
 }
 
 
@@ -107,8 +107,7 @@ def rank_correlations(result: xr.Dataset, among_equals: bool = False) -> xr.Data
     """Spearman's ρ of each predictor with the accuracy, in each repeat."""
 
     def with_accuracy(rows: pd.DataFrame) -> pd.Series:
-        known = [name for name in PREDICTORS if name in rows]  # An older result lacks some.
-        return rows[[*known, "accuracy"]].corr("spearman").accuracy[known]
+        return rows[[*PREDICTORS, "accuracy"]].corr("spearman").accuracy[[*PREDICTORS]]
 
     groups = ["repeat", "budget"] if among_equals else ["repeat"]
     found = result.to_dataframe().groupby(groups).apply(with_accuracy).groupby("repeat").mean()
