@@ -24,9 +24,15 @@ class Cause(NamedTuple):
 
 
 def of_loss(
-    trials: Trials, name: str, steps: int, runs: Sequence[Run], choice: str, best: Sequence[Run]
+    trials: Trials,
+    name: str,
+    steps: int,
+    runs: Sequence[Run],
+    choice: str,
+    best: Sequence[Run],
+    sizes: tuple[int, int],
 ) -> Cause:
-    """`best` are the runs of the `choice`."""
+    """`best` are the runs of the `choice`, and `sizes` the parameters of both."""
     behind, metric = lead(best, runs), trials.metric
     if math.isnan(behind.mean):
         return Cause("wrong rate", f"It diverged at a rate of {runs[0].rate:g}. Try lower rates.")
@@ -49,7 +55,7 @@ def of_loss(
         return Cause("memorising", f"{fit}, but {test} on new ones. Give it more data.")
 
     fit += f", where {choice} gets {shown(best_train, metric)}"
-    size, best_size = (sum(w.numel() for w in trials.new(n).parameters()) for n in (name, choice))
+    size, best_size = sizes
     is_small, (end, gain) = size < best_size / 2, _gain_at_an_end(trials, name, runs[0].rate)
     if gain > behind.mean / 2 and (end == "lowest" or not is_small):
         return Cause(
@@ -64,9 +70,8 @@ def of_loss(
 
 def _too_deep(trials: Trials, name: str) -> str | None:
     with suppress(ValueError):  # Not every model's inputs can be followed through it.
-        model = trials.new(name)
-        batch = next(probing.batches(trials.train, 32, model))
-        found = first_pass(model, batch, trials.tasks[name], trials.device)
+        batch = next(probing.batches(trials.train, 32))
+        found = first_pass(trials.new(name), batch, trials.tasks[name], trials.device)
         layers = f"its {found.depth} nonlinear layers"
         if found.depth > 5 and found.varying < 1e-4:
             return f"Before training, the differences between examples fade away in {layers}."
@@ -76,7 +81,7 @@ def _too_deep(trials: Trials, name: str) -> str | None:
 
 
 def _blind(trials: Trials, name: str) -> str | None:
-    x, y = next(probing.batches(trials.train, 500, trials.new(name)))
+    x, y = next(probing.batches(trials.train, 500))
     if not (isinstance(x, Tensor) and x.is_floating_point() and isinstance(y, Tensor)):
         return None
     options: dict[str, Any] = {

@@ -41,6 +41,17 @@ def lead(runs: Sequence[Run], others: Sequence[Run] = ()) -> Estimate:
     return Estimate(mean, mean - reach, mean + reach, error)
 
 
+def with_interval(runs: Sequence[Run], metric: str, n_examples: int) -> dict[str, float]:
+    """An accuracy's interval covers the binomial one, which has a width even if all is right."""
+    from scipy.stats import binomtest
+
+    score, low, high, _ = lead(runs)
+    if metric == "accuracy" and not math.isnan(score):
+        exact = binomtest(round(score * n_examples), n_examples).proportion_ci()
+        low, high = max(min(low, exact.low), 0), max(high, exact.high)
+    return {"score": score, "low": low, "high": float(np.minimum(high, 1))}
+
+
 @dataclass
 class Standings:
     """Each candidate's longest `runs`, and its `costs`, by which the cheapest sorts first."""

@@ -13,7 +13,7 @@ from analysis import checks, probing, runtime
 from analysis.cache.steps import Reader
 from analysis.comparison import causes, judging
 from analysis.comparison.judging import Standings
-from analysis.comparison.trials import Run, Trials, divided, size
+from analysis.comparison.trials import Run, Trials, divided
 from analysis.forecast.first_pass import count_operations
 from analysis.forecast.ranking import Factories, about, require_factories
 from analysis.progress import progress
@@ -129,7 +129,7 @@ def _cost(trials: Trials, name: str) -> tuple[float, int]:
             "Let it build a new model, or return copy.deepcopy(model)."
         )
     with about(name):
-        operations = count_operations(model, next(probing.batches(trials.train, 4, model)))
+        operations = count_operations(model, next(probing.batches(trials.train, 4)))
     return operations, sum(weight.numel() for weight in model.parameters())
 
 
@@ -137,7 +137,7 @@ def _result(
     trials: Trials, history: History, costs: Mapping[str, tuple[float, int]], steps: int
 ) -> xr.Dataset:
     standings = Standings(runs := longest(history), costs, trials.guessing())
-    choice, tied = standings.choice(), standings.tied()
+    choice, tied, n_test = standings.choice(), standings.tied(), probing.known_size(trials.test)
     finalists = [name for name in history if steps in history[name]]
     certainty, reason = judging.recommendation(standings, finalists, trials.metric)
 
@@ -149,14 +149,15 @@ def _result(
         length = max(history[name])
         alike = (own for taken, own in history[choice].items() if taken >= length)
         best = next((own for own in alike if not math.isnan(own[0].train)), runs[choice])
-        return causes.of_loss(trials, name, length, runs[name], choice, best)
+        sizes = costs[name][1], costs[choice][1]
+        return causes.of_loss(trials, name, length, runs[name], choice, best, sizes)
 
     def row(name: str) -> dict[str, Any]:
         behind = standings.lead(choice, name)
         if name == choice:
             behind = judging.Estimate(0, 0, 0, 0)
         return {
-            **_score(runs[name], trials),
+            **judging.with_interval(runs[name], trials.metric, n_test),
             "behind": behind.mean,
             "behind_low": behind.low,
             "behind_high": behind.high,
@@ -176,15 +177,4 @@ def _result(
         certainty = "likely"
         reason += f" But {' and '.join(close)} left the race while still close, and may do as well."
     said = {"choice": choice, "reason": reason, "certainty": certainty, "metric": trials.metric}
-    return result.assign_attrs(said, steps_taken=trials.steps_taken, n_test=size(trials.test))
-
-
-def _score(runs: Sequence[Run], trials: Trials) -> dict[str, float]:
-    """An accuracy's interval covers the binomial one, which has a width even if all is right."""
-    from scipy.stats import binomtest
-
-    score, low, high, _ = judging.lead(runs)
-    if trials.metric == "accuracy" and not math.isnan(score):
-        exact = binomtest(round(score * size(trials.test)), size(trials.test)).proportion_ci()
-        low, high = max(min(low, exact.low), 0), max(high, exact.high)
-    return {"score": score, "low": low, "high": float(np.minimum(high, 1))}
+    return result.assign_attrs(said, steps_taken=trials.steps_taken, n_test=n_test)

@@ -74,8 +74,8 @@ class Trials:
         return model
 
     def _run(self, name: str, model: nn.Module | None, rate: float) -> Run:
-        seen = self._scores(name, model, rows(self.train, slice(_MOST_VALIDATION)), 1).item()
-        n_parts = min(_PARTS, size(self.test) // 2)
+        seen = self._scores(name, model, _rows(self.train, slice(_MOST_VALIDATION)), 1).item()
+        n_parts = min(_PARTS, probing.known_size(self.test) // 2)
         return Run(rate, seen, self._scores(name, model, self.test, n_parts))
 
     def _scores(
@@ -88,7 +88,7 @@ class Trials:
         with about(name), probing.borrowed(model) as model:
             scoring = probing.Scoring(model, None, self.tasks.get(name, self.budget["task"]))
             for i in range(n_parts):
-                part = rows(examples, slice(i, None, n_parts))
+                part = _rows(examples, slice(i, None, n_parts))
                 for batch in probing.batches(part, 4 * self.budget["batch_size"], model):
                     x, y = probing.placed(batch, model)
                     scoring.add(x, probing.call(model, x), y)
@@ -128,13 +128,14 @@ def divided(data: Any, model: nn.Module, n_used: int, seed: int) -> tuple[Any, A
         raise ValueError("The test examples are the training examples. Set some aside.")
     train = _drawn(data[0], n_used + 5 * _MOST_VALIDATION, seed, model)
     test = _drawn(data[1], _MOST_TEST, seed, model)
-    if size(train) < 10 or size(test) < 4:
+    n_train, n_test = probing.known_size(train), probing.known_size(test)
+    if n_train < 10 or n_test < 4:
         raise ValueError(
-            f"There are {size(train)} training and {size(test)} test examples. It takes 10 and 4, "
+            f"There are {n_train} training and {n_test} test examples. It takes 10 and 4, "
             "and some thousands of each to tell close models apart."
         )
-    held = min(size(train) // 5, _MOST_VALIDATION)
-    return rows(train, slice(held, None)), rows(train, slice(held)), test
+    held = min(n_train // 5, _MOST_VALIDATION)
+    return _rows(train, slice(held, None)), _rows(train, slice(held)), test
 
 
 def _drawn(examples: Any, n: int, seed: int, model: nn.Module) -> Any:
@@ -143,11 +144,6 @@ def _drawn(examples: Any, n: int, seed: int, model: nn.Module) -> Any:
     return probing.sample(examples, n, seed, model)
 
 
-def rows(examples: Any, chosen: slice) -> Any:
+def _rows(examples: Any, chosen: slice) -> Any:
     is_held = isinstance(examples, probing.Batch)
     return probing.rows_of(examples, chosen) if is_held else examples[chosen]
-
-
-def size(examples: Any) -> int:
-    is_held = isinstance(examples, probing.Batch)
-    return probing.count_examples(examples) if is_held else len(examples)

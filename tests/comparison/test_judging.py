@@ -28,6 +28,25 @@ def test_a_lead_over_test_examples_alone_is_paired():
     assert lead([Run(1, 1, a)], [Run(1, 1, b)])[1:3] == pytest.approx(tuple(expected))
 
 
+@pytest.mark.parametrize(
+    ("metric", "values", "examples", "expected"),
+    [
+        ("accuracy", [0.1, 0.9], 50, (0, 1)),
+        ("accuracy", [1, 1, 0.97], 10_000, (0.947, 1)),
+        ("accuracy", [1, 1, 1], 20, (0.025 ** (1 / 20), 1)),
+        ("accuracy", [0, 0, 0], 20, (0, 1 - 0.025 ** (1 / 20))),
+        ("accuracy", [0.4, 0.5, 0.6], 10_000, (0.2516, 0.7484)),
+        ("accuracy", [0.5], 20, (0.272, 0.728)),
+        ("r2", [0.9, 0.5, 0.1], 20, (-0.4937, 1)),
+    ],
+)
+def test_a_scores_interval_stays_in_its_range_and_is_never_a_point(
+    metric, values, examples, expected
+):
+    found = judging.with_interval(runs(*values), metric, examples)
+    np.testing.assert_allclose([found["low"], found["high"]], expected, atol=1e-4)
+
+
 def test_the_interval_covers_other_seeds_and_other_test_examples():
     source = np.random.default_rng(0)
 

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from analysis.notebook import claims, scores, tables
+from analysis.notebook import claims, tables
 
 
 @pytest.mark.parametrize("log", [False, True])
@@ -160,25 +160,6 @@ def test_a_correlations_interval_ends_at_1_and_keeps_its_verdict():
     cut = claim.between(-1, 1)
     assert claim.high > 1
     assert (cut.low, cut.high, cut.verdict) == (claim.low, 1, "holds")
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "examples", "expected"),
-    [
-        ("test_accuracy", [0.1, 0.9], 50, (0, 1)),
-        ("test_accuracy", [1, 1, 0.97], None, (0.947, 1)),
-        ("test_accuracy", [1, 1, 1], 20, (0.025 ** (1 / 20), 1)),
-        ("test_accuracy", [0, 0, 0], 20, (0, 1 - 0.025 ** (1 / 20))),
-        ("test_accuracy", [0.4, 0.5, 0.6], 10_000, (0.2516, 0.7484)),
-        ("test_accuracy", [0.5], 20, (np.nan, np.nan)),
-        ("test_r2", [0.9, 0.5, 0.1], 20, (-0.4937, 1)),
-    ],
-)
-def test_a_scores_interval_stays_in_its_range_and_is_never_a_point(
-    name, values, examples, expected
-):
-    found = scores.interval(xr.DataArray(values, dims="repeat", name=name), examples)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_origins_are_saved_and_never_counted_together():
