@@ -10,8 +10,8 @@ dependencies:
   - filelock>=3.13
   - h5netcdf>=1.8
   - h5py
-  - ipykernel>=6.29
-  - ipywidgets>=8.1
+  - ipykernel>=6.17
+  - ipywidgets>=7.7
   - jinja2>=3.1
   - jupyterlab>=4.2
   - loky>=3.5

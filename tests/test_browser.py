@@ -1,4 +1,7 @@
-"""An article in real JupyterLab, used as a reader would. The tests share its kernel."""
+"""An article, used as a reader would: at length in JupyterLab, and briefly in the classic Notebook.
+
+The tests in JupyterLab share one kernel.
+"""
 
 import os
 import secrets
@@ -6,12 +9,15 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 import nbformat
 import psutil
 import pytest
 
 from analysis import catalogue
+from tests.conftest import without_a_browser
 
 pytestmark = pytest.mark.slow
 
@@ -22,21 +28,20 @@ KERNEL = f"{PANEL}?.sessionContext?.session?.kernel"
 PARAMETERS, NET, PLAYGROUND = "radius: float", "class Net(", "Playground("
 CHECK, PHASES, EXPLORER = "study.check()", "phases.show()", "through_training.show()"
 BROWSE, SAVE, SCRATCH = "study.browse(", "study.save()", "# Scratch"
+HANDLE = ":is(.noUi-handle, .ui-slider-handle)"  # Of a slider in ipywidgets 8, and in 7.
 
 
-@pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    """The folder that it serves, the address of the notebook there, and its process."""
-    folder, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
+@contextmanager
+def reading(front_end, browser, folder):
+    """A reader of the article in this front end, who has pressed Run All."""
+    token = secrets.token_hex()
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    options = f"""--no-browser --allow-root --expose-app-in-browser --ip=127.0.0.1 --port={port}
-        --LabApp.news_url=None --LabApp.extension_manager=readonly
-        --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate""".split()
+    options = f"--no-browser --allow-root --ip=127.0.0.1 --port={port}".split()
     homes = {f"JUPYTER_{kind}_DIR": str(folder / ".home") for kind in ("CONFIG", "DATA", "RUNTIME")}
     environment = os.environ | homes | {"JUPYTER_TOKEN": token, "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "jupyterlab", *options]
+    command = [sys.executable, "-m", *front_end.COMMAND.split(), *options]
     with subprocess.Popen(
         command, cwd=folder, env=environment, stderr=subprocess.DEVNULL
     ) as server:
@@ -46,8 +51,9 @@ def lab(browser, tmp_path_factory):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.2)
-            address = f"http://127.0.0.1:{port}/lab/tree/{NAME}.ipynb?token={token}"
-            yield folder, address, psutil.Process(server.pid)
+            address = f"http://127.0.0.1:{port}/{front_end.PAGES}/{NAME}.ipynb?token={token}"
+            with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
+                yield front_end(page, folder, address, psutil.Process(server.pid))
         finally:
             server.terminate()
 
@@ -72,6 +78,12 @@ def write_small(path):
 
 
 class Reader:
+    """In JupyterLab."""
+
+    COMMAND = """jupyterlab --expose-app-in-browser --LabApp.extension_manager=readonly
+        --LabApp.news_url=None --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"""
+    PAGES = "lab/tree"
+
     def __init__(self, page, folder, address, server):
         self.page, self.path, self.server = page, folder / f"{NAME}.ipynb", server
         self.sources = write_small(self.path)
@@ -104,14 +116,29 @@ class Reader:
         """The cell as it first was, but for a line that is added or words that are swapped."""
         self.cell(words)
         source = f"{self.sources[self.index(words)].replace(*swap)}\n{add}"
-        self.page.evaluate(
-            f"s => {PANEL}.content.activeCell.model.sharedModel.setSource(s)", source
-        )
+        self.type(source)
         self.command("notebook:run-cell", wait=wait)
+
+    def type(self, source):
+        model = f"{PANEL}.content.activeCell.model.sharedModel"
+        self.page.evaluate(f"source => {model}.setSource(source)", source)
+
+    def save(self):
+        self.page.evaluate(f"{PANEL}.context.save()")
+
+    def restart(self):
+        self.page.evaluate(f"{KERNEL}.restart()")
+
+    def reopen(self):
+        """With a new kernel, which knows none of the widgets."""
+        self.save()
+        self.restart()
+        self.page.reload()
+        self.wait_for_kernel()
 
     def saved(self, words):
         """The pictures and the HTML of the cell, in the file."""
-        self.page.evaluate(f"{PANEL}.context.save()")
+        self.save()
         outputs = nbformat.read(self.path, as_version=4).cells[self.index(words)].outputs
         assert not [output for output in outputs if output.output_type == "error"]
         data = [output.get("data", {}) for output in outputs]
@@ -131,11 +158,42 @@ class Reader:
         self.page.screenshot(path=self.path.with_name(f"{name}.png"))
 
 
+class ClassicReader(Reader):
+    """Its page has nothing in common with JupyterLab's, and it tells the kernel no cell's id."""
+
+    COMMAND, PAGES = "nbclassic", "notebooks"
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            "window.Jupyter?.notebook?.kernel?.info_reply.status && !Jupyter.notebook.kernel_busy"
+            " && Jupyter.notebook.kernel.widget_manager"
+        )
+
+    def command(self, name, *, wait=True):
+        action = name.replace("run-all-below", "run-all-cells-below")
+        self.page.evaluate(f"Jupyter.actions.call('jupyter-{action}')")
+        if wait:
+            self.page.wait_for_function("!document.querySelector('.cell.running')")
+
+    def cell(self, words):
+        self.page.evaluate(f"void Jupyter.notebook.select({self.index(words)})")
+        self.page.locator(".cell.selected").evaluate("cell => cell.scrollIntoView(false)")
+        return self.page.locator(".cell.selected .output")
+
+    def type(self, source):
+        self.page.evaluate("text => Jupyter.notebook.get_selected_cell().set_text(text)", source)
+
+    def save(self):
+        self.page.evaluate("Jupyter.notebook.save_notebook(false)")
+
+    def restart(self):
+        self.page.evaluate("new Promise(done => Jupyter.notebook.kernel.restart(done))")
+
+
 @pytest.fixture(scope="module")
-def reader(browser, lab):
-    with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
-        yield Reader(page, *lab)
-        page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+def reader(browser, tmp_path_factory):
+    with reading(Reader, browser, tmp_path_factory.mktemp("lab")) as made:
+        yield made
 
 
 def expect(locator):
@@ -169,7 +227,7 @@ def effects(panel):
 
 def test_the_playground_follows_its_sliders_and_waits_for_train(reader):
     playground, before = reader.live(PLAYGROUND), reader.saved(PLAYGROUND)
-    image, sliders = playground.locator("img"), playground.locator(".noUi-handle")
+    image, sliders = playground.locator("img"), playground.locator(HANDLE)
     expect(image).to_be_visible()
     expect(reader.cell(PLAYGROUND).locator("img:visible")).to_have_count(1)
     first = image.get_attribute("src")
@@ -192,7 +250,7 @@ def test_a_trial_is_shown_and_not_saved(reader):
     assert [picture(panel)] == before[0]
     reader.look("own")
     own = effects(panel)
-    panel.locator(".parameter-radius .noUi-handle").press("ArrowRight")
+    panel.locator(f".parameter-radius {HANDLE}").press("ArrowRight")
     expect(panel).to_contain_text("Press Run")
     run(panel)
     expect(panel).to_contain_text("-p experiments phases -p radius 1")
@@ -219,7 +277,7 @@ def test_run_brings_the_saved_notebook_up_to_date(reader, workers, radius):
     assert "Out of date" not in reader.saved(EXPLORER)[1]
     image = (explorer := reader.live(EXPLORER)).locator("img")
     first = image.get_attribute("src")
-    explorer.locator(".noUi-handle").press("ArrowLeft")
+    explorer.locator(HANDLE).press("ArrowLeft")
     expect(image).not_to_have_attribute("src", first)
 
 
@@ -291,13 +349,36 @@ def test_an_experiment_from_the_table_runs_and_is_there_after_reopening(reader):
     drawn = picture(panel)
     expect(reader.live(SAVE)).to_contain_text("random_points has been run")
 
-    reader.saved(BROWSE)
-    reader.page.evaluate(f"{PANEL}.sessionContext.session.kernel.restart()")
-    reader.page.reload()
-    reader.wait_for_kernel()
+    reader.reopen()
     expect(reader.cell(BROWSE).locator("img:visible")).to_have_count(2)
     assert reader.cell(BROWSE).locator("img").last.get_attribute("src").endswith(drawn)
     for cell in (PLAYGROUND, PHASES):
         expect(reader.cell(cell).locator("img:visible")).to_have_count(1)
         expect(reader.cell(cell).locator(".jupyter-widgets:visible")).to_have_count(0)
     reader.look("reopened")
+
+
+def test_the_classic_notebook_shows_each_figure_once_with_and_without_a_kernel(browser, tmp_path):
+    if not find_spec("nbclassic"):
+        without_a_browser("The classic Notebook is missing: pip install nbclassic")
+    with reading(ClassicReader, browser, tmp_path) as reader:
+        for cell in (PLAYGROUND, EXPLORER, BROWSE, PHASES):
+            expect(reader.live(cell).locator("img")).to_be_visible()
+            expect(reader.cell(cell).locator("img:visible")).to_have_count(1)
+            expect(reader.cell(cell).locator(".lab-static:visible")).to_have_count(0)
+        reader.look("own")
+        before = reader.saved(PHASES)[0]
+        reader.run(PARAMETERS, add="radius = 2")
+        expect(panel := reader.live(PHASES)).to_contain_text("Out of date, since radius")
+        run(panel)
+        assert reader.saved(PHASES)[0] == [picture(panel)] != before
+
+        reader.reopen()
+        reader.run(PLAYGROUND)  # One cell that is alive hides nothing of the others.
+        expect(reader.live(PLAYGROUND).locator("img")).to_be_visible()
+        for cell in (PLAYGROUND, EXPLORER, PHASES):
+            expect(reader.cell(cell).locator("img:visible")).to_have_count(1)
+        expect(reader.cell(PHASES).get_by_text("radius 2")).to_be_visible()
+        expect(reader.cell(PHASES).get_by_text("could not be displayed")).to_be_hidden()
+        reader.look("reopened")
+        expect(reader.cell(SAVE).get_by_text("Out of date, since radius")).to_be_visible()

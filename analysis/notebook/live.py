@@ -84,7 +84,7 @@ class LiveStudy(Study):
             return
         own = self._run_and_keep(shown)
         if not in_batch():
-            display(Live(Panel(shown, own, is_folded=not own.sheet.has_result)))
+            display(Live(Panel(shown, own, is_folded=not own.sheet.has_result), own.outputs))
 
     @interruptible()
     def check(self) -> None:
@@ -122,13 +122,15 @@ class LiveStudy(Study):
         overview = Standing(self.board, remake(p), remake, "")
         chooser = None
         if not in_batch():  # It comes first: JupyterLab shows only a cell's first 50 outputs.
-            display(Live(chooser := Chooser(listed, overview)))
+            chooser = Chooser(listed, overview)
+            display(live := Live(chooser, overview.outputs, chooser.saved))
         overview.keep(with_picture=False)
         for experiment in [listed[name] for name in self.asked(p) if name in listed]:
             own = self._run_and_keep(experiment, _title(experiment))
             overview.follow(p)
             if chooser:
                 chooser.add_asked(experiment, own)
+                live.hide(own.outputs)
         if chooser:
             chooser.keep()
 
@@ -204,10 +206,10 @@ class Chooser(ipywidgets.VBox):
     def __init__(self, listed: dict[str, Experiment], overview: Standing) -> None:
         self._listed, self._asked, self._board = listed, list[str](), overview.board
         self.panels: dict[str, Panel] = {}
-        self._saved = Outputs()
-        options = {f"{name}: {experiment.question}": name for name, experiment in listed.items()}
+        self._overview, self.saved = overview, Outputs()
+        options = [(f"{name}: {experiment.question}", name) for name, experiment in listed.items()]
         self.menu = ipywidgets.Dropdown(
-            options={"Choose an experiment…": None} | options,
+            options=[("Choose an experiment…", None), *options],
             layout={"width": "auto", "max_width": "60em"},
         )
         self.menu.add_class("lab-chooser").observe(self._choose, "value")
@@ -222,7 +224,7 @@ class Chooser(ipywidgets.VBox):
     def keep(self) -> None:
         """One output of the saved notebook holds those that were chosen and have a result."""
         chosen = [panel.own for name, panel in self.panels.items() if name not in self._asked]
-        self._saved.put_words("".join(own.as_html() for own in chosen if own.sheet.has_result))
+        self.saved.put_words("".join(own.as_html() for own in chosen if own.sheet.has_result))
 
     def _choose(self, change: object) -> None:
         self.opened.children = []
@@ -234,6 +236,7 @@ class Chooser(ipywidgets.VBox):
                 self._tell("Drawing…")
                 experiment, p = self._listed[name], self._board.study.now()
                 own = _standing(self._board, experiment, p, _title(experiment))
+                self._board.cell_of[own] = self._board.cell_of.get(self._overview)
                 self.panels[name] = Panel(experiment, own, is_folded=False)
                 own.watchers.append(self.keep)
                 self.keep()

@@ -38,7 +38,8 @@ class Standing:
         self._remake, self._advice = remake, advice
         self.outdated = ""  # Why it is, if it is.
         self.watchers: list[Callable[[], None]] = []
-        board.add(self)
+        self.outputs = Outputs()
+        board.cell_of[self] = None
 
     @property
     def notice(self) -> str:
@@ -47,7 +48,6 @@ class Standing:
 
     def keep(self, *, with_picture: bool) -> None:
         """Put it among the cell's outputs, where it is saved, and read without a kernel."""
-        outputs = Outputs()
 
         def put() -> None:
             sheet, is_dimmed = self.sheet, bool(self.outdated)
@@ -56,9 +56,9 @@ class Standing:
             text = "\n".join(filter(None, [self.outdated, sheet.text]))
             if with_picture:
                 pictures = [*sheet.pictures, *(each.first_picture for each in sheet.explorers)]
-                outputs.put_around(head, Picture(pictures, is_dimmed), words, text)
+                self.outputs.put_around(head, Picture(pictures, is_dimmed), words, text)
             else:
-                outputs.put_words(head + words, text)
+                self.outputs.put_words(head + words, text)
 
         put()
         self.watchers.append(put)
@@ -67,7 +67,7 @@ class Standing:
         """Keep it, and show its live face."""
         self.keep(with_picture=with_picture)
         if not in_batch():
-            display(Live(self.face()))
+            display(Live(self.face(), self.outputs))
 
     def face(self) -> "Face":
         face = Face()
@@ -120,16 +120,12 @@ class Board:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self._of_cells: dict[str, list[Standing]] = {}
-        self._new: list[Standing] = []
+        self.cell_of: dict[Standing, str | None] = {}  # None until that cell has ended.
         if get_ipython():
             turns().after_cell.append(self._after)
 
-    def add(self, standing: Standing) -> None:
-        self._new.append(standing)
-
     def follow(self) -> None:
-        everything = [each for cell in [*self._of_cells.values(), self._new] for each in cell]
+        everything = [*self.cell_of]
         try:
             watching.refresh()
             p = self.study.unchecked()
@@ -144,8 +140,13 @@ class Board:
                 standing.mark(f"Out of date, and drawing it again fails with {error!r}.")
 
     def _after(self, cell: str) -> None:
-        """A cell that runs again has lost its earlier outputs."""
-        self._of_cells[cell], self._new = self._new, []
+        """A cell that runs again has lost its earlier outputs, unless that was a twin of it."""
+        for standing, own in [*self.cell_of.items()]:
+            if own is None:
+                self.cell_of[standing] = cell
+            elif own == cell:
+                del self.cell_of[standing]
+                standing.mark("This may be out of date, since the same code has run again.")
         self.follow()
 
 

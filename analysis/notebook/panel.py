@@ -26,10 +26,12 @@ ADOPT = "Use in the whole notebook"
 
 _ROW = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
 _ERROR = "color:#c62828;white-space:pre-wrap"
-# A kernel in which a cell waits hears no widget. JupyterLab itself acts on this button.
+# A kernel in which a cell waits hears no widget. JupyterLab and Notebook 7 act on this button
+# themselves, and only they show it.
 _INTERRUPT = (
-    '<button class="jupyter-widgets jupyter-button widget-button" style="width:auto;margin:0" '
-    'data-commandlinker-command="notebook:interrupt-kernel">Stop</button>'
+    '<button class="jupyter-widgets jupyter-button widget-button lab-interrupt" '
+    'style="width:auto;margin:0" data-commandlinker-command="notebook:interrupt-kernel">'
+    "Stop</button>"
 )
 
 
@@ -223,11 +225,7 @@ class Control(ipywidgets.HBox):
             layout=_layout("auto", min_width="9em", flex="none"),
         )
         options = ["False", "True"] if schema.get("type") == "boolean" else schema.get("enum")
-        look = {
-            "value": spelt(value),
-            "tooltip": meaning,
-            "layout": _layout("4.5em", flex="1 0 auto"),
-        }
+        look = {"value": spelt(value), "layout": _layout("4.5em", flex="1 0 auto")}
         self.box = (
             ipywidgets.Dropdown(options=options, **look) if options else ipywidgets.Text(**look)
         )
@@ -273,7 +271,7 @@ class Controls(ipywidgets.VBox):
         self._own: dict[str, Any] = {}  # The notebook's values.
         self._in_view, self._folded = list[str](), list[str]()
         self._top, self._inside = ipywidgets.HBox(layout=_ROW), ipywidgets.HBox(layout=_ROW)
-        self.fold = ipywidgets.Accordion([self._inside])
+        self.fold = ipywidgets.Accordion([self._inside], selected_index=None)
         self.fold.observe(lambda _: self._arrange(), "selected_index")
         super().__init__([self._top, self.fold])
 
@@ -303,7 +301,7 @@ class Controls(ipywidgets.VBox):
         self.each = {name: self._control(name) for name in [*self._in_view, *folded]}
         self._top.children = [self.each[name] for name in self._in_view]
         self._inside.children = [self.each[name] for name in folded]
-        self.fold.titles = ["More parameters" if self._in_view else "Parameters"]
+        self.fold.set_title(0, "More parameters" if self._in_view else "Parameters")
         self.fold.layout.display = None if self._folded else "none"
 
     def _control(self, name: str) -> Control:

@@ -53,7 +53,7 @@ class Study:
 
     @property
     def cells(self) -> "Cells":
-        return self.namespace.get("__cells__") or running_cells()
+        return self.namespace.get("__cells__") or running_cells(self.namespace)
 
     @property
     def in_view(self) -> list[str]:
@@ -259,10 +259,10 @@ class Cells:
         return [name for name in others if is_stray(name, isinstance(namespace[name], _PLAIN))]
 
 
-def running_cells() -> Cells:
-    """Those of this kernel's notebook as last saved, if papermill or Jupyter names its file."""
-    of_papermill = _given_to_papermill()
-    path = Path(of_papermill or os.environ.get("JPY_SESSION_NAME", ""))
+def running_cells(namespace: Mapping[str, Any]) -> Cells:
+    """Those of this kernel's notebook as last saved, if papermill, VS Code or Jupyter names it."""
+    of_papermill, of_vs_code = _given_to_papermill(), namespace.get("__vsc_ipynb_file__")
+    path = Path(of_papermill or of_vs_code or os.environ.get("JPY_SESSION_NAME", ""))
     with suppress(OSError, ValueError):
         return cells_of(path.absolute(), path.stat().st_mtime_ns, is_complete=bool(of_papermill))
     return Cells([], is_own=False)

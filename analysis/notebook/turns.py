@@ -112,7 +112,8 @@ class Turns:
     """A Run button works in a thread, so that Stop is heard. Cells and runs then take turns.
 
     Side by side they would draw from the same global generators, and change each other's numbers.
-    Each of `after_cell` is called with the id of a cell that has ended.
+    Each of `after_cell` is called with the id of a cell that has ended. IPython 7 and the classic
+    Notebook give no id, and there the cell's text stands in for it.
     """
 
     def __init__(self, shell: InteractiveShell | None) -> None:
@@ -165,7 +166,7 @@ class Turns:
         with passing_line() as tell:
             for run in (runs := [*self._runs]):
                 run.hold_up(True)
-                tell(f"Waiting for the run of {run.name}. Stop ends that, as does an interrupt.")
+                tell(f"Waiting for the run of {run.name}. Interrupting the kernel stops it.")
             while not self._cell_has_it:
                 try:
                     self._cell_has_it = self._lock.acquire(timeout=_PAUSE)
@@ -181,7 +182,7 @@ class Turns:
         try:
             if result and (cell := result.info):
                 for callback in self.after_cell:
-                    callback(cell.cell_id or cell.raw_cell or "")
+                    callback(getattr(cell, "cell_id", None) or cell.raw_cell or "")
         finally:
             self._cell_has_it = False
             self._lock.release()

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from html import escape
 from typing import Any
+from uuid import uuid4
 
 import ipywidgets
 import numpy as np
@@ -31,21 +32,21 @@ Draw = Callable[..., object]
 _DOTS_PER_INCH = 100
 _KEPT = 64
 DIMMED = 0.3  # The opacity of what is out of date.
-# JupyterLab puts an error in the place of a widget whose kernel has gone.
+# JupyterLab and Jupyter Notebook put an error in the place of a widget whose kernel has gone. That
+# is also why a widget and its saved copy cannot be two forms of one output.
 _HUSH = """<style>
-.jp-OutputArea:has(.lab-static):not(:has(.lab-live)) .jupyter-widgets { display: none }
+:is(.jp-OutputArea, .output):has(.lab-static):not(:has(.lab-live)) [class*=jupyter-widgets]
+{ display: none }
 </style>"""
-# Only a widget that is alive brings these rules onto the page.
-_COVER = f"""<style>
-.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(.lab-static),
-.jp-OutputArea:has(.lab-live) > .jp-OutputArea-child:has(+ * .lab-under-picture) {{ display: none }}
+_LOOK = f"""
 .lab-live .widget-html-content {{ line-height: normal; overflow-x: auto }}
 .lab-live .lab-control .widget-html-content {{ line-height: 28px; overflow: hidden }}
 .lab-live td, .lab-live th {{ border-bottom: 1px solid #8883 }}
-.lab-live .jupyter-widget-Collapse-header {{ border: none; background: none; font-weight: normal }}
-.lab-live .jupyter-widget-Collapse-contents {{ border: none; padding: 0 }}
+.lab-live [class*=Collapse-header] {{ border: none; background: none; font-weight: normal }}
+.lab-live [class*=Collapse-contents] {{ border: none; padding: 0 }}
 .lab-outdated {{ opacity: {DIMMED} }}
-</style>"""
+.lab-interrupt:not(.jp-Notebook *) {{ display: none }}
+"""
 
 
 @contextmanager
@@ -113,7 +114,7 @@ class Explorer(ipywidgets.VBox):
             self.image.layout.display = "none"  # It belongs to other values.
 
     def __repr__(self) -> str:
-        return f"Run the notebook in JupyterLab to choose {', '.join(self.controls)} here."
+        return f"Run the notebook to choose {', '.join(self.controls)} here."
 
     def _picture(self, values: dict[str, Any]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
@@ -185,11 +186,11 @@ class Playground(Explorer):
             f"{name.replace('_', ' ')} {getattr(control, 'label', control.value)}"
             for name, control in (self.settings | self.controls).items()
         )
-        about = f"Shown at {values}. Run the notebook in JupyterLab to change these."
-        picture = Picture([bytes(self.image.value)])
-        Outputs().put_around("", picture, tables.paragraphs([about], tables.QUIET))
+        about = f"Shown at {values}. Run the notebook to change these."
+        picture, saved = Picture([bytes(self.image.value)]), Outputs()
+        saved.put_around("", picture, tables.paragraphs([about], tables.QUIET))
         if not in_batch():
-            display(Live(self))
+            display(Live(self, saved))
 
     def _refresh(self, first: Callable[[], None]) -> None:
         super().refresh(first=first)
@@ -222,11 +223,19 @@ class Playground(Explorer):
 
 
 class Live(ipywidgets.VBox):
-    """While its kernel runs, it hides the copy of its cell's output that is saved."""
+    """Hides the saved copies of a widget, by rules that reach the page only with the widget."""
 
-    def __init__(self, *children: ipywidgets.Widget) -> None:
-        super().__init__([ipywidgets.HTML(_COVER, layout={"display": "none"}), *children])
+    def __init__(self, widget: ipywidgets.Widget, *copies: "Outputs") -> None:
+        self._rules = ipywidgets.HTML(f"<style>{_LOOK}</style>", layout={"display": "none"})
+        for copy in copies:
+            self.hide(copy)
+        super().__init__([self._rules, widget])
         self.add_class("lab-live")
+
+    def hide(self, copy: "Outputs") -> None:
+        """A picture can have no class, and is known by the outputs on either side of it."""
+        picture = f":has(.{copy.name}):not(:has(.lab-live)) + :has(+ * .{copy.name}) img"
+        self._rules.value += f"<style>.{copy.name}, {picture} {{ display: none }}</style>"
 
     def __repr__(self) -> str:
         return ""  # Without a kernel, the saved copy says it all.
@@ -259,20 +268,23 @@ class Picture:
 
 
 class Outputs:
-    """Outputs of a cell, which later calls replace. A live widget in that cell hides them."""
+    """Outputs of a cell, which later calls replace."""
 
     def __init__(self) -> None:
+        self.name = f"lab-{uuid4().hex[:12]}"  # Earlier kernels' outputs may be on the same page.
         self._shown: list[Picture | tables.Shown] = []
         self._handles: list[DisplayHandle | None] = []
 
     def put_words(self, html: str, text: str = "") -> None:
-        self._put([_static(html + _HUSH, text)])
+        self._put([self._words(html + _HUSH, text)])
 
     def put_around(self, head: str, picture: Picture, words: str, text: str = "") -> None:
-        if picture.parts:
-            self._put([_static(head), picture, _static(words + _HUSH, text, "lab-under-picture")])
-        else:
-            self._put([_static(head), _static(""), _static(words + _HUSH, text)])
+        """The picture is an output of its own, since an untrusted notebook shows none in HTML."""
+        middle = picture if picture.parts else self._words("")
+        self._put([self._words(head), middle, self._words(words + _HUSH, text)])
+
+    def _words(self, html: str, text: str = "") -> tables.Shown:
+        return tables.Shown(tables.block(html, f"lab-static {self.name}"), text)
 
     def _put(self, parts: list[Picture | tables.Shown]) -> None:
         if not self._handles:
@@ -281,10 +293,6 @@ class Outputs:
             if handle and new != old:  # Without a shell there is no handle.
                 handle.update(new)
         self._shown = parts
-
-
-def _static(html: str, text: str = "", kind: str = "") -> tables.Shown:
-    return tables.Shown(tables.block(html, f"lab-static {kind}"), text)
 
 
 def _control_for(name: str, spec: Any) -> Any:

@@ -129,6 +129,13 @@ def test_the_notebooks_file_tells_a_wrong_parameter_from_a_variable(kernel, monk
     assert kernel.step == 2 and kernel._epochs == 3
 
 
+def test_vs_code_names_the_notebooks_file_in_a_variable(kernel):
+    cells = CELLS | {"parameters": PARAMETERS + "epochs = 3"}
+    kernel.namespace["__vsc_ipynb_file__"] = write(cells.items())
+    with pytest.raises(ValueError, match="Unknown parameter 'epochs'"):
+        kernel.run(*cells.values())
+
+
 def test_a_misspelt_model_is_refused_although_it_is_a_class(kernel, monkeypatch):
     cells = CELLS | {"parameters": PARAMETERS + "modle = dict"}
     monkeypatch.setenv("JPY_SESSION_NAME", write(cells.items()))

@@ -1,6 +1,7 @@
 """What a reader sees, and what the saved notebook holds, as cells run and buttons are pressed."""
 
 import builtins
+import inspect
 import json
 import sys
 import threading
@@ -50,6 +51,7 @@ class Notebook(DisplayPublisher):
     def __init__(self):
         super().__init__()
         self.outputs, self.widgets, self._by_id = {}, {}, {}
+        self.gives_ids = "cell_id" in inspect.signature(InteractiveShell.run_cell).parameters
 
     def publish(self, data, metadata=None, *, transient=None, update=False, **others):
         display_id = (transient or {}).get("display_id")
@@ -66,7 +68,8 @@ class Notebook(DisplayPublisher):
 
     def edit(self, cell, source):
         self.cell, self.outputs[cell] = cell, []
-        return self.shell.run_cell(source, store_history=True, cell_id=cell)
+        named = {"cell_id": cell} if self.gives_ids else {}
+        return self.shell.run_cell(source, store_history=True, **named)
 
     def set(self, line):
         self.edit("parameters", PARAMETERS + line).raise_error()
@@ -133,7 +136,7 @@ def test_the_controls_are_what_was_read_and_the_rare_ones_are_folded(notebook):
     controls = notebook.live(FIT).controls
     in_view = ["seed", "repeats", "dataset", "model", "lr", "steps", "batch_size", "pause"]
     assert [*controls.each] == in_view
-    assert controls.each["lr"].box.tooltip == "The size of a step."
+    assert 'title="The size of a step."' in controls.each["lr"].children[0].value
     controls.fold.selected_index = 0
     folded = "device weights labels tokenizer image_size input_scale text_length task series"
     assert {*controls.each} == {*in_view, *folded.split(), "missing", "drop"}
@@ -361,6 +364,24 @@ def test_browse_lists_the_others_runs_those_named_and_keeps_what_a_button_ran(no
     notebook.set("lr = 0.05")
     assert sources(notebook) == ["first (not run)", "second (shipped)", "third (not run)"]
     assert notebook.words("browse").count("Out of date") == 2
+
+
+def test_a_chosen_experiment_goes_on_following_when_a_cell_runs_twice(notebook, others):
+    notebook.edit("browse", "study.browse()").raise_error()
+    (chooser := notebook.live("browse")).menu.value = "second"
+    (panel := chooser.panels["second"]).start().join()
+    for line in ("", "", "lr = 0.05"):
+        notebook.set(line)
+    assert is_dimmed(panel.face) and "lr has changed" in panel.face.notice.value
+
+
+def test_without_cell_ids_neither_of_two_equal_cells_is_left_unmarked(notebook):
+    notebook.gives_ids = False
+    for cell in ("one", "two"):
+        notebook.edit(cell, "fit.show()").raise_error()
+    assert "two" not in notebook.outdated()
+    notebook.set("lr = 0.05")
+    assert {"one", "two"} <= {*notebook.outdated()}
 
 
 def test_browse_in_a_batch_run_announces_each_and_makes_no_widget(notebook, others, monkeypatch):
