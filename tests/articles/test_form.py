@@ -62,6 +62,6 @@ def test_it_is_committed_with_the_outputs_of_one_clean_run(name):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     outputs = [output for cell in cells for output in cell.outputs]
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert any("image/png" in output.get("data", {}) for output in cells[0].outputs)
+    assert any("image/png" in output.get("data", {}) for output in cells[1].outputs)
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
     assert path.stat().st_size < 3_000_000
