@@ -5,8 +5,10 @@ the layout that cross-entropy takes. Given the `padding` token, it answers once 
 sequence, as (example, output).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -147,6 +149,28 @@ class AttentionBlock(nn.Module):
 class FirstToken(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens[:, 0]
+
+
+class Stretches(nn.Module):
+    """Torch's adaptive pooling over time, which MPS gets right only for lengths that divide."""
+
+    def __init__(self, count: int, pooling: str) -> None:
+        super().__init__()
+        self.count, self.pooling = count, pooling
+
+    def forward(self, x: Tensor) -> Tensor:
+        n, pool = x.shape[-1], torch.amax if self.pooling == "max" else torch.mean
+        edges = pairwise(i * n / self.count for i in range(self.count + 1))
+        return torch.cat([pool(x[..., int(a) : math.ceil(b)], -1, True) for a, b in edges], -1)
+
+
+class MeanEmbedding(nn.EmbeddingBag):
+    """The mean over a text's real tokens, without the kernel that MPS lacks in torch 2.9."""
+
+    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        real = (tokens != self.padding_idx).to(self.weight.dtype)[:, None]
+        total = real @ nn.functional.embedding(tokens, self.weight)  # (example, 1, width)
+        return total[:, 0] / real.sum(2).clamp_min(1)
 
 
 class Recurrent(nn.Module):

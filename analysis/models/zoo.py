@@ -65,8 +65,8 @@ def _over_time(shape: Shape, style: Style) -> Trunk:
     """For series (C, T): three convolutions of stride 2, then pooling to four stretches."""
     convolutions = [nn.Conv1d(*pair, 5, 2, padding=2) for pair in pairwise([shape[0], 16, 32, 32])]
     stretches = min(4, math.ceil(shape[1] / 8))
-    pool = nn.AdaptiveMaxPool1d if style.pooling == "max" else nn.AdaptiveAvgPool1d
-    return _stages(convolutions, style) | {"pool": pool(stretches)}, 32 * stretches
+    pool = modules.Stretches(stretches, style.pooling)
+    return _stages(convolutions, style) | {"pool": pool}, 32 * stretches
 
 
 def _plain(shape: Shape, style: Style) -> Trunk:
@@ -205,7 +205,7 @@ def for_tokens(
     """A reader of `width` and `depth`, or a dense model on the mean of the tokens' embeddings."""
     if check(name, (1,), vocabulary):
         width = design.get("width") or 64
-        bag = nn.EmbeddingBag(vocabulary, width, padding_idx=padding)
+        bag = modules.MeanEmbedding(vocabulary, width, padding_idx=padding)
         return nn.Sequential(bag, assemble(name, (width,), outputs, **design))
     shape = checks.shape("outputs", outputs)
     own = {key: design[key] for key in ("width", "depth", "bidirectional") if design.get(key)}
