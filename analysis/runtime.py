@@ -161,10 +161,22 @@ def random_state_kept(device: torch.device = CPU) -> Iterator[None]:
 
 
 @contextmanager
+def deterministic() -> Iterator[None]:
+    """Keep cuDNN to convolutions that add in a fixed order, and from choosing one by a race."""
+    cudnn = _BACKENDS.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
 def seeded(seed: int, device: torch.device | str = CPU) -> Iterator[None]:
     """Seed the global generators for the length of the block."""
     seed, device = checks.whole("seed", seed, least=0), torch.device(device)
-    with random_state_kept(device):
+    with random_state_kept(device), deterministic():
         random.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
         torch.default_generator.manual_seed(seed)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from analysis import progress, runtime
+from analysis import probing, progress, runtime, training
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,21 @@ def test_a_seeded_block_repeats_and_leaves_the_global_streams_alone():
         with runtime.seeded(6):
             assert set(draws()).isdisjoint(first)
         assert (first, draws()) == expected
+
+
+def test_cudnn_is_deterministic_in_our_work_and_then_as_the_user_had_it(monkeypatch):
+    def look(*arguments):
+        seen.append((cudnn.deterministic, cudnn.benchmark))
+
+    cudnn, model, seen = torch.backends.cudnn, torch.nn.Linear(3, 2), []
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    model.weight.register_hook(look)
+    training.train(model, (torch.randn(4, 3), torch.arange(4) % 2), steps=1)
+    with pytest.raises(KeyError), probing.borrowed(model):
+        look()
+        raise KeyError
+    look()
+    assert seen == [(True, False), (True, False), (False, True)]
 
 
 def test_neighbouring_seeds_share_no_repeat():

@@ -15,7 +15,7 @@ from torch.nn.parameter import is_lazy
 
 from analysis.probing import torch_internals
 from analysis.probing.torch_internals import BatchNorm, tensor_tables
-from analysis.runtime import full_precision, random_state_kept
+from analysis.runtime import deterministic, full_precision, random_state_kept
 
 Entry = tuple[dict[str, Any], str, Any]  # One of a module's dicts, a key in it, and a value.
 
@@ -199,6 +199,7 @@ def borrowed(
         stack.enter_context(random_state_kept(device))
         if precision is not None:
             stack.enter_context(full_precision(device))
+            stack.enter_context(deterministic())
         if grad:  # Checkpointing runs layers again when the hooks and stand-ins are gone.
             stack.enter_context(torch_internals.without_checkpointing())
         if grad and any(isinstance(module, nn.RNNBase) for module in modules.values()):
