@@ -3,24 +3,25 @@
 import json
 import os
 import uuid
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
-from torch import nn
+from torch import Tensor, nn
 
 from analysis import files
 from analysis.cache import keys
 from analysis.files import replacing
 from analysis.runtime import CPU, free_memory
 
-_ALWAYS_HELD = 16  # The entries last used stay in memory, whatever their size.
+_ALWAYS_HELD = 16  # The entries last used stay in the host's memory, whatever their size.
 
 
 @dataclass
@@ -52,11 +53,12 @@ class Store:
     ) -> None:
         self.folder, self.fresh, self.hash_of = folder, fresh, hash_of
         self._names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-        self._held: OrderedDict[str, tuple[Entry, int]] = OrderedDict()
+        self._held: OrderedDict[str, tuple[Entry, Counter[torch.device]]] = OrderedDict()
         self.written: set[Path] = set()
         self.last_hashes: dict[str, str | None] = {}  # Of each file that has been read.
         self._name = uuid.uuid4()
-        self._room = free_memory(CPU) // 4
+        self._used = Counter[torch.device]()
+        self._room = cache(lambda device: free_memory(device) // 4)
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker gets a store of its own on the same folder, and keeps it between its tasks."""
@@ -82,11 +84,24 @@ class Store:
 
     def hold(self, code: str, arguments: str, entry: Entry) -> None:
         self._names[code].add(tuple(sorted(entry[0].reads)))
-        key, size = _key(code, arguments, entry[0].reads), _size(entry[1], set())
-        self._room += self._held.pop(key, (None, 0))[1] - size
-        self._held[key] = entry, size
-        while self._room < 0 and len(self._held) > _ALWAYS_HELD:
-            self._room += self._held.popitem(last=False)[1][1]
+        key, sizes = _key(code, arguments, entry[0].reads), Counter[torch.device]()
+        for array in _arrays_in(entry[1], set()):
+            is_on_card = isinstance(array, Tensor) and array.is_cuda  # MPS shares the host's.
+            sizes[array.device if is_on_card else CPU] += array.nbytes
+        self._drop(key)
+        self._held[key] = entry, sizes
+        self._used += sizes
+        for device in filter(self._is_full, sizes):
+            for oldest in [*self._held][: -_ALWAYS_HELD if device == CPU else -1]:
+                if self._held[oldest][1][device] and self._is_full(device):
+                    self._drop(oldest)
+
+    def _is_full(self, device: torch.device) -> bool:
+        return self._used[device] > self._room(device)
+
+    def _drop(self, key: str) -> None:
+        if key in self._held:
+            self._used -= self._held.pop(key)[1]
 
     def write(self, code: str, arguments: str, entry: Entry) -> None:
         if self.folder is None:
@@ -109,8 +124,9 @@ class Store:
         excess = sum(size for *_, size, _ in files) - limit
         for *_, size, file in sorted(files):
             if excess > 0 and file.suffix in (".npz", ".pt", ".partial"):
-                file.unlink(missing_ok=True)
-                excess -= size
+                with suppress(PermissionError):  # Windows deletes no file that is being read.
+                    file.unlink(missing_ok=True)
+                    excess -= size
 
 
 @lru_cache(maxsize=1)
@@ -143,14 +159,17 @@ def _read(path: Path) -> Entry:
     return Record(**record), xr.Dataset(variables, attrs=attributes).set_coords(coordinates)
 
 
-def _size(thing: Any, seen: set[int]) -> int:
-    """The bytes of the arrays and tensors inside it."""
+def _arrays_in(thing: Any, seen: set[int]) -> Iterator[Any]:
+    """And its tensors, with the gradients that training leaves in a network."""
     if id(thing) in seen or (callable(thing) and not isinstance(thing, nn.Module)):
-        return 0
+        return
     seen.add(id(thing))
-    if isinstance(size := getattr(thing, "nbytes", None), int):
-        return size
-    if isinstance(thing, nn.Module):
-        return sum(tensor.nbytes for tensor in (*thing.parameters(), *thing.buffers()))
-    inside = thing if isinstance(thing, Mapping | list | tuple) else getattr(thing, "__dict__", ())
-    return sum(_size(x, seen) for x in (inside.values() if isinstance(inside, Mapping) else inside))
+    if isinstance(getattr(thing, "nbytes", None), int):
+        yield thing
+    elif isinstance(thing, nn.Module):
+        trained = (weight for weight in thing.parameters() if weight.grad is not None)
+        yield from (*thing.parameters(), *thing.buffers(), *trained)
+    else:
+        own = thing if isinstance(thing, Mapping | list | tuple) else getattr(thing, "__dict__", ())
+        for part in own.values() if isinstance(own, Mapping) else own:
+            yield from _arrays_in(part, seen)

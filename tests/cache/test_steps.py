@@ -117,6 +117,36 @@ def test_memory_is_bounded(monkeypatch):
     assert step(p, 10) is made[10] and step(p, 9) is not made[9]
 
 
+def on_card(index):
+    class OnCard(torch.Tensor):
+        device, is_cuda = torch.device("cuda", index), True
+
+    return torch.zeros(1000).as_subclass(OnCard)
+
+
+def test_each_card_has_a_limit_of_its_own_and_costs_the_host_nothing(monkeypatch):
+    room = {"cpu": 10**9, "cuda:0": 3 * 4000, "cuda:1": 0}
+    monkeypatch.setattr("analysis.cache.store.free_memory", lambda device: 4 * room[str(device)])
+    p = Reader({"device": "cpu"}, Store())
+    step = Shared(lambda p, card, n: torch.zeros(1000) if card is None else on_card(card))
+    on_host, too_large = step(p, None, 0), step(p, 1, 0)
+    made = [step(p, 0, n) for n in range(5)]
+    assert step(p, None, 0) is on_host and step(p, 1, 0) is too_large
+    assert step(p, 0, 2) is made[2] and step(p, 0, 1) is not made[1]
+
+
+def test_the_gradients_left_in_a_network_count(monkeypatch):
+    @Shared
+    def trained(p, n):
+        (model := torch.nn.Linear(1000, 1, bias=False))(torch.ones(1000)).backward()
+        return model
+
+    monkeypatch.setattr("analysis.cache.store.free_memory", lambda device: 4 * 20 * 8000)
+    p = Reader({"device": "cpu"}, Store())
+    made = [trained(p, n) for n in range(30)]
+    assert trained(p, 10) is made[10] and trained(p, 9) is not made[9]
+
+
 def test_work_in_another_default_precision_is_not_reused(at):
     step = Shared(lambda p: torch.ones(1))
     step(at())
