@@ -31,6 +31,7 @@ _READ_WHOLE = 2**30  # Bytes. The files of a larger folder are told apart by siz
 _TICK = 2  # Seconds. On some file systems, two changes within it leave the same time stamp.
 _EARLIER = "earlier"  # The folder, beside a file, that holds what stood in its place before.
 _HIDDEN = ".resume"
+_SYSTEM_FILES = {"__pycache__", "thumbs.db", "desktop.ini", "__macosx"}
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries them inside the package; a checkout has them beside it.
@@ -54,9 +55,9 @@ def digest(name: str | Path) -> str | None:
     """The hash of a file, or of a folder without its hidden files. None if nothing is there."""
     path = Path(name).expanduser()
     if path.name == NAMES:
-        return _digest_of_list([entry.name for entry in _entries(path.parent)])
+        return _digest_of_list([entry.name for entry in entries(path.parent)])
     if path.is_file():
-        is_settled = time.time() - path.stat().st_ctime > _TICK
+        is_settled = time.time() - last_change(path) > _TICK
         read = _digest_of_file if is_settled else _digest_of_file.__wrapped__
         return read(path.absolute(), path.stat().st_ino, _stamp(path))
     if not path.is_dir():
@@ -64,25 +65,48 @@ def digest(name: str | Path) -> str | None:
     stamps = {file: _stamp(file) for file in _files_under(path)}
     is_large = sum(size for size, *_ in stamps.values()) > _READ_WHOLE
     marks = stamps if is_large else {file: digest(file) for file in stamps}
-    return _digest_of_list([(file.relative_to(path), mark) for file, mark in marks.items()])
+    return _digest_of_list([(f.relative_to(path).as_posix(), mark) for f, mark in marks.items()])
+
+
+def last_change(path: Path) -> float:
+    """A copy can keep its mtime, and on Windows ctime is the time of creation."""
+    facts = path.stat()
+    return max(facts.st_mtime, facts.st_ctime)
+
+
+def entries(folder: Path) -> list[Path]:
+    """Without the hidden ones, and by name, since Windows would sort paths regardless of case."""
+    found = (path for path in folder.glob("[!.]*") if path.name.lower() not in _SYSTEM_FILES)
+    return sorted(found, key=lambda path: path.name)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}.partial")
+    # A short name, since Windows allows a path 260 characters.
+    temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        _move(temporary, path)
     except OSError as error:
         if error.errno and not error.filename:  # A full disk does not say which file it stopped.
             error.filename = str(path)
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows replaces no file that is open, as it is for a moment to a reader or a virus scan."""
+    for pause in (0.01, 0.1, 0.5, 2, 0):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    raise PermissionError(f"{target} cannot be replaced. If a program has it open, close that.")
 
 
 def as_csv(table: "DataFrame") -> str:
@@ -100,11 +124,11 @@ def write(path: Path, contents: str | bytes, note: Note | None = None) -> Path |
     with replacing(path) as temporary:
         temporary.write_bytes(contents)
         # The note comes first and covers both versions, so a kill leaves no file unaccounted for.
-        entries = [_sealed(temporary, note or {})]
+        seals = [_sealed(temporary, note or {})]
         if before is not None:
-            entries.append(_sealed(path, before))
+            seals.append(_sealed(path, before))
         with replacing(_note_of(path)) as file:
-            file.write_text(json.dumps(entries))
+            file.write_text(json.dumps(seals))
     return copy
 
 
@@ -194,12 +218,8 @@ def _stamp(path: Path) -> tuple[int, int, int]:
     return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.name != "__pycache__")
-
-
 def _files_under(folder: Path) -> Iterator[Path]:
-    for path in _entries(folder):  # Unlike rglob, this follows links to folders.
+    for path in entries(folder):  # Unlike rglob, this follows links to folders.
         if path.is_file():
             yield path
         elif path.is_dir():

@@ -57,7 +57,7 @@ def _files_behind(things: tuple[object, ...], here: Path, *state: int) -> list[s
     defining = filter(None, (getattr(module, "__file__", None) for module in modules))
     paths = {path for path in map(Path, [*defining, *as_read]) if _PACKAGE not in path.parents}
     # Relative, so that in another working folder the same words mean another file.
-    return sorted(str(path.relative_to(here) if here in path.parents else path) for path in paths)
+    return sorted((p.relative_to(here) if here in p.parents else p).as_posix() for p in paths)
 
 
 def include(modules: Iterable[ModuleType | None]) -> None:
@@ -65,8 +65,7 @@ def include(modules: Iterable[ModuleType | None]) -> None:
     for file in _with_imports(modules).values():
         if file not in as_read:
             # It was imported at some time since Python started, perhaps before its last edit.
-            facts = Path(file).stat()
-            is_older = max(facts.st_mtime, facts.st_ctime) < _STARTED  # A copy can keep its time.
+            is_older = files.last_change(Path(file)) < _STARTED
             as_read[file] = files.digest(file) if is_older else _UNKNOWN
 
 
@@ -199,6 +198,7 @@ def _listen() -> list[tuple[object, str]]:
     """Hear Python's audit events from now on. Returns the readers that raise none."""
     sys.addaudithook(_heard)
     readers: list[tuple[object, str]] = [(os, "stat")]
+    readers += [(os.path, "exists"), (os.path, "isfile")]  # On Windows these do not call stat.
     readers.append((torch.UntypedStorage, "from_file"))  # For safetensors.
     with suppress(ImportError):
         import h5py

@@ -14,12 +14,11 @@ import pandas as pd
 
 from analysis.data import arrays, images, labels, texts
 from analysis.data.containers import Data, Request, listed, reserve
-from analysis.files import read_text
+from analysis.files import entries, read_text
 
 IN_TORCHVISION = {name.lower(): name for name in ("MNIST", "CIFAR10", "CIFAR100", "SVHN")}
 IN_TORCHVISION["fashion-mnist"] = "FashionMNIST"
 
-_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _LEVELS = {"class": -1, "context": -2}  # In context/class.
 _NICO = {"autumn", "dim", "grass", "outdoor", "rock", "water"}
 _TINY_ANNOTATIONS = "val/val_annotations.txt"
@@ -33,7 +32,7 @@ def read(request: Request, folder: Path) -> Data:
     if (folder / "train").is_dir() and (folder / _TINY_ANNOTATIONS).is_file():
         return _read_tiny_imagenet(request, folder)
     inside = _folders_in(folder)
-    reviews = sorted([*folder.glob("[!.]*.json"), *folder.glob("[!.]*.json.gz")])
+    reviews = [path for path in entries(folder) if path.name.endswith((".json", ".json.gz"))]
     if reviews and len(inside) < 2 and not _has_images(folder):  # Or else they describe images.
         return _read_reviews(request, reviews)
     is_flat = bool(request.like and not inside)
@@ -127,16 +126,12 @@ def _listing(request: Request, root: Path, are_images: bool, is_flat: bool) -> d
 def _files(folder: Path, above: Set[Path] = frozenset()) -> Iterator[Path]:
     """At any depth and through links, except those that lead back up."""
     if (real := folder.resolve()) not in above:
-        for path in _entries(folder):
+        for path in entries(folder):
             yield from _files(path, above | {real}) if path.is_dir() else [path]
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.name.lower() not in _SYSTEM_FILES)
-
-
 def _folders_in(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.is_dir()]
+    return [path for path in entries(folder) if path.is_dir()]
 
 
 def _has_images(folder: Path) -> bool:
@@ -186,7 +181,7 @@ def idx_files(path: Path) -> list[Path]:
     """Those in a folder, or in its `raw` folder; or for one such file, those beside it."""
     is_one = path.is_file() and _IDX_NAME.search(path.name)
     folders = [path.parent] if is_one else [path, path / "raw"]
-    found = [p for f in folders for p in sorted(f.glob("[!.]*")) if _IDX_NAME.search(p.name)]
+    found = [p for f in folders for p in entries(f) if _IDX_NAME.search(p.name)]
     unpacked = [file.with_name(f"{file.name}.gz") for file in found]
     return [file for file in found if file.is_file() and file not in unpacked]
 

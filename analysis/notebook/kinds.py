@@ -7,6 +7,7 @@ import math
 import os
 import re
 import reprlib
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -146,6 +147,8 @@ def _model(name: str) -> str:
 def _file_name(name: str) -> str:
     if Path(name).name != name:
         raise ValueError(f"must be a plain name, not {name!r}. Put folders in output_dir.")
+    if sys.platform == "win32" and (found := re.search(r'[<>:"|?*]', name)):
+        raise ValueError(f"holds {found[0]!r}, which Windows allows in no file's name.")
     return name
 
 

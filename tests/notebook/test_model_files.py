@@ -242,3 +242,14 @@ def test_a_file_that_is_both_a_model_and_a_module_is_renewed_as_both(kernel):
     assert gain() == 1
     write(5)
     assert gain() == 5
+
+
+@pytest.mark.parametrize("name", ["exists", "isfile"])
+def test_a_look_for_a_file_is_noticed_where_it_calls_no_stat(kernel, monkeypatch, name):
+    """As on Windows, from Python 3.12 on."""
+    with monkeypatch.context() as windows:
+        windows.setattr(os.path, name, lambda path: os.access(path, os.F_OK))
+        gain = start(kernel, inside=f"gain = 5 if os.path.{name}('runs/5') else 1")
+        assert gain() == 1
+        newest(5)
+        assert gain() == 5
