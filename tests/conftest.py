@@ -1,3 +1,4 @@
+import functools
 import gc
 import gzip
 import json
@@ -15,6 +16,8 @@ from PIL import Image
 from tests.small import CELLS, write
 
 matplotlib.use("agg")
+if os.environ.get("ANALYSIS_WITHOUT_MPS"):  # A virtual Mac can report a GPU that it cannot use.
+    torch.backends.mps.is_available = functools.cache(lambda: False)
 
 
 def pytest_collectstart():

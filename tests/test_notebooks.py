@@ -89,7 +89,7 @@ def test_the_smoke_preset_runs_every_experiment_and_its_result_redraws(tmp_path,
         pd.read_csv("paper/claims.csv").verdict.tolist() == result["claims"].verdict.values.tolist()
     )
     assert Path("paper/claims.tex").read_bytes().isascii()
-    assert Path("paper/references.bib").read_text().startswith("@")
+    assert Path("paper/references.bib").read_text("utf-8").startswith("@")
     assert (
         json.loads(Path("paper/provenance.json").read_bytes())["data_hash"]
         == result.attrs["data_hash"]
@@ -475,4 +475,6 @@ def test_the_wheel_carries_notebooks_presets_and_data(tmp_path):
     assert {file.stem for file in mine.glob("*.ipynb")} == names
     for pattern in ("presets/*/smoke.yaml", "replications/*/base.py"):
         assert {file.parent.name for file in mine.glob(pattern)} == names
-    assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text()
+    assert "withdrawn" in (tmp_path / "out/gradient_directions_export/references.bib").read_text(
+        "utf-8"
+    )

@@ -128,7 +128,7 @@ def test_a_failing_notebook_spares_its_earlier_result_and_the_others(
     assert main(["run", *map(str, paths), "--out", str(out), "-p", "seed", "1"]) == 1
     assert {name: (out / name).read_bytes() for name in earlier} == earlier
     assert json.loads(analysis.load(out / "second #2.nc").attrs["parameters"])["seed"] == 1
-    page = (out / "index.html").read_text()
+    page = (out / "index.html").read_text("utf-8")
     for text in (
         problem,
         "earlier run",
@@ -160,7 +160,7 @@ def test_your_own_analysis_py_is_not_run_and_the_report_draws_the_figures(small)
     Path("analysis.py").write_text("open('was_run', 'w').close()")
     assert main(["run", small, "--out", "out"]) == 0
     assert not Path("was_run").exists()
-    assert "<figcaption>The &lt;test&gt; loss." in Path("out/index.html").read_text()
+    assert "<figcaption>The &lt;test&gt; loss." in Path("out/index.html").read_text("utf-8")
 
 
 def test_a_parameter_keeps_its_value_and_help_when_a_formatter_wraps_its_line():

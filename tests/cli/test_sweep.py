@@ -168,7 +168,7 @@ def test_a_serial_run_local_workers_and_a_scheduler_that_loses_one_agree(
         assert "pip install distributed" in capsys.readouterr().err
         assert main(["sweep", small, *GRID, "--out", "serial"]) == 1
     assert analysis.load("serial/small.nc")["fit"].loss.notnull().all(["repeat", "step"]).sum() == 3
-    page = Path("serial/index.html").read_text()
+    page = Path("serial/index.html").read_text("utf-8")
     assert "&lt;b&gt;planted" in page and "<b>" not in page and "http" not in page
     Path("fail-seed=1,lr=0.1").unlink()
     assert main(["sweep", small, *GRID, "--out", "serial"]) == 0

@@ -124,7 +124,7 @@ def test_a_hugging_face_classifier_of_texts_goes_through_the_command(capsys):
     test = table.query("stars != 1")
     inputs = tokenizer([*test.text], padding=True, return_tensors="pt", return_token_type_ids=False)
     right = model(**inputs).logits.argmax(1).numpy() == (test.stars == 0)
-    result, page = analysis.load("out/inspect_model.nc"), Path("out/index.html").read_text()
+    result, page = analysis.load("out/inspect_model.nc"), Path("out/index.html").read_text("utf-8")
     assert result["performance"].test_accuracy == pytest.approx(right.mean())
     assert {*result.children} > {"findings", *analysis.inspection.READINGS} - {"duplicates"}
     assert pd.read_csv("out/suspects.csv").source.str.startswith("row ").all()

@@ -97,4 +97,4 @@ def test_a_batch_run_finds_the_class_in_its_cell_and_notices_an_edit(small):
     first, second = run(NET), run(NET.replace(*EDITS[2]))
     assert json.loads(first.attrs["parameters"])["model"] == "notebook:Net"
     assert not first["fit"].loss.equals(second["fit"].loss)
-    assert "<img" in Path("out/index.html").read_text()
+    assert "<img" in Path("out/index.html").read_text("utf-8")

@@ -98,7 +98,7 @@ def test_a_run_takes_the_copy_beside_the_notebook_and_leaves_out_the_toys(tmp_pa
     assert not catalogue.tagged(catalogue.cells(Path(f"out/{NAME}.ipynb")), catalogue.TOY)
 
     module = Path("mine/replications", NAME, "descents.py")
-    module.write_text(module.read_text().replace("'mine': 1", "'mine': 22"))
+    module.write_bytes(module.read_bytes().replace(b"'mine': 1", b"'mine': 22"))
     assert main(command) == 0
     assert (analysis.load(f"out/{NAME}.nc")["phases"].mine == 22).all()
 

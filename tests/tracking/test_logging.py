@@ -127,7 +127,7 @@ def test_a_trackers_result_is_drawn_reported_and_exported(tmp_path):
     drawings = dict(Saved(result, None).drawings())
     assert [*drawings] == [*chosen] and not [f for made in drawings.values() for f in faults(made)]
     assert main(["report", str(tmp_path)]) == 0
-    assert (tmp_path / "index.html").read_text().count("<img src") == len(chosen)
+    assert (tmp_path / "index.html").read_text("utf-8").count("<img src") == len(chosen)
     assert main(["export", str(tmp_path / "run.nc"), "--experiments", "gradients"]) == 0
     assert [file.name for file in tmp_path.glob("run_export/*.pdf")] == ["gradients.pdf"]
     numbers = pd.read_csv(tmp_path / "run_export/gradients.csv").query("variable == 'gap'")
