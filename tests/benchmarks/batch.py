@@ -1,18 +1,20 @@
 """Times of the command line and the widgets.
 
-python -m tests.benchmarks.batch start | workers | resume | explorers RESULT.nc ...
+python -m tests.benchmarks.batch start | workers | resume | explorers [RESULT.nc ...]
 """
 
-import io
+import ast
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
+from itertools import chain
+from pathlib import Path
 
-import analysis
+from analysis import catalogue, plotting
+from analysis.report.saved import Saved
 
 
 def seconds(*arguments):
@@ -49,22 +51,53 @@ def resume():
 
 
 def explorers(*results):
+    """Every playground, and the explorers of these results, or else of a new default run."""
+    with tempfile.TemporaryDirectory() as out:
+        if not results:
+            seconds("-m", "analysis", "run", *catalogue.EVERY_NOTEBOOK, "--out", out)
+        found = dict([*playgrounds(), *views(results or sorted(Path(out).glob("*.nc")))])
+    print("| Explorer | Median, ms | Slowest control | Its median | Slowest move |")
+    print("| --- | --- | --- | --- | --- |")
+    for name, explorer in found.items():
+        times = {label: [*redraws(explorer, own)] for label, own in explorer.controls.items()}
+        medians = {label: statistics.median(own) for label, own in times.items() if own}
+        slowest, every = max(medians, key=medians.get), [*chain(*times.values())]
+        row = f"{statistics.median(every):.0f} | {slowest} | {medians[slowest]:.0f}"
+        print(f"| {name} | {row} | {max(every):.0f} |", flush=True)
+
+
+def playgrounds():
+    """As each notebook's own cell makes it."""
+    for name in catalogue.EVERY_NOTEBOOK:
+        code = [own for own in catalogue.cells(catalogue.find(name)) if own["cell_type"] == "code"]
+        toys, names = catalogue.tagged(code, catalogue.TOY), {}
+        for node in ast.parse("\n".join(toys)).body:
+            source = ast.unparse(node)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                exec(source, names)
+            elif source.startswith("Playground("):
+                plotting.use_style()
+                yield f"{name}, playground", eval(source.removesuffix(".show()"), names)
+
+
+def views(results):
     for path in results:
-        with redirect_stdout(io.StringIO()):
-            found = analysis.reopen(path)
-        for explorer in found:
-            times = []
-            for control in explorer.controls.values():
-                first = control.index
-                for index in range(0, len(control.options), 1 + len(control.options) // 8):
-                    if index != first:  # Only pictures that it has not drawn before.
-                        started = time.perf_counter()
-                        control.index = index
-                        times.append(1e3 * (time.perf_counter() - started))
-                control.index = first
+        saved = Saved(path, None)
+        for name, made in saved.drawings(only=[*saved.study.views] or ["none"]):
+            for explorer in made.explorers:
+                yield f"{Path(path).stem}, {name}", explorer
+
+
+def redraws(explorer, control):
+    """The milliseconds of up to eight moves, each to a picture that it has not drawn before."""
+    first = control.index
+    for index in range(0, len(control.options), 1 + len(control.options) // 9):
+        if index != first:
+            started = time.perf_counter()
+            control.index = index
+            yield 1e3 * (time.perf_counter() - started)
             assert not explorer.message.value
-            median, name = statistics.median(times), explorer.draw.__name__
-            print(f"{path}, {name}: median {median:.0f} ms, slowest {max(times):.0f}")
+    control.index = first
 
 
 if __name__ == "__main__":
