@@ -9,7 +9,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from html import escape
 from typing import Any
 from uuid import uuid4
@@ -24,7 +24,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
 from analysis import plotting
-from analysis.notebook import tables
+from analysis.notebook import lettering, tables
 from analysis.notebook.turns import in_batch, turns
 
 Draw = Callable[..., object]
@@ -75,7 +75,7 @@ class Explorer(ipywidgets.VBox):
         self.draw, self.size = draw, size
         self.controls = {name: _control_for(name, spec) for name, spec in controls.items()}
         self.message = ipywidgets.HTML()
-        self._canvas = FigureCanvasAgg()  # Kept, since its renderer remembers each text's layout.
+        self._renderer = lru_cache(1)(lettering.Renderer)  # Kept, since it remembers each text.
         # Without a width of its own, a box stretches and blurs the picture.
         width = f"{size[0] * _DOTS_PER_INCH:.0f}px"
         self.image = ipywidgets.Image(
@@ -99,8 +99,8 @@ class Explorer(ipywidgets.VBox):
         values = {name: control.value for name, control in self.controls.items()}
         with _without_collecting():
             picture = self._pictures.pop(repr(values), None) or self._picture(values)
+            self.image.value, self.image.layout.display = picture, None
         self._pictures = dict([*self._pictures.items(), (repr(values), picture)][-_KEPT:])
-        self.image.value, self.image.layout.display = picture, None
 
     def refresh(self, event: object = None, first: Callable[[], None] = lambda: None) -> None:
         """Redraw. Jupyter would hide a callback's error in its log, so it is shown here."""
@@ -118,15 +118,17 @@ class Explorer(ipywidgets.VBox):
 
     def _picture(self, values: dict[str, Any]) -> bytes:
         figure = Figure(self.size, _DOTS_PER_INCH, layout="constrained")
-        self._canvas.figure = figure
-        figure.set_canvas(self._canvas)
+        canvas: Any = FigureCanvasAgg(figure)
+        canvas.get_renderer = lambda: self._renderer(*canvas.get_width_height(), figure.dpi)
         with rc_context({"axes.titley": 1.0}):  # Finding room for titles takes a tenth of the time.
             self.draw(figure, **values)
         for ax in figure.axes:  # So do the minor ticks of a logarithmic axis.
             ax.minorticks_off()
         plotting.finish(figure)
         self._lay_out(figure)
-        self._canvas.print_png(picture := io.BytesIO(), pil_kwargs={"compress_level": 1})
+        canvas.draw()
+        pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        pixels.save(picture := io.BytesIO(), "png", compress_level=1)
         return picture.getvalue()
 
     def _lay_out(self, figure: Figure) -> None:
