@@ -34,7 +34,6 @@ def plot_slice(partition: xr.Dataset, *, colour: str = "class", ax: Axes | None 
     ax = ax or plotting.panels(1)[0]
     partition = partition.isel(region=partition.area.notnull())
     vertices = partition.vertices.transpose("region", "vertex", "axis").values
-    vertices = np.where(np.isnan(vertices), vertices[:, :1], vertices)
     count = len(np.unique(partition.cell)) if "cell" in partition else len(vertices)
     thickness = float(np.clip(7 * _inches(ax) / np.sqrt(count), 0.08, 0.6))
     if colour == "layer":
@@ -69,21 +68,25 @@ def _regions_by_class(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, wid
         tint = 0.5 * np.array(plt.get_cmap("tab10")(label % 10)) + 0.5 if label >= 0 else "white"
         # One path for each class draws far faster than one for each region.
         path = Path.make_compound_path_from_polys(vertices[classes == label])
+        is_real = ~np.isnan(path.vertices[:, 0])  # Most vertices are padding.
+        path = Path(path.vertices.compress(is_real, 0), np.compress(is_real, path.codes))
         patch = PathPatch(path, fc=tint, ec="0.12", linewidth=width, joinstyle="round")
         ax.add_artist(patch).set_in_layout(False)
 
 
 def _edges_by_layer(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, width: float) -> None:
-    edges = np.stack([vertices, np.roll(vertices, -1, axis=1)], axis=2)
+    n_corners = np.isfinite(vertices[..., 0]).sum(1)
     makers = partition.edge_layer.transpose("region", "vertex").values
     names = partition.layer.values[:-1] if "boundary" in partition else partition.layer.values
     colours = plotting.COLOURS[: len(names)]
     if len(colours) < len(names):
         colours = list(plt.get_cmap("viridis")(np.linspace(0, 0.9, len(names))))
     for i, ink in enumerate(colours):
+        region, corner = np.nonzero(makers == i)
+        starts, ends = vertices[region, corner], vertices[region, (corner + 1) % n_corners[region]]
         # One broken line draws far faster than a collection of segments.
-        s, t = np.pad(edges[makers == i], [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).T
-        ax.plot(s.T.ravel(), t.T.ravel(), color=ink, linewidth=width, zorder=1)
+        line = np.hstack([starts, ends, np.full_like(ends, np.nan)]).reshape(-1, 2)
+        ax.plot(*line.T, color=ink, linewidth=width, zorder=1)
     shown = np.unique(np.linspace(0, len(names) - 1, min(len(names), _LEGEND_ROWS)).astype(int))
     handles = [Line2D([], [], color=colours[i], label=plotting.literal(names[i])) for i in shown]
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
