@@ -179,8 +179,10 @@ def _tensor(components: xr.Dataset, given: _Thresholds) -> xr.Dataset:
 
 
 def _percentile(values: np.ndarray, percentile: float) -> float:
-    # Given a plain float, NumPy would work out the rank in float32.
-    return float(np.percentile(values.ravel(order="K"), np.float64(percentile)))
+    """As NumPy's, which parts the values at four ranks and takes ten times as long."""
+    rank, fraction = divmod(np.float64(percentile) / 100 * (values.size - 1), 1)
+    low, rest = np.split(np.partition(values.ravel(order="K"), int(rank)), [int(rank) + 1])
+    return float(np.quantile([low[-1], rest.min() if rest.size else low[-1]], fraction))
 
 
 def greedy_clusters(similarity: np.ndarray, threshold: float) -> np.ndarray:
