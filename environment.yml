@@ -8,6 +8,7 @@ dependencies:
   - beautifulsoup4>=4.12
   - cloudpickle>=3.0
   - filelock>=3.13
+  - greenlet>=3.0
   - h5netcdf>=1.8
   - h5py
   - ipykernel>=6.17

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -32,7 +32,7 @@ def report(description: str, done: int, total: int) -> None:
         follower(description, done, total)
 
 
-def progress(items: Iterable[T], description: str) -> Iterator[T]:
+def progress(items: Iterable[T], description: str) -> Generator[T, None, None]:
     """Yield the items, with a bar in a notebook or terminal. ANALYSIS_PROGRESS=0 turns it off."""
     follower = _follower.get()
     wanted = follower is None and os.environ.get("ANALYSIS_PROGRESS") != "0"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
@@ -20,6 +21,7 @@ from analysis.cache import keys
 from analysis.cache.steps import Reader
 from analysis.data import Split
 from analysis.data.images import ImageStream
+from analysis.descent import Run
 from analysis.probing import UNSCORED as UNSCORED
 from analysis.probing import Loss as Loss
 from analysis.probing import Task
@@ -105,43 +107,44 @@ def train(
             with random_state_kept(device):
                 records[step] = measure(model)
 
-    def advance(step: int) -> Tensor:
+    def next_loss() -> Tensor:
         x, y = next(stream)
         if channels_last and isinstance(x, Tensor) and x.ndim == 4:
             x = x.clone(memory_format=torch.channels_last)
         output, penalty = guided(x) if guided else (probing.call(model, x), None)
         value = scoring.loss(x, output, y)
-        if step == 1:
+        if not run.taken:
             scoring.require_same_kind(stream.labels)
-        value = value if penalty is None else value + penalty
-        for weight in weights:  # zero_grad would take a twentieth of a small network's step.
-            weight.grad = None
-        value.backward()
-        if clip is not None:
-            nn.utils.clip_grad_norm_(weights, clip)
-        update.param_groups[0]["lr"] = lr * rate((step - 0.5) / steps)
-        update.step()
-        record(step)
-        return value.detach()
+        return value if penalty is None else value + penalty
 
+    def first_step() -> Tensor:
+        # Other code than a guide's may do anything with the model.
+        value = run.first_step(lambda: stream.first[0] if not guided or target is model else None)
+        record(1)
+        return value
+
+    plan = optimizer, lr, weight_decay, schedule, steps
+    ticks = progress(range(steps), "training")
+    run = Run(model, update, next_loss, lambda k: lr * rate((k - 0.5) / steps), clip, plan, ticks)
     parts = {"model": model, "optimizer": update} | ({"guided": guided} if guided else {})
     settings: dict[str, Any] = {"steps": steps, "at": measure and sorted(moments)}
     settings["update"] = optimizer, lr, weight_decay, schedule, clip, batch_size, seed, str(task)
     model.train()
     keep_heap()
-    with seeded(derive_seed(seed, "training"), device), torch.enable_grad():
+    with seeded(derive_seed(seed, "training"), device), torch.enable_grad(), closing(ticks):
         record(0)
         if steps:
-            journal, first = journals.start(
-                checkpoints, parts, settings, stream, partial(advance, 1)
-            )
-            resumed = journal and journal.replay(settings["at"] or [], record, stream.go_to)
-            done, last = resumed or (1, first)
-            for step in progress(range(done + 1, steps + 1), "training"):
-                last = advance(step)
-                if journal:
-                    journal.note(step, last, measured=step in records, last=step == steps)
-            _warn_if_diverged(model, first.item(), last.item(), lr)
+            journal, first = journals.start(checkpoints, parts, settings, stream, first_step)
+            if resumed := journal and journal.replay(settings["at"] or [], record, stream.go_to):
+                run.taken, run.last_loss = resumed
+                next(islice(ticks, run.taken - 1, run.taken - 1), None)
+            for stop in sorted({*(settings["at"] or []), steps}):
+                while run.taken < stop:
+                    run.advance(stop)
+                    record(run.taken)
+                    if journal:
+                        journal.note(run.taken, run.last_loss, run.seconds, run.taken in records)
+            _warn_if_diverged(model, first.item(), run.last_loss.item(), lr)
     return stack("step", records) if records else xr.Dataset()
 
 
@@ -220,15 +223,15 @@ class Batches:
             self.labels = self._data.labels
         self._model, self._size, self._seed = model, size, seed
         self._stream = self._from(0)
-        self._first: Any = None
+        self.first: Any = None
         self._is_repeatable = True
 
     def __next__(self) -> Any:
-        if self._first is not None:
+        if self.first is not None:
             return next(self._stream)
-        state, self._first = torch.get_rng_state(), next(self._stream)
+        state, self.first = torch.get_rng_state(), next(self._stream)
         self._is_repeatable = torch.equal(state, torch.get_rng_state())
-        return self._first
+        return self.first
 
     @property
     def fingerprint(self) -> str | None:
@@ -236,7 +239,7 @@ class Batches:
         if not self._is_repeatable:
             return None
         whole = self._data if isinstance(self._data, probing.Batch) else self.labels
-        return keys.of_tensors(probing.tensors_in([self._first, whole]))
+        return keys.of_tensors(probing.tensors_in([self.first, whole]))
 
     def go_to(self, taken: int) -> None:
         """After the first batch, go on as if this many had been taken."""

@@ -13,6 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
+from analysis import stacking
 from tests.small import CELLS, write
 
 matplotlib.use("agg")
@@ -145,3 +146,16 @@ def browser():
         quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
         with playwright.chromium.launch(executable_path=path, args=quiet) as chromium:
             yield chromium
+
+
+@pytest.fixture
+def stacks(monkeypatch):
+    """The number of members in each step that a stack takes."""
+    sizes, backward = [], stacking.Stack.backward
+
+    def counted(stack, losses, clip):
+        sizes.append(len(losses))
+        return backward(stack, losses, clip)
+
+    monkeypatch.setattr(stacking.Stack, "backward", counted)
+    return sizes

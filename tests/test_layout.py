@@ -21,9 +21,9 @@ ABOVE = [
     {"tracking", "forecast"},
 ]
 BELOW = [
-    {"data", "models", "training", "plotting", "legends"},
+    {"data", "models", "training", "descent", "stacking", "plotting", "legends"},
     {"cache", "catalogue"},
-    {"probing", "results", "runtime", "progress", "checks", "files", "neighbours"},
+    {"probing", "results", "runtime", "progress", "checks", "files", "neighbours", "lockstep"},
 ]
 
 

@@ -20,7 +20,8 @@ from analysis.cache.store import Record
 from analysis.files import replacing
 from analysis.runtime import CPU, random_state, restore_random_state
 
-_WORTH_KEEPING = 0.5  # Seconds. A shorter run is as quickly trained again.
+# Seconds of training, in all and for each megabyte. A shorter run is simply trained again.
+_WORTH_KEEPING = 0.5
 _MOST_WAITING = 2**28  # Bytes of weights held in memory between two checkpoints.
 
 
@@ -30,8 +31,8 @@ class Journal:
     `parts` are the "model" and whatever else has a state_dict.
     """
 
-    def __init__(self, p: Reader, path: Path, parts: Mapping[str, Any]) -> None:
-        self.p, self.path, self.parts = p, path, parts
+    def __init__(self, p: Reader, path: Path, parts: Mapping[str, Any], steps: int) -> None:
+        self.p, self.path, self.parts, self.steps = p, path, parts, steps
         self.device = probing.placement(parts["model"])[0]
         self._interval = float(os.environ.get("ANALYSIS_CHECKPOINT_SECONDS", 60))
         self._size = sum(tensor.nbytes for tensor in parts["model"].parameters())
@@ -56,12 +57,16 @@ class Journal:
         self.p.absorb(Record(**latest["record"]))
         return latest["step"], latest["loss"]
 
-    def note(self, step: int, loss: Tensor, *, measured: bool, last: bool) -> None:
+    def note(self, step: int, loss: Tensor, seconds: float, measured: bool) -> None:
+        """After a step, with the `seconds` that the run has trained for."""
         if measured:
             self._waiting[step] = copy.deepcopy(self._state(["model"]))
         elapsed = time.monotonic() - self._written
         is_due = elapsed > self._interval or len(self._waiting) * self._size > _MOST_WAITING
-        if is_due or (last and (elapsed > _WORTH_KEEPING or self.path.exists())):
+        if step == self.steps:
+            megabytes = (len(self._waiting) + 3) * self._size / 1e6  # Adam holds two copies.
+            is_due |= seconds > _WORTH_KEEPING * max(megabytes, 1) or self.path.exists()
+        if is_due:
             about = {"step": step, "loss": loss, "record": asdict(self.p.record)}
             try:
                 while self._waiting:
@@ -118,4 +123,4 @@ def start(
     if (data := batches.fingerprint) is None:
         return None, loss
     name = keys.of_values(p._work, p.record.reads, settings, before, loss.item(), data)
-    return Journal(p, p.store.folder / name[:24], parts), loss
+    return Journal(p, p.store.folder / name[:24], parts, settings["steps"]), loss

@@ -10,7 +10,9 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
+from functools import partial
 from importlib import import_module
+from itertools import zip_longest
 from pathlib import Path
 from types import CodeType, ModuleType
 from unittest.mock import patch
@@ -19,9 +21,11 @@ import cloudpickle
 import torch
 from loky import ProcessPoolExecutor
 
+from analysis import lockstep
 from analysis.cache import code, watching, workers
 from analysis.cache.steps import Reader
 from analysis.progress import report
+from analysis.runtime import CPU
 
 Step = Callable[..., object]  # It is given `p`.
 
@@ -31,7 +35,7 @@ _lanes: list[ProcessPoolExecutor] = []
 
 
 def ahead(p: Reader, repeats: Sequence[Sequence[Step]], cores: int, name: str) -> None:
-    """Run the repeats side by side, each step by step on one thread."""
+    """Share the repeats among workers of one thread, each of which runs its own in lockstep."""
     try:
         futures = _submitted(p, repeats, cores)
     except (TypeError, pickle.PicklingError):  # The work uses something like an open file.
@@ -79,7 +83,8 @@ class _Pickler(cloudpickle.Pickler):
 def _submitted(p: Reader, repeats: Sequence[Sequence[Step]], cores: int) -> list[Future[set[Path]]]:
     # Five repeats on two cores end sooner in three processes than in two.
     count = -(-len(repeats) // max(1, len(repeats) // cores))
-    tasks = [[packed((step, p.for_a_worker())) for step in steps] for steps in repeats]
+    shares = [zip_longest(*repeats[i::count]) for i in range(count)]
+    tasks = [[packed((steps, p.for_a_worker())) for steps in share] for share in shares]
     while len(_lanes) < count:
         _lanes.append(workers.pool(1, _ALONE | {"ANALYSIS_PROGRESS": "0"}))
     sources = code.Reach(repeats).sources
@@ -89,8 +94,8 @@ def _submitted(p: Reader, repeats: Sequence[Sequence[Step]], cores: int) -> list
     homes = [str(Path(package.__path__[0]).parent) for package in packages]
     with patch.object(sys, "path", [*homes, *sys.path]):
         return [
-            _lanes[i % count].submit(_in_worker, task, *kernel)
-            for i, own in enumerate(tasks)
+            lane.submit(_in_worker, task, *kernel)
+            for lane, own in zip(_lanes, tasks, strict=False)
             for task in own
         ]
 
@@ -104,6 +109,6 @@ def _in_worker(
     code.known_sources.update(sources)
     torch.set_default_dtype(dtype)
     watching.refresh()
-    step, p = pickle.loads(task)  # The kernel has just made it.
-    step(p)
+    steps, p = pickle.loads(task)  # The kernel has just made it.
+    lockstep.run([partial(step, p) for step in steps if step], CPU)
     return p.store.written

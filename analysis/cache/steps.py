@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from analysis import checks
+from analysis import checks, lockstep
 from analysis.cache import keys
 from analysis.cache.code import Reach
 from analysis.cache.store import Entry, Record, Store
@@ -228,4 +228,5 @@ class Shared:
                 return self._function(p, *arguments, **named)
 
         given = Reach(bound.arguments, p._values).hash
-        return kept(p, p.code_of(self), given, compute, _WORTH_WRITING)
+        with lockstep.one_at_a_time(p.code_of(self) + given):
+            return kept(p, p.code_of(self), given, compute, _WORTH_WRITING)

@@ -1,7 +1,8 @@
 """Train the members of an ensemble, and measure how often they agree."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,9 @@ import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from analysis import checks, probing, training
+from analysis import checks, lockstep, probing, training
 from analysis.data import Split
-from analysis.probing import torch_internals
 from analysis.progress import progress
 from analysis.runtime import CPU, derive_seed, generator, to_numpy
 
@@ -21,10 +20,6 @@ SUBSETS = ["disjoint", "pooled", "shared"]
 _BINS = 10
 _MOST_GROUPS = 20  # Of models, left out in turn.
 _RANGES = {"gap": (-1, 1), "calibration_error": (0, 2)}  # The others are shares.
-_ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Identity)
-# Other options, such as a clipped norm, would tie the members together.
-_SEPARABLE = {"checkpoints", "steps", "batch_size", "lr", "optimizer", "weight_decay", "schedule"}
-_MOST_WEIGHTS = 2**20  # Of one member. A larger one keeps the processor busy by itself.
 
 
 def train_ensemble(
@@ -44,8 +39,8 @@ def train_ensemble(
 
     Their `subsets` are "disjoint", "pooled" (drawn independently from `pool` examples, by default
     from all) or "shared" (the same for all). `n_examples` defaults to an equal share of the data.
-    `options`, such as lr, go to `training.train`. Plain MLPs of one shape are `stacked` and trained
-    together, which gives the same weights up to rounding.
+    `options`, such as lr, go to `training.train`. Small networks of one shape are `stacked` and
+    trained together, which gives the same weights up to rounding.
 
     Returns the row(model, example) of the data that each saw, and its train_accuracy(model), or
     for a regression train_r2.
@@ -67,16 +62,16 @@ def train_ensemble(
     seeds = [derive_seed(seed, "member", i) for i in range(len(members))]
     options |= {"steps": steps, "batch_size": checks.whole("batch_size", batch_size)}
 
-    groups = defaultdict(list)
-    for i, member in enumerate(members):
-        shape = _stackable_shape(member, data, options) if stacked else None
-        groups[shape or i].append(i)
-    for group in progress(groups.values(), "members"):
-        if len(group) > 1:
-            together = [members[i] for i in group]
-            _train_stacked(together, data, rows[group], [seeds[i] for i in group], options)
-        else:
-            training.train(members[group[0]], data[rows[group[0]]], seed=seeds[group[0]], **options)
+    ticks = progress(members, "members")
+
+    def fit(i: int) -> None:
+        next(ticks)
+        training.train(members[i], data[rows[i]], seed=seeds[i], **options)
+
+    tasks = [partial(fit, i) for i in range(len(members))]
+    with closing(ticks):
+        for group in [tasks] if stacked else [[task] for task in tasks]:
+            lockstep.run(group, probing.placement(members[0])[0])
     fits = [
         training.evaluate(member, data[own], task=options.get("task"))
         for member, own in zip(members, rows, strict=True)
@@ -140,10 +135,10 @@ def agreement(predictions: ArrayLike, labels: ArrayLike | None = None) -> xr.Dat
         return {name: values.mean() for name, values in shares.items()}
 
     groups = np.array_split(np.arange(n_models), min(n_models, _MOST_GROUPS))
-    partial = [without(group) for group in groups] if n_models > 2 else []
+    jackknife = [without(group) for group in groups] if n_models > 2 else []
     result: dict[str, float] = {}
     for name, values in _by_example(alike, right).items():
-        mean, half = values.mean(), _half_width(values, np.array([p[name] for p in partial]))
+        mean, half = values.mean(), _half_width(values, np.array([j[name] for j in jackknife]))
         low, high = np.clip([mean - half, mean + half], *_RANGES.get(name, (0, 1)))
         result |= {name: mean, f"{name}_low": low, f"{name}_high": high}
     return xr.Dataset(result, attrs={"n_models": n_models, "n_examples": n_examples})
@@ -205,88 +200,3 @@ def _classes(values: ArrayLike, name: str) -> np.ndarray:
     if array.dtype.kind == "f" and (array != array.round()).any():
         raise ValueError(f"{name} must be classes, not scores or NaN. Take the argmax first.")
     return array
-
-
-def _stackable_shape(model: nn.Module, data: Split, options: Mapping[str, Any]) -> Hashable | None:
-    """What members must have in common to be stacked, or None if this one cannot be."""
-    if type(model) is not nn.Sequential or options.keys() - _SEPARABLE or data.y.ndim != 1:
-        return None
-    layers = _after_flattening(model)
-    weights = [p for layer in layers for p in layer.parameters()]
-    plain = (
-        (data.x.ndim == 2 or len(layers) < len(model))
-        and data.x.is_floating_point()
-        and not data.y.is_floating_point()
-        and [m.out_features for m in layers if type(m) is nn.Linear][-1:] != [1]
-        and all(
-            type(m) in _ELEMENTWISE or (type(m) is nn.Linear and m.bias is not None) for m in layers
-        )
-        and not any(map(torch_internals.has_hooks, model.modules()))
-        and all(p.requires_grad for p in weights)
-        and len(weights) == len(list(model.parameters()))  # None is tied.
-        and 0 < sum(p.numel() for p in weights) <= _MOST_WEIGHTS
-    )
-    return (tuple(map(repr, layers)), probing.placement(model)) if plain else None
-
-
-def _train_stacked(
-    members: Sequence[Any], data: Split, rows: Tensor, seeds: list[int], options: Mapping[str, Any]
-) -> None:
-    """As `training.train` would train member i on data[rows[i]] with seeds[i]."""
-    device, dtype = probing.placement(members[0])
-    used, rows = rows.unique(return_inverse=True)
-    stack = _Stack(members, data.x[used].flatten(1).to(device, dtype))
-    labels = data.y[used].to(device)
-
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        orders = [training.epochs(rows.shape[1], options["batch_size"], seed) for seed in seeds]
-        for epoch in zip(*orders, strict=True):
-            visited = torch.stack([own[order] for own, order in zip(rows, epoch, strict=True)], 2)
-            for batch in visited.to(device):
-                yield batch, labels[batch]
-
-    def stacked_loss(logits: Tensor, y: Tensor) -> Tensor:
-        """With the sum's gradient and the worst member's value, which shows if one diverges."""
-        each = cross_entropy(logits, y.T, reduction="none").mean(1)
-        return (each - each.detach()).sum() + each.detach().amax()
-
-    training.train(stack, batches(), loss=stacked_loss, **options)
-    stack.write_back()
-
-
-class _Stack(nn.Module):
-    """Takes the rows (example, member) of its inputs, and gives (member, class, example).
-
-    With the examples last, no product has only a few columns, which is several times as slow.
-    """
-
-    def __init__(self, members: Sequence[nn.Sequential], inputs: Tensor) -> None:
-        super().__init__()
-        self.inputs = inputs
-        self.columns = list(zip(*map(_after_flattening, members), strict=True))
-        self.weights, self.biases = nn.ParameterDict(), nn.ParameterDict()
-        for i, column in enumerate(self.columns):
-            if isinstance(column[0], nn.Linear):
-                self.weights[str(i)] = nn.Parameter(torch.stack([m.weight for m in column]))
-                self.biases[str(i)] = nn.Parameter(torch.stack([m.bias[:, None] for m in column]))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        x = self.inputs.index_select(0, rows.T.flatten()).unflatten(0, rows.T.shape).mT
-        for i, column in enumerate(self.columns):
-            if str(i) in self.weights:
-                x = torch.baddbmm(self.biases[str(i)], self.weights[str(i)], x)
-            else:
-                x = column[0](x)
-        return x
-
-    @torch.no_grad()
-    def write_back(self) -> None:
-        for i in self.weights:
-            for member, layer in enumerate(self.columns[int(i)]):
-                layer.weight.copy_(self.weights[i][member])
-                layer.bias.copy_(self.biases[i][member, :, 0])
-
-
-def _after_flattening(model: nn.Sequential) -> list[Any]:
-    layers = list(model)
-    return layers[1:] if layers and repr(layers[0]) == repr(nn.Flatten()) else layers

@@ -133,9 +133,9 @@ def ridge_prediction(x: Tensor, y_fit: Tensor, penalty: float) -> Tensor:
     """Fit the first rows of x to `y_fit`, and predict from the other rows."""
     x_fit, x_new = x.tensor_split([len(y_fit)])
     if x_fit.shape[1] > len(x_fit):  # The dual form solves the smaller system.
-        matrix, values, x_new = x_fit @ x_fit.T, y_fit, x_new @ x_fit.T
+        matrix, values, x_new = row_products(x_fit), y_fit, x_new @ x_fit.T
     else:
-        matrix, values = x_fit.T @ x_fit, x_fit.T @ y_fit
+        matrix, values = row_products(x_fit.T), x_fit.T @ y_fit
     # On MPS the gradient of a solve is missing in torch 2.9, and wrong in 2.10.
     device = float64_device(x.device)
     ridge = checks.real("penalty", penalty) * torch.eye(len(matrix), dtype=x.dtype, device=device)

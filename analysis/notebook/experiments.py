@@ -3,16 +3,17 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 import xarray as xr
 
-from analysis import models
+from analysis import lockstep, models
 from analysis.cache import repeats
 from analysis.cache.code import Reach
 from analysis.cache.steps import Shared, computed, kept, warnings_noted
@@ -25,7 +26,7 @@ from analysis.notebook.parameters import ParameterError
 from analysis.notebook.setting import Setting
 from analysis.progress import progress
 from analysis.results import stack
-from analysis.runtime import seeded
+from analysis.runtime import CPU, seeded
 
 
 class SkippedError(ValueError):
@@ -220,7 +221,6 @@ class Experiment:
             place |= {} if repeat is None else {"seed": seeds[repeat]}
             return _point(self._protocol, place, p)
 
-        point.__name__ = self.name
         if reason := self.refusal(p):
             return reason
         try:
@@ -229,9 +229,14 @@ class Experiment:
             if len(seeds) > 1 and (cores := _cores(p)) > 1:
                 steps = [self._unfinished(p, grid, seed) for seed in seeds]
                 repeats.ahead(p, steps, cores, self.name)
-            result = sweep(point, **({"repeat": range(len(seeds))} if seeds else {}) | grid)
-            result = result.assign_coords(seed=("repeat", seeds)) if seeds else result.copy()
-            with seeded(0, p.peek("device")):
+            device = torch.device(p.peek("device"))
+            with seeded(0, device):
+                if seeds:
+                    grid = {"repeat": range(len(seeds))} | grid
+                    result = _swept(point, grid, self.name, len(seeds), device)
+                    result = result.assign_coords(seed=("repeat", seeds))
+                else:
+                    result = _swept(point, grid, self.name).copy()
                 return self._finish(result, p) if self._finish else result
         except SkippedError as skipped:
             return str(skipped)
@@ -266,18 +271,40 @@ def sweep(protocol: Callable[..., Mapping[Any, Any]], /, **dimensions: Iterable[
 
     The protocol returns a Dataset, or a mapping of numbers and DataArrays.
     """
+    return _swept(protocol, dimensions, getattr(protocol, "__name__", "sweep"))
+
+
+def _swept(
+    protocol: Callable[..., Mapping[Any, Any]],
+    dimensions: Mapping[str, Iterable[Any]],
+    description: str,
+    n_repeats: int = 1,
+    device: torch.device = CPU,
+) -> xr.Dataset:
+    """Repeats, which are the first dimension, run in lockstep so that their training stacks."""
     grid = {name: [v] if isinstance(v, str) else list(v) for name, v in dimensions.items()}
     for name, values in grid.items():
         if not values or len(set(values)) < len(values):
             raise ValueError(f"{name} must have one or more different values, not {values}.")
-    results = []
-    for point in progress(_places(grid), getattr(protocol, "__name__", "sweep")):
-        try:
-            results.append(protocol(**point))
-        except Exception as error:
-            error.add_note(f"At the sweep's point {point}.")
-            raise
-    return _joined(iter(results), list(grid.items()))
+    places = _places(grid)
+    ticks, results = progress(places, description), {}
+
+    def work_through(numbers: Iterable[int]) -> None:
+        for number in numbers:
+            next(ticks)
+            try:
+                results[number] = protocol(**places[number])
+            except Exception as error:
+                error.add_note(f"At the sweep's point {places[number]}.")
+                raise
+
+    shares = np.array_split(range(len(places)), n_repeats)
+    with closing(ticks):
+        if n_repeats > 1:
+            lockstep.run([partial(work_through, share) for share in shares], device)
+        else:
+            work_through(shares[0])
+    return _joined((results[number] for number in range(len(places))), list(grid.items()))
 
 
 def _joined(results: Iterator[Any], grid: list[tuple[str, list[Any]]]) -> xr.Dataset:

@@ -4,7 +4,7 @@ Each has a test in tests/probing/test_torch_internals.py, which tells if a new t
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -55,7 +55,15 @@ def tensor_tables(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    """On either pass through the module, or on the gradients of its own weights."""
+    weights = filter(torch.is_tensor, module._parameters.values())
+    on_weights = any(w._backward_hooks or w._post_accumulate_grad_hooks for w in weights)
+    backward = module._backward_hooks or module._backward_pre_hooks
+    return bool(module._forward_hooks or module._forward_pre_hooks or backward or on_weights)
+
+
+def forward_hooks(module: nn.Module) -> Collection[Callable[..., Any]]:
+    return module._forward_hooks.values()
 
 
 def resetter(module: nn.Module) -> Callable[[], None] | None:

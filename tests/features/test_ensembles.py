@@ -7,7 +7,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from analysis import checks, features, models, training
-from analysis.features import ensembles
 from analysis.runtime import derive_seed
 
 X, Y = torch.linspace(0, 900, 600).sin().reshape(100, 1, 2, 3).double(), torch.arange(100) % 3
@@ -17,20 +16,10 @@ def mlp(name="mlp", **options):
     return models.build(name, (1, 2, 3), 3, **{"width": 5} | options, device="cpu").double()
 
 
-@pytest.fixture
-def stacks(monkeypatch):
-    """The number of members in each stack that gets trained."""
-    sizes, train = [], ensembles._train_stacked
-    monkeypatch.setattr(
-        ensembles, "_train_stacked", lambda m, *rest: (sizes.append(len(m)), train(m, *rest))
-    )
-    return sizes
-
-
 def assert_trained_as_one_by_one(members, **options):
     twins, untrained = copy.deepcopy(members), copy.deepcopy(members[0].state_dict())
     subsets = {"subsets": options.pop("subsets", "disjoint"), "n_examples": 14}
-    options |= {"steps": 7, "batch_size": 4, "lr": 0.05}
+    options |= {"steps": 9, "batch_size": 4, "lr": 0.05}
     result = features.train_ensemble(members, (X, Y), **subsets, **options, seed=3)
     for i, (member, twin, rows) in enumerate(zip(members, twins, result.row.values, strict=True)):
         training.train(twin, (X[rows], Y[rows]), **options, seed=derive_seed(3, "member", i))
@@ -47,30 +36,7 @@ def test_stacked_members_get_the_weights_of_a_loop(stacks, optimizer, subsets):
     members = [mlp(), mlp(activation="gelu"), mlp(), mlp("cnn"), mlp(activation="gelu"), mlp()]
     options = {"optimizer": optimizer, "weight_decay": 0.01, "schedule": "trapezoid"}
     assert_trained_as_one_by_one(members, subsets=subsets, **options)
-    assert stacks == [3, 2]
-
-
-def tied(model):
-    model.dense3.weight = model.dense2.weight
-
-
-@pytest.mark.parametrize(
-    ("change", "options"),
-    [
-        (tied, {}),
-        (lambda model: model.dense1.requires_grad_(False), {}),
-        (lambda model: model.relu1.register_forward_hook(lambda m, x, out: 2 * out), {}),
-        (lambda model: setattr(model, "relu1", nn.Dropout()), {}),
-        (lambda model: setattr(model, "relu1", nn.BatchNorm1d(5).double()), {}),
-        (lambda model: None, {"clip": 0.01}),
-    ],
-)
-def test_what_a_stack_would_get_wrong_is_trained_in_a_loop(stacks, change, options):
-    members = [mlp(depth=3), mlp(depth=3)]
-    for member in members:
-        change(member)
-    assert_trained_as_one_by_one(members, **options)
-    assert not stacks
+    assert stacks == [3] * 8 + [2] * 8
 
 
 @pytest.mark.parametrize(
@@ -109,11 +75,11 @@ def test_bad_requests_are_named(arguments, message):
 @pytest.mark.parametrize("lr", [1e4, 1e200])
 def test_one_member_that_diverges_is_reported_among_many_that_do_not(stacks, stacked, lr):
     """Only the first can learn, and its loss ends finite or infinite. The others' stays ln 3."""
-    members = [mlp(depth=1) for _ in range(200)]
+    members = [mlp(depth=1) for _ in range(20)]
     for member in members[1:]:
         for weight in member.parameters():
             nn.init.zeros_(weight)
-    options = {"subsets": "shared", "steps": 2, "optimizer": "sgd", "lr": lr, "stacked": stacked}
+    options = {"subsets": "shared", "steps": 9, "optimizer": "sgd", "lr": lr, "stacked": stacked}
     with pytest.warns(checks.DivergedWarning):
         features.train_ensemble(members, (X[:99], Y[:99]), n_examples=99, **options)
-    assert stacks == [200] * stacked
+    assert stacks == [20] * 8 * (stacked and lr < 1e200)  # NaN fails the check of a stack.

@@ -73,12 +73,28 @@ def test_a_module_reads_its_tensors_from_the_tables():
     assert norm.weight is norm.running_mean is stand_in
 
 
-@pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
+@pytest.mark.parametrize(
+    "register",
+    [
+        lambda layer: layer.register_forward_hook,
+        lambda layer: layer.register_forward_pre_hook,
+        lambda layer: layer.register_full_backward_hook,
+        lambda layer: layer.register_full_backward_pre_hook,
+        lambda layer: layer.weight.register_hook,
+        lambda layer: layer.weight.register_post_accumulate_grad_hook,
+    ],
+)
 def test_hooks_are_noticed(register):
-    layer = nn.ReLU()
-    with getattr(layer, register)(print):
+    layer = nn.Linear(1, 1, bias=False)
+    with register(layer)(print):
         assert torch_internals.has_hooks(layer)
     assert not torch_internals.has_hooks(layer)
+
+
+def test_forward_hooks_are_listed_in_their_order():
+    layer = nn.ReLU()
+    with layer.register_forward_hook(print), layer.register_forward_hook(max):
+        assert [*torch_internals.forward_hooks(layer)] == [print, max]
 
 
 def test_an_attention_layer_can_be_reset():
