@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 PACKAGE := $(VENV)/.package
 ENVIRONMENT := $(VENV)/.installed
 
-.PHONY: run lab test quick lint bench notebooks evidence api
+.PHONY: run lab test quick lint bench gpu notebooks evidence api
 
 # The five papers' notebooks. Pass options as in: make run ARGS="guidance -p seed 1"
 run: $(PACKAGE)
@@ -32,6 +32,10 @@ lint: $(ENVIRONMENT)
 
 bench: $(ENVIRONMENT)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# Tests, benchmarks and headline experiments on a GPU, in eight minutes.
+gpu: $(ENVIRONMENT)
+	$(BIN)/python -m tests.devices $(ARGS)
 
 # Refresh the outputs that are committed with the notebooks, and the default runs that tests read.
 notebooks: $(ENVIRONMENT)

@@ -47,25 +47,19 @@ class _Task(greenlet):
             _restore(outer, self.device)
 
 
+@runtime.deterministic()  # Or the tasks, which end out of order, would leave it switched on.
 def run(tasks: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
     """Their results. An error in one ends them all."""
     busy: dict[str, _Task] = {}
     every = [_Task(task, device, busy) for task in tasks]
-    waiting, started = list(every), list[_Task]()
+    waiting = list(every)
     try:
         while waiting:
-            room = {place: runtime.free_memory(place) for place in {device, runtime.CPU}}
-            while waiting and len(started) < _MOST_TASKS:
-                started.append(waiting.pop(0))
-                _resume(started[-1])
-                started = [task for task in started if not task.dead]
-                if started and any(runtime.free_memory(at) < 0.75 * room[at] for at in room):
-                    break
-            while started:
+            _start_some(waiting, device)
+            while started := [task for task in every if task]:  # True from its start to its end.
                 _hold_meetings(started)
-                started = [task for task in started if not task.dead]
     finally:
-        for task in reversed(started):
+        for task in filter(None, reversed(every)):
             with task.turn(), suppress(Exception):
                 task.throw()
     return [task.outcome for task in every]
@@ -97,6 +91,17 @@ def one_at_a_time(key: str) -> Iterator[None]:
         yield
     finally:
         del task.busy[key]
+
+
+def _start_some(waiting: list[_Task], device: torch.device) -> None:
+    """Until those that wait for a meeting have taken a quarter of the free memory."""
+    room = {place: runtime.free_memory(place) for place in {device, runtime.CPU}}
+    paused = 0
+    while waiting and paused < _MOST_TASKS:
+        _resume(task := waiting.pop(0))
+        paused += not task.dead
+        if paused and any(runtime.free_memory(place) < 0.75 * room[place] for place in room):
+            return
 
 
 def _hold_meetings(tasks: list[_Task]) -> None:

@@ -213,6 +213,7 @@ def test_each_task_has_its_own_generators_warnings_and_gradient_mode():
         assert first == (random.random(), torch.rand(()).item(), False, "ignore")
     assert second[2:] == (True, "error") and second[0] != first[0]
     assert warnings.filters == filters and torch.get_rng_state().equal(before)
+    assert not torch.backends.cudnn.deterministic
 
 
 def test_an_error_ends_the_tasks_that_wait():

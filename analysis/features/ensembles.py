@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 from torch import Tensor, nn
 
 from analysis import checks, lockstep, probing, training
@@ -176,10 +177,6 @@ def _half_width(by_example: np.ndarray, jackknife: np.ndarray) -> float:
     if not total:
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / degrees for variance, degrees in parts)
-    try:
-        from scipy.special import stdtrit
-    except ImportError:  # The GPU tests run on machines that have little more than torch.
-        return np.nan
     return stdtrit(freedom, 0.975) * total**0.5
 
 

@@ -15,20 +15,26 @@ from analysis.runtime import resolve_device, seeded
 from tests.benchmarks import data, features, geometry, gradients, guidance, partition, training
 from tests.benchmarks.timing import measure
 
+INSTRUMENTS = [training, geometry, partition, guidance, features, gradients]
+
+
+def measured(module, device, only=""):
+    with seeded(0, device), warnings.catch_warnings(action="ignore"):
+        for case in module.cases(device):
+            if only in case.label:
+                yield case, *measure(case, device)
+
 
 def table(device, only=""):
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} thread(s)\n")
     print("| Task | Ours, s | Times its floor | Baseline | Times as fast | Peak memory, MB |")
     print("| --- " * 6 + "|")
-    for module in (training, geometry, partition, guidance, features, gradients, data):
-        with seeded(0, device), warnings.catch_warnings(action="ignore"):
-            for case in module.cases(device):
-                if only in case.label:
-                    ours, floor, baseline, peak = measure(case, device)
-                    cells = [case.label, f"{ours:.3g}", floor and f"{ours / floor:.2f}"]
-                    cells += [baseline and case.baseline, baseline and f"{baseline / ours:.1f}"]
-                    cells.append(peak is not None and f"{peak / 1e6:,.0f}")
-                    print("|", " | ".join(cell or "" for cell in cells), "|", flush=True)
+    for module in [*INSTRUMENTS, data]:
+        for case, ours, floor, baseline, peak in measured(module, device, only):
+            cells = [case.label, f"{ours:.3g}", floor and f"{ours / floor:.2f}"]
+            cells += [baseline and case.baseline, baseline and f"{baseline / ours:.1f}"]
+            cells.append(peak is not None and f"{peak / 1e6:,.0f}")
+            print("|", " | ".join(cell or "" for cell in cells), "|", flush=True)
 
 
 if __name__ == "__main__":

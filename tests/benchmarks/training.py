@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from analysis import models, probing, training
+from analysis import lockstep, models, probing, training
 from tests.benchmarks.timing import Case
 
 
@@ -57,7 +57,32 @@ def case(name, steps, size, device, **design):
     return Case(label, ours, floor, "A plain loop", [plain])
 
 
+def repeats(name, count, steps, size, device, **design):
+    """The floor is one batched product for all repeats, where a single network has one."""
+    members = [models.build(name, (1, 14, 14), 10, device=device, **design) for _ in range(count)]
+    x, y = torch.randn(1000, 1, 14, 14, device=device), torch.randint(10, (1000,), device=device)
+    calls = [
+        partial(torch.bmm, *(torch.stack([matrix] * count) for matrix in call.args))
+        for call in products(members[0], x[:size])
+    ]
+    budget = {"steps": steps, "batch_size": size, "lr": 1e-5}
+    tasks = [partial(training.train, m, (x, y), seed=i, **budget) for i, m in enumerate(members)]
+
+    def floor():
+        for call in islice(cycle(calls), steps * len(calls)):
+            call()
+
+    def one_by_one():
+        for task in tasks:
+            task()
+
+    label = f"Training {count} repeats of {name} as a stack, {steps} steps of {size}"
+    return Case(label, partial(lockstep.run, tasks, device), floor, "One by one", [one_by_one])
+
+
 def cases(device):
+    yield repeats("mlp", 5, 500, 100, device, width=64, depth=4)
+    yield repeats("deep_fcn", 5, 50, 64, device)
     yield case("mlp", 500, 100, device, width=64, depth=4)
     yield case("deep_fcn", 50, 64, device)
     yield case("cnn", 100, 64, device)

@@ -1,7 +1,6 @@
 """Every instrument, as a function of a device, on small models of each kind."""
 
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -70,7 +69,7 @@ def wrapped(s, wrapper):
 
 
 def ensemble(s):
-    features.train_ensemble([s.model, s.other], s.data, steps=3, optimizer="sgd", lr=0.01)
+    features.train_ensemble([s.model, s.other], s.data, steps=10, optimizer="sgd", lr=0.01)
     return training.predict(s.other, s.x).cpu()
 
 
@@ -147,8 +146,6 @@ FOR_MLP = {
     "count_regions": lambda s: partition.count_regions(s.model, s.x, radius=1).regions,
     "boundary_points": lambda s: partition.boundary_points(s.model, 90 * (s.x - s.x.mean(0))).cpu(),
 }
-if not find_spec("scipy"):  # Which a machine with a GPU may lack.
-    del COUNTING["estimate_accuracy"]
 INSTRUMENTS = FOR_ALL | COUNTING | FOR_IMAGES | FOR_MLP
 CASES = [(instrument, name) for instrument in FOR_ALL for name in MODELS]
 CASES += [(instrument, name) for instrument in COUNTING for name in MODELS if name != "lstm"]

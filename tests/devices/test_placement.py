@@ -1,6 +1,7 @@
 """Without a GPU, catch the tensors that would land on the CPU beside a model that is elsewhere."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
 import analysis
+from analysis import catalogue
+from tests.devices.__main__ import rows_of
 from tests.devices.cases import CASES, measured
+from tests.devices.parts import between
 
 PACKAGE = Path(analysis.__file__).parent
 
@@ -68,19 +72,26 @@ def test_no_line_makes_a_tensor_without_a_device():
 
 
 @pytest.mark.slow
-def test_the_gpu_command_needs_little_more_than_torch():
-    absent = "scipy tqdm yaml bs4 h5netcdf h5py safetensors papermill ipywidgets dask"
-    code = f"""
-import sys, runpy
-sys.modules.update(dict.fromkeys({absent.split()}))
-from tests.devices.cases import INSTRUMENTS, measured
-for instrument in INSTRUMENTS:
-    measured(instrument, "mlp", "cpu")
-sys.argv = ["", "--even-on-cpu", "--only", "20 × cnn, 1,000"]
-runpy.run_module("tests.devices", run_name="__main__")
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=PACKAGE.parent, capture_output=True, text=True
+def test_the_gpu_command_writes_its_table_without_a_kernel(tmp_path):
+    absent = ["jupyterlab", "jupyter_client", "ipykernel", "papermill", "nbconvert"]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules |= dict.fromkeys({absent})"
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "| Interaction tensor, 20 × cnn" in done.stdout
+    command = [sys.executable, "-m", "tests.devices", "--tiny", "--out", tmp_path / "table.md"]
+    paths = {"PYTHONPATH": str(tmp_path)}
+    subprocess.run(command, cwd=PACKAGE.parent, env=os.environ | paths, check=True)
+    _, _, tests, benchmark, *headlines = (tmp_path / "table.md").read_text("utf-8").splitlines()
+    assert "0 failed" in tests and "times its floor" in benchmark
+    for name, row in zip(catalogue.NOTEBOOKS, headlines, strict=True):
+        assert row.startswith(f"| {name}: ") and "of the way to the paper's sizes" in row
+
+
+def test_a_part_of_the_gpu_command_that_overruns_is_ended_and_named():
+    rows, has_failed = rows_of("benchmarks", "cpu", 0.1, [])
+    assert has_failed and rows == ["| The rest of the benchmarks | | It ran out of time. |"]
+
+
+def test_sizes_grow_towards_the_papers_by_equal_factors():
+    ours = {"steps": 100, "lr": 0.1, "repeats": 5, "width": None, "float64": False}
+    paper = {"steps": 10_000, "lr": 0.001, "repeats": 3, "width": 8, "float64": True}
+    assert between(ours, paper, 0.5) == {"steps": 1000, "lr": 0.01}
