@@ -148,7 +148,7 @@ def _write(path: Path, entry: Entry) -> None:
     arrays = [np.asarray(v.values) for v in result.variables.values()]
     arrays = [np.array(a.tolist()) if a.dtype == object else a for a in arrays]
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, *arrays, about=np.frombuffer(about.encode(), np.uint8))
+        np.savez_compressed(file, *arrays, about=np.frombuffer(about.encode(), np.uint8))
 
 
 def _read(path: Path) -> Entry:

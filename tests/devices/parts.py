@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,6 @@ from analysis.notebook import claims, definitions, estimates
 from analysis.progress import followed_by
 from tests.benchmarks.__main__ import INSTRUMENTS, measured
 
-SHARES = np.linspace(0, 1, 21)  # Of the way from the default sizes to the paper's.
 KEPT = ["repeats", "sigma", "radius", "top", "image_size"]  # The data stays the built-in one.
 
 
@@ -69,8 +69,19 @@ def between(default, paper, share):
     return sizes
 
 
+def ladder(default, paper):
+    """Ever larger sizes, by name: the default's with fewer steps, and then up to the paper's."""
+    rungs = {
+        f"1/{part} of the default steps": {"steps": max(2, default["steps"] // part)}
+        for part in (16, 4, 2)
+    }
+    for share in np.linspace(0, 1, 21):
+        rungs[f"{share:.0%} of the way to the paper's sizes"] = between(default, paper, share)
+    return rungs
+
+
 def headline(name, device, deadline, is_tiny):
-    """At its default size, and then at the largest that its times so far say will fit."""
+    """At the smallest size, and then at the largest that the last one's time says will fit."""
 
     def stop_when_due(*progress):
         if time.time() > deadline:
@@ -80,33 +91,29 @@ def headline(name, device, deadline, is_tiny):
     given = catalogue.preset(notebook, "smoke", name) if is_tiny else {}
     study = definitions.load(notebook, catalogue.cells(notebook), given | {"device": str(device)})
     experiment, paper = study.experiments[study.key], catalogue.preset(notebook, "paper", name)
-    default, done, shares = study.values(), None, [0.0]
-    while shares:
-        share, started = max(shares), time.time()
-        sizes = between(default, paper, share)
+    found = f"{name}: {study.key}", None, "Not even its smallest size fitted."
+    fitting = [*ladder(study.values(), paper).items()][:1]
+    while fitting:
+        (label, sizes), started = fitting[-1], time.time()
         try:
             with TemporaryDirectory() as folder, followed_by(stop_when_due):
                 outcome = experiment.outcome(study.now(**sizes, output_dir=folder), compute=True)
         except (OutOfTime, torch.OutOfMemoryError):
             break
         assert not outcome.skipped, outcome.skipped
-        paper = {key: value for key, value in paper.items() if key in outcome.record.reads}
-        done = share, outcome, time.time() - started
-        allowed = 0.7 * (deadline - time.time()) / done[-1] * expected(study, experiment, sizes)
-        shares = [
-            larger
-            for larger in SHARES[: 2 if is_tiny else None]
-            if larger > share
-            and expected(study, experiment, between(default, paper, larger)) < allowed
-        ]
-    if done is None:
-        return row(f"{name}: {study.key}", None, "Its default size did not fit.")
-    share, outcome, seconds = done
-    sizes = ", ".join(f"{key} {value:g}" for key, value in between(default, paper, share).items())
-    verdicts = claims.to_dataset((study.key, claim) for claim in outcome.claims).verdict.values
-    result = ", ".join(f"{verdict}: {n}" for verdict, n in sorted(Counter(verdicts).items()))
-    task = f"{name}: {study.key}, {share:.0%} of the way to the paper's sizes ({sizes})"
-    return row(task, seconds, result)
+        seconds, listed = time.time() - started, ", ".join(f"{k} {v:g}" for k, v in sizes.items())
+        found = f"{name}: {study.key}, at {label} ({listed})", seconds, verdicts(outcome.claims)
+        read = {key: value for key, value in paper.items() if key in outcome.record.reads}
+        rungs = ladder(study.values(), read)
+        larger = [*rungs.items()][[*rungs].index(label) + 1 : 5 if is_tiny else None]
+        allowed = 0.7 * (deadline - time.time()) / seconds * expected(study, experiment, sizes)
+        fitting = [*takewhile(lambda r, t=allowed: expected(study, experiment, r[1]) < t, larger)]
+    row(*found)
+
+
+def verdicts(made):
+    counts = Counter(claims.to_dataset(("", claim) for claim in made).verdict.values)
+    return ", ".join(f"{verdict}: {count}" for verdict, count in sorted(counts.items()))
 
 
 def expected(study, experiment, sizes):
