@@ -110,6 +110,15 @@ def test_each_member_keeps_its_own_guide(stacks, safeguard, metric, guide):
     assert stacks == [3] * 20
 
 
+def test_a_guide_with_dropout_draws_each_members_own_masks(stacks):
+    def options(model):
+        guide = changed(lambda m: setattr(m, "relu1", nn.Dropout()))
+        return {"guided": guidance.Guidance(model, guide, guide_mode="train")}
+
+    assert_as_one_by_one(zoo, options)
+    assert stacks == [3] * 20
+
+
 def with_weights(model):
     return {"loss": lambda out, y: cross_entropy(out, y) + model.dense2.weight.square().sum()}
 

@@ -83,6 +83,7 @@ class Guidance:
         self.similarity: Tensor | None = None
         self.step = 0
         self._short_batches = 0
+        self._seed: int | None = None
 
         target_axis, guide_axis = batch_axis if isinstance(batch_axis, tuple) else [batch_axis] * 2
         guides, targets = (None, None) if pairs is None else self._paired_layers()
@@ -185,7 +186,9 @@ class Guidance:
         is_random = self.guide_mode == "train"
         with probing.borrowed(self.guide, precision=None, training=is_random), ExitStack() as stack:
             if is_random:  # Dropout needs fresh masks, not drawn from the target's stream.
-                seed = derive_seed(torch.initial_seed(), "guide", self.step)
+                if self._seed is None:  # Later, a stack may run this under another's generator.
+                    self._seed = torch.initial_seed()
+                seed = derive_seed(self._seed, "guide", self.step)
                 stack.enter_context(seeded(seed, probing.placement(self.guide)[0]))
             return self._guide_taps.read(inputs, self._metric.reduce, real)
 
