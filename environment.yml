@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - beautifulsoup4>=4.12
+  - beautifulsoup4>=4.13
   - cloudpickle>=3.0
   - filelock>=3.13
   - greenlet>=3.0
@@ -15,8 +15,10 @@ dependencies:
   - ipywidgets>=7.7
   - jinja2>=3.1
   - jupyterlab>=4.2
+  - latex2mathml>=3.77
   - loky>=3.5
   - matplotlib-base>=3.9
+  - nbconvert-core>=7.16.5
   - numpy>=2.0
   - pandas>=2.2
   - papermill>=2.6
