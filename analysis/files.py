@@ -12,6 +12,7 @@ import os
 import shutil
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -111,8 +112,9 @@ def _move(source: Path, target: Path) -> None:
 
 def as_csv(table: "DataFrame") -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    found = table.replace(r"^(?![-+][\d.]+\Z)(\s*[-+=@])", r"'\1", regex=True)
-    return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of pandas 2's types.
+        found = table.replace(r"^(?![-+][\d.]+\Z)(\s*[-+=@])", r"'\1", regex=True)
+        return found.replace("\r", " ", regex=True).to_csv(index=False, lineterminator="\n")
 
 
 def write(path: Path, contents: str | bytes, note: Note | None = None) -> Path | None:

@@ -242,7 +242,8 @@ def hook_texts(model: nn.Module, data: Data, tokenizer: Tokenizer | None, is_giv
             config.pad_token_id = filler  # A decoder finds the end of a text by it.
     encoded = tokenizer("a") if tokenizer else {}
     pairs = zip(encoded.get("input_ids", []), encoded.get("token_type_ids", []), strict=False)
-    types = {token: kind for token, kind in pairs if kind}
+    takes_types = "token_type_ids" in probing.arguments(model)  # To GPT-2, zeros are not none.
+    types = {token: kind for token, kind in pairs if kind or takes_types}
     model.register_forward_pre_hook(_Masking(data.padding, filler, types), with_kwargs=True)
     return True
 

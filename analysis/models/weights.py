@@ -105,12 +105,12 @@ class _Blank(list[object]):
 
     def __setstate__(self, state: object) -> None: ...
 
+    def __setitem__(self, key: object, value: object) -> None: ...
 
-class _BlankDict:
-    """Torch's reader puts entries only into the standard dictionaries."""
 
-    def __new__(cls, *arguments: object) -> Any:
-        return OrderedDict()
+def _blank_as(kind: type) -> type:
+    """By its version, torch's reader puts entries only into standard dictionaries or lists."""
+    return type("Blank", (), {"__new__": lambda *arguments: kind()})
 
 
 @lru_cache(maxsize=1)  # A notebook starts many networks from one file.
@@ -140,9 +140,9 @@ def _with_blanks(path: Path) -> Any:
         except pickle.UnpicklingError as error:
             # Only the reader's complaint tells which of the objects have entries.
             refused = [name for name in names if repr(blanks[name]) in str(error)]
-            if not refused or blanks[refused[0]] is _BlankDict:
+            if not refused or not issubclass(blanks[refused[0]], _Blank):
                 raise
-            blanks[refused[0]] = _BlankDict
+            blanks[refused[0]] = _blank_as(list if "lists, but" in str(error) else OrderedDict)
 
 
 def _require_fit(path: Path, problems: list[str]) -> None:

@@ -172,8 +172,9 @@ def _bends(call: FunctionCall, z: Tensor) -> tuple[float, ...] | None:
 def _input(call: FunctionCall) -> Tensor:
     """maximum(0, z) has it second."""
     first, second = call.argument(0, "input"), call.argument(1, "other")
-    is_swapped = call.function in _SWITCHES and isinstance(second, Tensor) and _is_zero(first)
-    return second if is_swapped else first
+    # Positions are compared under vmap, as for an attention mask, and there no value can be read.
+    is_float = isinstance(second, Tensor) and second.is_floating_point()
+    return second if call.function in _SWITCHES and is_float and _is_zero(first) else first
 
 
 def _is_zero(value: object) -> bool:

@@ -1,6 +1,8 @@
 """Tiny random models label texts one by one through their library. Their score must then be 1."""
 
+import os
 import random
+from pathlib import Path
 
 import pandas as pd
 import peft
@@ -37,6 +39,7 @@ WITH_TYPES = {"model_input_names": ["input_ids", "token_type_ids", "attention_ma
 # A configuration, the tokenizer's template, and its other settings.
 CASES = {
     "no pad token": (hf.GPT2Config(**GPT), "$A", {}),
+    "types of zero": (hf.GPT2Config(**GPT), "$A", WITH_TYPES),
     "left padding": (
         hf.GPT2Config(**GPT, pad_token_id=3),
         "$A",
@@ -74,6 +77,7 @@ def tokenizer_with(template, **settings):
     inner.post_processor = processors.TemplateProcessing(
         template, special_tokens=[("<s>", 1), ("</s>", 2)]
     )
+    settings.setdefault("model_input_names", ["input_ids", "attention_mask"])
     return hf.PreTrainedTokenizerFast(tokenizer_object=inner, **settings)
 
 
@@ -120,11 +124,12 @@ def test_the_loader_pads_as_the_tokenizer_does():
 
 
 def test_a_tokenizer_in_python_and_a_folder_with_a_colon():
+    folder = str(Path("net").absolute()) if os.name == "nt" else "D:/net"
     model = hf.BertForSequenceClassification(hf.BertConfig(**ENCODER | {"vocab_size": 384}))
     write_its_answers(model, tokenizer := hf.ByT5Tokenizer())
     for part in (model, tokenizer):
-        part.save_pretrained("D:/net")
-    assert by_the_notebook("D:/net").test_accuracy == 1
+        part.save_pretrained(folder)
+    assert by_the_notebook(folder).test_accuracy == 1
 
 
 def test_a_batch_keeps_its_mask_where_the_pad_token_is_also_real():
