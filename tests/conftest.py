@@ -129,6 +129,14 @@ def amazon(tmp_path):
     return folder
 
 
+@pytest.fixture
+def links(tmp_path_factory):
+    try:
+        (tmp_path_factory.mktemp("links") / "link").symlink_to(".")
+    except OSError:
+        pytest.skip("Windows makes links only for an administrator or in developer mode.")
+
+
 def without_a_browser(reason):
     (pytest.fail if os.environ.get("ANALYSIS_NEEDS_BROWSER") else pytest.skip)(reason)
 

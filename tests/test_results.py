@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows replaces no file that is open.")
 def test_a_file_that_is_open_elsewhere_can_be_replaced(tmp_path):
     analysis.save(example(), tmp_path / "result.nc")
     with xr.open_dataset(tmp_path / "result.nc", engine="h5netcdf") as reader:

@@ -42,10 +42,10 @@ def test_classes_may_sound_like_splits(tmp_path):
     assert data.load(tmp_path, image_size=4).classes == ["blood_test", "freight_train"]
 
 
-def test_links_are_followed_but_not_in_circles(tmp_path):
+def test_links_are_followed_but_not_in_circles(tmp_path, links):
     fill(tmp_path, ["photos/cat", "photos/dog", "more"])
-    (tmp_path / "photos/cat/more").symlink_to(tmp_path / "more")
-    (tmp_path / "photos/dog/up").symlink_to(tmp_path / "photos")
+    (tmp_path / "photos/cat/more").symlink_to(tmp_path / "more", target_is_directory=True)
+    (tmp_path / "photos/dog/up").symlink_to(tmp_path / "photos", target_is_directory=True)
     loaded = data.load(tmp_path / "photos", image_size=4)
     assert torch.cat([loaded.train.y, loaded.test.y]).bincount().tolist() == [6, 3]
     assert loaded.also_read == (str(tmp_path / "more"),)

@@ -184,8 +184,8 @@ def test_a_module_that_a_factory_in_a_cell_imports_is_watched(kernel):
     assert gain() == 5
 
 
-def test_the_standard_library_is_not_your_own_behind_a_link(tmp_path):
-    (tmp_path / "lib").symlink_to(Path(os.__file__).parent)
+def test_the_standard_library_is_not_your_own_behind_a_link(tmp_path, links):
+    (tmp_path / "lib").symlink_to(Path(os.__file__).parent, target_is_directory=True)
     assert not watching.is_own(str(tmp_path / "lib" / "os.py"))
     assert watching.is_own(str(tmp_path / "os.py"))
 
