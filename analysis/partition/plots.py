@@ -68,8 +68,9 @@ def _regions_by_class(ax: Axes, partition: xr.Dataset, vertices: np.ndarray, wid
         tint = 0.5 * np.array(plt.get_cmap("tab10")(label % 10)) + 0.5 if label >= 0 else "white"
         # One path for each class draws far faster than one for each region.
         path = Path.make_compound_path_from_polys(vertices[classes == label])
-        is_real = ~np.isnan(path.vertices[:, 0])  # Most vertices are padding.
-        path = Path(path.vertices.compress(is_real, 0), np.compress(is_real, path.codes))
+        points, codes = np.asarray(path.vertices), np.asarray(path.codes)
+        is_real = ~np.isnan(points[:, 0])  # Most are padding.
+        path = Path(points.compress(is_real, 0), codes[is_real])
         patch = PathPatch(path, fc=tint, ec="0.12", linewidth=width, joinstyle="round")
         ax.add_artist(patch).set_in_layout(False)
 

@@ -4,6 +4,7 @@ python -m tests.benchmarks.batch start | workers | resume | explorers [RESULT.nc
 """
 
 import ast
+import io
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from analysis import catalogue, plotting
 from analysis.report.saved import Saved
@@ -56,14 +59,23 @@ def explorers(*results):
         if not results:
             seconds("-m", "analysis", "run", *catalogue.EVERY_NOTEBOOK, "--out", out)
         found = dict([*playgrounds(), *views(results or sorted(Path(out).glob("*.nc")))])
-    print("| Explorer | Median, ms | Slowest control | Its median | Slowest move |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| Explorer | Median, ms | Slowest control | Its median | Slowest move | Plain figure |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for name, explorer in found.items():
         times = {label: [*redraws(explorer, own)] for label, own in explorer.controls.items()}
         medians = {label: statistics.median(own) for label, own in times.items() if own}
         slowest, every = max(medians, key=medians.get), [*chain(*times.values())]
         row = f"{statistics.median(every):.0f} | {slowest} | {medians[slowest]:.0f}"
-        print(f"| {name} | {row} | {max(every):.0f} |", flush=True)
+        plain = statistics.median(plain_figure() for _ in range(3))
+        print(f"| {name} | {row} | {max(every):.0f} | {plain:.0f} |", flush=True)
+
+
+def plain_figure():
+    """The milliseconds that matplotlib takes for two empty panels, as a measure of the machine."""
+    started, figure = time.perf_counter(), Figure((9, 3.4), layout="constrained")
+    figure.subplots(1, 2)
+    figure.savefig(io.BytesIO(), format="png")
+    return 1e3 * (time.perf_counter() - started)
 
 
 def playgrounds():

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 
 import xarray as xr
+from ipywidgets import ToggleButtons
 from matplotlib.figure import Figure
 from torch import nn
 
@@ -188,10 +189,12 @@ def pairings(results: Mapping[str, xr.Dataset], p: Setting) -> Iterator[widgets.
 
     most = max(result.step.size for result in found.values())
     arms = dict.fromkeys(arm for result in found.values() for arm in result.guide.values.tolist())
+    look = {"button_width": "auto", "description_width": "initial"}
     yield widgets.Explorer(
         draw,
         (11, 4.5),
         comparison=[*found],
-        guide=([*arms], "trained"),
+        # Unlike a menu, these leave the panels where they are, which saves a third of the time.
+        guide=ToggleButtons(options=[*arms], value="trained", description="guide", style=look),
         checkpoint=(range(1, most + 1), most),
     )
