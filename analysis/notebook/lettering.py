@@ -1,5 +1,6 @@
 """A renderer for one figure after another, which mostly have the same words in the same places."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,11 @@ class Renderer(RendererAgg):
         super().__init__(width, height, dpi)
         self._written: dict[int, np.ndarray] = {}
 
-    def draw_text(  # type: ignore[override]
-        self, gc: Any, *text: Any, ismath: Any = False, mtext: Any = None
-    ) -> None:
+    def draw_text(self, gc: Any, *text: Any, ismath: Any = False, mtext: Any = None) -> None:
         """`text` is its place, words, font and angle. A text of several lines has no `mtext`."""
+        write: Any = partial(super().draw_text, gc, *text)
         if mtext is None or gc.get_clip_rectangle():
-            super().draw_text(gc, *text, ismath=ismath, mtext=mtext)
+            write(ismath=ismath, mtext=mtext)
             return
         margin = self.points_to_pixels(mtext.get_fontsize()) / 2
         box = mtext.get_window_extent(self).padded(margin)
@@ -28,7 +28,7 @@ class Renderer(RendererAgg):
         pixels = np.asarray(self.buffer_rgba())[::-1][bottom:top, left:right]
         key = hash((*text, ismath, gc.get_rgb(), pixels.tobytes()))
         if key not in self._written:
-            super().draw_text(gc, *text, ismath=ismath, mtext=mtext)
+            write(ismath=ismath, mtext=mtext)
             if len(self._written) == _KEPT:
                 self._written.clear()
             self._written[key] = pixels.copy()
