@@ -31,10 +31,10 @@ def standardised(rows: Tensor) -> Tensor:
 def similarities(rows: Tensor) -> Tensor:
     """A Gaussian kernel between each row and the first few, which should be a random sample."""
     rows = rows - rows.mean(0)
-    rows = rows / rows.square().sum(1).mean().sqrt().clamp_min(1e-30)
+    rows /= rows.square().sum(1).mean().sqrt().clamp_min(1e-30)
     kernel = torch.cdist(rows, rows[:_LANDMARKS]).square_().neg_().exp_()
     kernel -= kernel.mean(0)
-    kernel /= kernel.square().mean().sqrt().clamp_min(1e-30)
+    kernel /= (kernel.norm(dim=1).square().mean() / kernel.shape[1]).sqrt().clamp_min(1e-30)
     return pad(kernel, (0, 1), value=3.0)  # The constant is large, so that it is hardly penalised.
 
 
@@ -47,4 +47,4 @@ def left_out(design: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, T
     gram.diagonal().add_(penalty * len(design))
     shares = design @ torch.linalg.inv(gram).to(design.dtype)
     leverage, weights = (shares * design).sum(1, keepdim=True), shares.T @ targets
-    return (design @ weights - leverage * targets) / (1 - leverage), weights
+    return (design @ weights).addcmul_(leverage, targets, value=-1).div_(1 - leverage), weights

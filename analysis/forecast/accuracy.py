@@ -42,11 +42,9 @@ def estimate_accuracy(
     if not (members := list(models.values() if isinstance(models, Mapping) else models)):
         raise ValueError("There is no model. Give a classifier, or a list of them.")
     source = generator(seed, "shares")
-    known, labels, tasks = sets.read(members, labelled, batch_size, task, "labelled")
-    new = sets.read(members, unlabelled, batch_size, tasks, "unlabelled")[0]
-    order, n_new = known.shuffling(seed), new.logits.shape[1]
-    y = _classes(labels, known.logits.shape[2])[order]
-    known, new = known.rows(order), new.rows(new.shuffling(seed))
+    known, order, labels, tasks = sets.read(members, labelled, batch_size, task, "labelled", seed)
+    new = sets.read(members, unlabelled, batch_size, tasks, "unlabelled", seed)[0]
+    y, n_new = _classes(labels, known.logits.shape[2])[order], new.logits.shape[1]
     if len(members) == 1:
         known, new = votes.with_second_opinion(known, y, new)
     right = (known.logits.argmax(2) == y).double().mean(0)
@@ -62,7 +60,8 @@ def estimate_accuracy(
         stay, new_stay = (torch.isin(seen.logits.mean(0).argmax(1), y) for seen in (known, new))
         unknown = max((stay.double().mean() - new_stay.double().mean()).item(), 0)
         if min(int(stay.sum()), int(new_stay.sum())) > 1:
-            known, new, y = known.rows(stay), new.rows(new_stay), y[stay]
+            known, y = known.rows(stay), y[stay]
+            new = new.rows(new_stay)
             right = right[stay] * labelled_accuracy / right[stay].mean().clamp_min(1e-9)
         weights, residuals = votes.reweighting(known.logits, y, right, new.logits)
     differing = sets.differing(known, weights, new, source)

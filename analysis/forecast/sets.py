@@ -18,11 +18,13 @@ _DRAWS = 200
 
 
 class Seen(NamedTuple):
-    logits: Tensor  # Centred, as (model, example, class), in float64 on the CPU.
+    logits: Tensor  # Centred, as (model, example, class), in float32 on the CPU.
     views: dict[str, Tensor]  # What the sets are compared by, each as (example, column).
     opinion: Tensor | None = None  # Another classifier's scores, as (example, class).
 
     def rows(self, chosen: Tensor) -> "Seen":
+        if chosen.all():
+            return self
         views = {name: view[chosen] for name, view in self.views.items()}
         opinion = None if self.opinion is None else self.opinion[chosen]
         return Seen(self.logits[:, chosen], views, opinion)
@@ -30,51 +32,56 @@ class Seen(NamedTuple):
     def with_opinion(self, opinion: Tensor) -> "Seen":
         agrees = opinion.argmax(1) == self.logits[0].argmax(1)
         views = self.views | {"agreement with a second opinion": agrees[:, None].float()}
-        return Seen(self.logits, views, opinion.double())
-
-    def shuffling(self, seed: int) -> Tensor:
-        """A random order of its examples that does not depend on the order in which they came."""
-        source = generator(seed, "shuffling")
-        shuffled = torch.randperm(self.logits.shape[1], generator=source, device=CPU)
-        return self.logits[0, :, 0].argsort()[shuffled]
+        return Seen(self.logits, views, opinion)
 
 
 def read(
-    members: list[nn.Module], data: Any, size: int, task: Any, name: str
-) -> tuple[Seen, list[Any], list[probing.Task]]:
-    """The data is read once, since a loader may shuffle."""
-    parts, views, labels = [], [], []
+    members: list[nn.Module], data: Any, size: int, task: Any, name: str, seed: int
+) -> tuple[Seen, Tensor, list[Any], list[probing.Task]]:
+    """In a random order, which is returned too and does not depend on that in which they came.
+
+    The data is read once, since a loader may shuffle.
+    """
+    rows, keys, views, labels = probing.Rows(probing.known_size(data)), [], [], []
     with ExitStack() as stack:
         members = [stack.enter_context(probing.borrowed(model)) for model in members]
         for x, y in progress(probing.batches(data, size, members[0]), name):
             if not isinstance(task, list):
                 task = [classifier(m, x, probing.placed(y, m), task) for m in members]
-            scores = [t.logits(probing.run(m, x)).cpu() for m, t in zip(members, task, strict=True)]
+            first, origin = probing.traced(members[0], x)
+            outputs = [first, *(probing.run(model, x) for model in members[1:])]
+            scores = [t.logits(output).cpu() for output, t in zip(outputs, task, strict=True)]
             if len(sizes := sorted({s.shape[1] for s in scores})) > 1:
                 raise ValueError(f"The models have {sizes} classes. Give models of one task.")
             logits = to_float64(torch.stack(scores))
-            parts.append(logits - logits.mean(2, keepdim=True))
-            views.append(_views(members[0], x, parts[-1]))
+            if not (logits := logits - logits.mean(2, keepdim=True)).isfinite().all():
+                raise ValueError(
+                    f"An output on the {name} data is NaN or infinite. Check inputs and models."
+                )
+            rows.append(logits.float().transpose(0, 1))
+            keys += logits[0, :, 0].tolist()
+            views.append(_views(members[0], x, origin.received, logits))
             labels.append(y)
-    logits = torch.cat(parts, dim=1)
-    if not logits.isfinite().all():
-        raise ValueError(
-            f"An output on the {name} data is NaN or infinite. Check inputs and models."
-        )
-    if logits.shape[1] < 2:
+    if len(keys) < 2:
         raise ValueError(f"The {name} data has one example. Give some hundreds.")
-    joined = {name: torch.cat([part[name] for part in views]) for name in views[0]}
-    return Seen(logits, joined), labels, task
+    shuffled = torch.randperm(len(keys), generator=generator(seed, "shuffling"), device=CPU)
+    order = logits.new_tensor(keys).argsort()[shuffled]
+    whole = rows.joined.transpose(0, 1)
+    for own in whole:  # One model at a time, so that there is no second copy of them all.
+        own.copy_(own[order])
+    joined = {name: torch.cat([part[name] for part in views])[order] for name in views[0]}
+    return Seen(whole, joined), order, labels, task
 
 
-def _views(model: nn.Module, inputs: Any, logits: Tensor) -> dict[str, Tensor]:
+def _views(
+    model: nn.Module, inputs: Any, features: Tensor | None, logits: Tensor
+) -> dict[str, Tensor]:
     """The inputs, the model's last features, and all models' `logits`.
 
     The outputs alone would not do: they can look as before on inputs of quite another kind.
     """
     real = probing.real_positions(model, inputs)
     found = {"inputs": torch.cat([_columns(x, real) for x in probing.tensors_in(inputs)], dim=1)}
-    features = probing.traced(model, inputs)[1].received
     if features is not None and features.shape[:-1] == logits.shape[1:2]:
         found["features"] = _folded(features)
     votes, confidence = logits.argmax(2), logits.softmax(2).amax(2).mean(0)

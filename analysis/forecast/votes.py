@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from analysis import neighbours
 from analysis.forecast.sets import Seen
@@ -49,8 +49,9 @@ def _lost_confidence(known: Tensor, y: Tensor, new: Tensor) -> float:
     """
     temperatures = torch.logspace(-1, 1.5, 26, device=y.device).tolist()
     best = min(temperatures, key=lambda t: cross_entropy(known[:2000] / t, y[:2000]).item())
+    votes = balanced_votes(new, shares(known))
     before = (known / best).softmax(1).amax(1)
-    after = (new / best).softmax(1).gather(1, balanced_votes(new, shares(known))[:, None])
+    after = (new / best).softmax(1).gather(1, votes[:, None])
     return (before.mean() - after.mean()).item()
 
 
@@ -62,14 +63,22 @@ def with_second_opinion(known: Seen, y: Tensor, new: Seen) -> tuple[Seen, Seen]:
     """
     guessing = y.bincount().max() / len(y)
     bar = (guessing + (known.logits.argmax(2) == y).float().mean()) / 2
-    targets = one_hot(y, known.logits.shape[2]).float()
-    for view in ("inputs", "features" if "features" in known.views else "outputs"):
-        rows = neighbours.standardised(torch.cat([known.views[view], new.views[view]]))
-        design = neighbours.similarities(rows)
-        scores, weights = neighbours.left_out(design[: len(y)], targets, penalty=0.01)
-        if (scores.argmax(1) == y).float().mean() >= bar:
-            break
-    return known.with_opinion(scores), new.with_opinion(design[len(y) :] @ weights)
+    scores, others = _fitted(known, y, new, "inputs")
+    if (scores.argmax(1) == y).float().mean() < bar:
+        del scores, others  # Each is as large as the logits.
+        scores, others = _fitted(
+            known, y, new, "features" if "features" in new.views else "outputs"
+        )
+    return known.with_opinion(scores), new.with_opinion(others)
+
+
+def _fitted(known: Seen, y: Tensor, new: Seen, view: str) -> tuple[Tensor, Tensor]:
+    views = known.views[view], new.views[view]
+    design = neighbours.similarities(neighbours.standardised(torch.cat(views)))
+    targets = torch.zeros_like(known.logits[0]).scatter_(1, y[:, None], 1)
+    scores, weights = neighbours.left_out(design[: len(y)], targets, penalty=0.01)
+    del targets
+    return scores, design[len(y) :] @ weights
 
 
 def _agreement(logits: Tensor, usual: Tensor) -> float:
@@ -86,10 +95,11 @@ def balanced_votes(logits: Tensor, wanted: Tensor) -> Tensor:
     That is the assignment with the highest sum of logits, by Sinkhorn's iteration as it cools.
     """
     scores = logits - logits.mean(0)
-    scores = scores / scores.std().clamp_min(1e-300)
+    scores /= scores.std().clamp_min(1e-30)
     for temperature in [0.3] * 15 + [0.1] * 15 + [0.03] * 15:
-        found = (scores / temperature).softmax(1).mean(0)
-        scores += temperature * ((wanted + 1e-9) / (found + 1e-9)).log()
+        found = sum((some / temperature).softmax(1).sum(0) for some in scores.split(256))
+        found = found / len(scores)
+        scores += temperature * ((wanted + 1e-9) / (found + 1e-9)).log().to(scores)
     return scores.argmax(1)
 
 
@@ -102,11 +112,13 @@ def reweighting(known: Tensor, y: Tensor, right: Tensor, new: Tensor) -> tuple[T
     """
     from scipy.optimize import nnls
 
-    members = one_hot(y.unique(return_inverse=True)[1]).double()
-    members /= members.sum(0)
-    votes = one_hot(known.argmax(2), known.shape[2]).sum(0).double() / len(known)
-    confusion = members.T @ votes
-    weights = members @ torch.from_numpy(nnls(confusion.T.numpy(), shares(new).numpy())[0])
+    _, classes, counts = y.unique(return_inverse=True, return_counts=True)
+    votes, each, width = known.argmax(2), 1 / counts[classes].double(), known.shape[2]
+    cells = (classes * width + votes).flatten()
+    confusion = cells.bincount(each.repeat(len(votes)) / len(votes), len(counts) * width)
+    confusion = confusion.view(-1, width)
+    weights = each * torch.from_numpy(nnls(confusion.T.numpy(), shares(new).numpy())[0])[classes]
     weights = weights / weights.sum() if weights.any() else weights + 1 / len(y)
     centred = right - weights @ right
-    return weights, centred - votes @ (confusion.pinverse() @ (members.T @ centred))
+    line = confusion.pinverse() @ classes.bincount(each * centred)
+    return weights, centred - line[votes].mean(0)
