@@ -50,19 +50,27 @@ def plot_examples(found: xr.Dataset, figure: Figure | None = None) -> None:
     examples = found.picture if "picture" in found else found.curve
     shelves = [np.flatnonzero(found.shelf == name) for name in dict.fromkeys(found.shelf.values)]
     lines = [own[i : i + _ACROSS] for own in shelves for i in range(0, len(own), _ACROSS)]
-    grid = figure.add_gridspec(len(lines), _ACROSS)
+    ax, pitch = figure.add_subplot(), _pitch(found)  # One panel is drawn far sooner than twelve.
+    style = {"ha": "center", "parse_math": False, "in_layout": False}
     for i, line in enumerate(lines):
         for j, place in enumerate(line):
-            ax = figure.add_subplot(grid[i, j], xticks=[], yticks=[])
-            _example(ax, examples.values[place], found.get("mask"))
-            ax.set_xlabel(_caption(found.caption.values[place]), size=8, parse_math=False)
-            if shelves[1:] and not j:
-                ax.set_ylabel(textwrap.fill(found.shelf.values[place], 12), size=9)
+            _example(ax, examples.values[place], found.get("mask"), j + 0.5, i * pitch + 0.45)
+            caption = _caption(found.caption.values[place])
+            ax.text(j + 0.5, i * pitch + 0.92, caption, size=8, va="top", **style)
+        if shelves[1:]:
+            title = textwrap.fill(found.shelf.values[line[0]], 12)
+            ax.text(-0.1, i * pitch + 0.45, title, size=9, va="center", rotation=90, **style)
+    ax.set(xlim=(-0.25, _ACROSS), ylim=(len(lines) * pitch, 0), aspect=1, xticks=[], yticks=[])
+    ax.set_axis_off()
+
+
+def _pitch(found: xr.Dataset) -> float:
+    """The height of a line of examples with its captions, in widths of one example."""
+    return 1 + 0.11 * max(caption.count("\n") + 1 for caption in found.caption.values)
 
 
 def examples_size(found: xr.Dataset) -> tuple[float, float]:
-    n_lines = max(caption.count("\n") + 1 for caption in found.caption.values)
-    return 1.3 * _ACROSS + 0.4, math.ceil(found.sizes["shown"] / _ACROSS) * (1.15 + 0.14 * n_lines)
+    return 1.3 * _ACROSS + 0.4, 1.3 * math.ceil(found.sizes["shown"] / _ACROSS) * _pitch(found)
 
 
 def examples_table(found: xr.Dataset) -> pd.DataFrame:
@@ -88,22 +96,25 @@ def _caption(text: str, between: str = "\n") -> str:
     return between.join(lines)
 
 
-def _example(ax: Axes, values: np.ndarray, mask: xr.DataArray | None) -> None:
-    ax.spines[:].set_visible(False)
+def _example(ax: Axes, values: np.ndarray, mask: xr.DataArray | None, x: float, y: float) -> None:
+    """Within a square around (x, y), whose side is just under 1."""
     if values.ndim == 2:
-        ax.plot(values.T, linewidth=0.8)
-        if mask is not None:
-            steps = mask.values.any(0).ravel()
-            for step in np.flatnonzero(steps) * values.shape[1] / len(steps) * (not steps.all()):
-                ax.axvline(step, color="#F6E8C3", linewidth=2, zorder=0)
+        heights = (values.T - values.min()) / (np.ptp(values) or 1)
+        ax.set_prop_cycle(None)
+        ax.plot(x + np.linspace(-0.43, 0.43, len(heights)), y + 0.4 - 0.8 * heights, linewidth=0.8)
+        if mask is not None and not (steps := mask.values.any(0).ravel()).all():
+            places = x + np.linspace(-0.43, 0.43, len(steps))[steps]
+            ax.vlines(places, y - 0.43, y + 0.43, "#F6E8C3", linewidth=2, zorder=0)
         return
-    ax.imshow(values[..., 0] if values.shape[2] == 1 else values, "gray", vmin=0, vmax=255)
+    down, across = 0.43 * np.array(values.shape[:2]) / max(values.shape[:2])
+    extent = x - across, x + across, y + down, y - down
+    pixels = values[..., 0] if values.shape[2] == 1 else values
+    ax.imshow(pixels, "gray", vmin=0, vmax=255, extent=extent)
     if mask is not None:
         shape = mask.shape[-2:] if mask.ndim > 1 else [math.isqrt(mask.size)] * 2
         plane = mask.values.reshape(-1, *shape)[0]
         fine = np.pad(np.kron(plane, np.ones([1 + 128 // len(plane)] * 2)), 1)
-        extent = -0.5, values.shape[1] - 0.5, -0.5, values.shape[0] - 0.5
-        ax.contour(fine, [0.5], colors="#FF7F0E", linewidths=1, origin="lower", extent=extent)
+        ax.contour(fine, [0.5], colors="#FF7F0E", linewidths=1, origin="upper", extent=extent)
 
 
 def plot_shortcuts(found: xr.Dataset) -> Iterator[pd.DataFrame]:
