@@ -1,6 +1,7 @@
 """Progress bars for work that turns out to be long."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import contextmanager
@@ -30,6 +31,12 @@ def report(description: str, done: int, total: int) -> None:
     """Tell the follower, if there is one, of work that is going on elsewhere."""
     if follower := _follower.get():
         follower(description, done, total)
+
+
+def tell(news: str, since: float) -> None:
+    """Print an early result of work that has been long `since` that monotonic time."""
+    if os.environ.get("ANALYSIS_PROGRESS") != "0" and time.monotonic() - since > PATIENCE:
+        print(news, file=sys.stderr, flush=True)
 
 
 def progress(items: Iterable[T], description: str) -> Generator[T, None, None]:

@@ -180,6 +180,7 @@ class Trial:
         data = self.subject.data
         pixels = self._read(reader, 0, _FIRST_ROUND)[0].numel()
         is_small = isinstance(data.train, Split) and len(data.train) * pixels < 2**28
+        is_small &= self.scale != "raw"  # Which needs no statistics.
         x = reader.read(data.train if is_small else self.train[: 1 + 2**24 // pixels])
         scales = Scales(x, data.train.y if data.targets else None)
         if self.scale == "auto":

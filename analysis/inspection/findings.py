@@ -117,8 +117,9 @@ def _shortcut(found: xr.Dataset) -> Verdict:
     cure = _CURES.get(first.kind.item(), "shuffle this part among the training examples")
     return Verdict(
         f"It leans on a shortcut: {first['name'].item()}. Swapping that in from {donor} by "
-        f"{follows:.0f} points.{against} With the part neutralised, its test {word} goes from "
-        f"{found.score:{form}} to {found.score_without:{form}}.",
+        f"{follows:.0f} points.{against} With the part neutralised, its {word} on "
+        f"{found.n_scored:,} test examples goes from {found.score:{form}} to "
+        f"{found.score_without:{form}}.",
         f"Only you can tell whether this is honest evidence. If not, {cure}, and train again.",
         tuple(dict.fromkeys(found.shelf.values)),
     )

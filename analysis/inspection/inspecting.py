@@ -5,6 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -32,6 +33,7 @@ from analysis.inspection.subject import Examples, Subject, Tokenizer, hook_texts
 from analysis.models import factories, normalisation, published, weights
 from analysis.models.building import Logits, n_tokens, resize_head
 from analysis.models.normalisation import RAW, Rescale, Scale
+from analysis.progress import progress, tell
 from analysis.runtime import random_state_kept
 from analysis.tracking.readings import frozen_copy
 from analysis.tracking.tracker import load_checkpoints, loaded
@@ -66,7 +68,7 @@ def inspect(
     command. Or it is held-out examples as the model takes them, with its `train` examples; or
     what `data.load` returns, which has both. `shifted` is more of the same kind, and may lack
     labels. `checkpoints` is a folder of them, or the models in order. `reopen` draws the result.
-    The model is neither trained nor changed.
+    The model is neither trained nor changed. A long inspection prints the score before it goes on.
     """
     started, is_path = time.monotonic(), isinstance(data, str | os.PathLike)
     model = probing.unwrap(model)
@@ -112,7 +114,7 @@ def inspect(
     elif new is not None and not subject.data.targets:
         wanted["estimate"] = partial(estimate, subject, [subject.model], new)
     found, skipped = {}, {}
-    for name, reading in wanted.items():
+    for name, reading in progress(wanted.items(), "readings"):
         try:
             found[name] = reading()
         except ValueError as error:
@@ -121,6 +123,8 @@ def inspect(
             skipped[name] = str(error)
             if name not in CHECKS:  # The findings say which of those were left out.
                 warnings.warn(f"There is no reading of the {name}. {error}", stacklevel=2)
+        if name == "performance":
+            tell(findings(found).text.values[0], since=started)
     tree = xr.DataTree.from_dict({"findings": findings(found, skipped), **found})
     parameters = {"model": type(model).__name__, "dataset": whole.name, "seed": seed} | options
     device = str(probing.placement(model)[0])
@@ -188,6 +192,8 @@ def prepared(
         likely, others = feeding.readers(model, data, image_size, layout)
     first = likely[0].read(data.train[[0, -1]])
     n_outputs = _hook_outputs(model, first, data)
+    if first.ndim == 4 and probing.placement(model)[0].type == "cpu":
+        _hook_layout(model, first)
     pairing = Pairing(data.classes, labels, n_outputs, label_map)
 
     def alike(other: Data) -> Examples:
@@ -397,6 +403,20 @@ def _hook_outputs(model: nn.Module, x: Tensor, data: Data) -> int:
     n_outputs = data.outputs if task is None else task.logits(output).shape[1]
     model.register_forward_hook(Logits((n_outputs,), task))
     return n_outputs
+
+
+def _hook_layout(model: nn.Module, x: Tensor) -> None:
+    """Convolutions take a third less time with channels last, but not every model allows it."""
+    with probing.borrowed(model) as borrowed:
+        usual, hook = probing.run(borrowed, x), model.register_forward_pre_hook(_channels_last)
+        with suppress(RuntimeError):  # As from `view`.
+            if (probing.run(borrowed, x) - usual).norm() <= 1e-4 * usual.norm():
+                return
+    hook.remove()
+
+
+def _channels_last(model: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(x.clone(memory_format=torch.channels_last) if x.ndim == 4 else x for x in args)
 
 
 def _check_alike(other: Data, data: Data) -> None:

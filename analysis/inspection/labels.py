@@ -13,7 +13,7 @@ from torch.nn.functional import one_hot
 
 from analysis.inspection import gallery
 from analysis.inspection.scanning import Scan, scan
-from analysis.inspection.subject import Subject
+from analysis.inspection.subject import Subject, once
 from analysis.neighbours import left_out, similarities, standardised
 
 _FEWEST = 20  # Examples.
@@ -30,22 +30,20 @@ def labels(subject: Subject) -> xr.Dataset:
     Without training examples, all this is of the test examples.
     """
     own = scan(subject, "train")
-    suspicion, likely, votes = judged(subject, own)
-    y, names = own.examples.y, subject.named(likely)
-    given = subject.named(y)
-    found = own.table(suspicion=suspicion, label=given, likely=names).sortby("example")
-    if not subject.data.targets:
-        # The deeper a layer, the more it knows of the classes, and of the wrong labels too.
-        evidence = [_noise(subject, own, y) for own in votes[1:-1] or votes[:1]]
-        found.update(max(evidence, key=lambda own: (own["is_noisy"], -own["clear_errors"])))
+    suspicion, likely, noise = judged(subject, own)
+    given, names = subject.named(own.examples.y), subject.named(likely)
+    found = (
+        own.table(suspicion=suspicion, label=given, likely=names).sortby("example").assign(noise)
+    )
     rows = gallery.highest(suspicion, _PAGES * gallery.PAGE)
     remarks = [f"or {names[i]}?" if names[i] != given[i] else "seems right" for i in rows.tolist()]
     shown = gallery.shelf(subject, own, rows, "suspect labels", remarks)
     return found.merge(shown).assign_attrs(split=own.split, score_name=subject.score_name)
 
 
-def judged(subject: Subject, own: Scan) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Each label's suspicion, the likeliest label, and the summed log votes up to each layer.
+@once
+def judged(subject: Subject, own: Scan) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Each label's suspicion, the likeliest label, and the evidence that some labels are wrong.
 
     The neighbours vote among the inputs and in each layer, by a kernel regression that leaves out
     the example's own label. The suspicion is 1 less the geometric mean of all votes for that
@@ -61,18 +59,16 @@ def judged(subject: Subject, own: Scan) -> tuple[Tensor, Tensor, list[Tensor]]:
         centred = (left_out(similarities(view), y - y.mean(0), _PENALTY)[0] for view in views)
         likely = (outputs + y.mean(0) + sum(centred) / len(views)) / 2
         errors = ((y - likely) / y.std(0)).norm(dim=1)
-        return errors / (errors + 3 * errors.median()).clamp_min(1e-30), likely, []
+        return errors / (errors + 3 * errors.median()).clamp_min(1e-30), likely, {}
     given = one_hot(y, outputs.shape[1]).float()
     each = (left_out(similarities(view), given, _PENALTY)[0] for view in views)
     votes = [*accumulate(vote.clamp(_LEAST_VOTE, 1).log() for vote in each)]
     together = (votes[-1] + outputs.log_softmax(1).clamp_min(-20)) / (len(views) + 1)
-    n_classes = len(subject.data.classes)
-    likely = together[:, :n_classes].argmax(1)
-    return (
-        1 - together.gather(1, y[:, None])[:, 0].exp(),
-        likely,
-        [own[:, :n_classes] for own in votes],
-    )
+    suspicion, n = 1 - together.gather(1, y[:, None])[:, 0].exp(), len(subject.data.classes)
+    # The deeper a layer, the more it knows of the classes, and of the wrong labels too.
+    evidence = [_noise(subject, vote[:, :n], y) for vote in votes[1:-1] or votes[:1]]
+    noise = max(evidence, key=lambda own: (own["is_noisy"], -own["clear_errors"]))
+    return suspicion, together[:, :n].argmax(1), noise
 
 
 def _noise(subject: Subject, votes: Tensor, y: Tensor) -> dict[str, Any]:

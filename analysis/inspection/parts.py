@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,28 +20,27 @@ _WIDE = 50  # Columns, from which several may be one part.
 
 @dataclass(eq=False)
 class Pool:
-    """Examples as they are fed. `classes` are their labels, or the fifths of a real target."""
+    """Some `rows` of a scan, as fed. `classes` are their labels, or the fifths of a real target."""
 
     subject: Subject
+    rows: Tensor
     x: Tensor
     y: Tensor
     classes: Tensor
-    within: "tuple[Pool, Tensor] | None" = None  # Then the model has to see only the larger pool.
+    outputs: Tensor
+    known: dict[int, Tensor] = field(default_factory=dict)  # The slopes that were needed so far.
 
-    @cached_property
+    @property
     def slopes(self) -> Tensor:
-        if self.within:
-            return self.within[0].slopes[self.within[1]]
-        return self.subject.slopes(self.subject.model, self.x)
+        rows = self.rows.tolist()
+        if new := {row: x for row, x in zip(rows, self.x, strict=True) if row not in self.known}:
+            found = self.subject.slopes(self.subject.model, torch.stack([*new.values()]))
+            self.known.update(zip(new, found.float(), strict=True))
+        return torch.stack([self.known[row] for row in rows])
 
-    @cached_property
-    def outputs(self) -> Tensor:
-        if self.within:
-            return self.within[0].outputs[self.within[1]]
-        return self.subject.answers(self.x)
-
-    def __getitem__(self, rows: Tensor) -> "Pool":
-        return Pool(self.subject, self.x[rows], self.y[rows], self.classes[rows], (self, rows))
+    def __getitem__(self, some: Tensor | slice) -> "Pool":
+        names = "rows", "x", "y", "classes", "outputs"
+        return replace(self, **{name: getattr(self, name)[some] for name in names})
 
 
 Swap = Callable[[Pool, Pool], Tensor]  # Gives the first examples, with that part of the second.
@@ -70,7 +69,7 @@ def proposed(pool: Pool, texts: Pool, label: int | None = None) -> Iterator[Part
         yield _words(pool, texts, labels)
         return
     chosen = torch.isin(pool.classes, pool.classes.new_tensor(labels))
-    offsets, slopes = x - x.mean(0), pool.slopes[chosen]
+    offsets, slopes = x - (mean := x.mean(0)), pool[chosen].slopes
     members = [pool.classes == own for own in labels]
     between = sum(offsets[own].mean(0).square() * own.sum() for own in members) / chosen.sum()
     sensitivity = slopes.square().mean(0)  # The diagonal of G.
@@ -82,16 +81,18 @@ def proposed(pool: Pool, texts: Pool, label: int | None = None) -> Iterator[Part
         if not subject.is_table:
             yield from _statistics(pool)
         return
-    yield _place("place", sensitivity * between, 0.06)
+    yield (place := _place("place", sensitivity * between, 0.06))
     yield from _statistics(pool)
     yield from _frequencies(slopes, offsets[chosen])
     if subject.is_of_images:
-        swap, control = (partial(_swap_windows, x.mean(0), rank) for rank in (0, 1))
+        swap, control = (partial(_swap_windows, mean, rank) for rank in (0, 1))
         name = "a small patch, wherever it lies"
-        yield Part("patch", name, swap, control, remove=partial(_blank_window, x.mean(0)))
+        yield Part("patch", name, swap, control, remove=partial(_blank_window, mean))
     elif x.shape[1] > 1:
         yield _channel(sensitivity * offsets[chosen].square().mean(0))
-    yield _place("region", sensitivity * between, 0.2)
+    region = _place("region", sensitivity * between, 0.2)
+    if region.name != place.name:  # Where all other places are faint, the two are the same.
+        yield region
 
 
 def _swap_places(mask: Tensor, own: Pool, donors: Pool) -> Tensor:
@@ -248,8 +249,8 @@ def _words(pool: Pool, texts: Pool, labels: list[int]) -> Part:
     """Those that move the output, and are commoner in one class than in the others."""
     subject, (tokens, counted) = pool.subject, texts.x.unique(return_inverse=True)
     effects = torch.ones_like(pool.x, dtype=torch.float32)
-    if pool.slopes.shape[:-1] == pool.x.shape:  # Unless the embedding pools the words itself.
-        effects = (pool.slopes * subject.embedded(subject.model, pool.x)).sum(2).abs().float()
+    if (slopes := pool.slopes).shape[:-1] == pool.x.shape:  # Unless the embedding pools the words.
+        effects = (slopes * subject.embedded(subject.model, pool.x)).sum(2).abs().float()
     seen, n_tokens = pool.x.flatten(), int(max(tokens.max(), pool.x.max())) + 1
     effect = (seen.bincount(effects.flatten(), n_tokens) / seen.bincount(None, n_tokens))[tokens]
     effect = effect.nan_to_num(effect.nanmedian().item())

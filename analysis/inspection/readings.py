@@ -22,7 +22,7 @@ from analysis.inspection.groups import groups
 from analysis.inspection.labels import labels
 from analysis.inspection.scanning import scan
 from analysis.inspection.shortcuts import shortcuts
-from analysis.inspection.subject import BATCH, FOR_A_READING, Examples, Subject, small
+from analysis.inspection.subject import BATCH, CONTROLS, FOR_A_READING, Examples, Subject, small
 from analysis.models.normalisation import standardising
 from analysis.partition import nonlinearities
 from analysis.results import stack
@@ -35,7 +35,7 @@ _TEXTS = 2048  # Behind the class means, which need only the embedding.
 
 
 def performance(subject: Subject) -> xr.Dataset:
-    """The `test_accuracy` or `test_r2`, the mean of the controls, and the same by class.
+    """The `test_accuracy` or `test_r2`, that of the controls together, and the same by class.
 
     The model chooses among all its outputs. With outputs that stand for no class, the
     `matched_accuracy` is that of a choice among the others.
@@ -44,10 +44,12 @@ def performance(subject: Subject) -> xr.Dataset:
     if not output.isfinite().all():
         raise ValueError("The model's output is NaN or infinite. Check its weights and the inputs.")
     few = subject.test[: subject.size]
-    each = [subject.predict(few, control) for control in subject.controls()]
-    fresh, repeated = torch.cat(each), torch.cat([few.y] * len(each))
+    shares = zip(
+        torch.arange(len(few), device="cpu").chunk(CONTROLS), subject.controls(), strict=False
+    )
+    fresh = torch.cat([subject.predict(few[rows.tolist()], control) for rows, control in shares])
     found = _scored(subject, "test", output, y)
-    found[f"control_{subject.score_name}"] = subject.score(fresh, repeated)
+    found[f"control_{subject.score_name}"] = subject.score(fresh, few.y)
     found["n_control"] = len(few)
     n_available = len(data.test) + subject.n_unread
     found.attrs = {"n_available": n_available, "notes": " ".join(subject.notes)}
@@ -59,7 +61,7 @@ def performance(subject: Subject) -> xr.Dataset:
         found["matched_accuracy"] = subject.score(output[:, :n], y)
     confusion, by_chance = (
         (width * truth + logits.argmax(1)).bincount(minlength=n * width).reshape(n, width)
-        for logits, truth in [(output, y), (fresh, repeated)]
+        for logits, truth in [(output, y), (fresh, few.y)]
     )
     rates = torch.stack([counts.diagonal() / counts.sum(1) for counts in (confusion, by_chance)])
     found["class_accuracy"] = ("network", "label"), rates.numpy()
@@ -99,7 +101,7 @@ def _dead_shares(subject: Subject, model: nn.Module) -> xr.DataArray:
 
     def see(found: nonlinearities.Nonlinearity) -> None:
         if found.bends and found.call.function != "abs":
-            top = (found.input - found.bends[0]).amax(0)
+            top = found.input.amax(0) - found.bends[0]
             highest[found.label] = top.maximum(highest.get(found.label, top))
             shares[found.label] = (highest[found.label] <= 0).float().mean().item()
 
@@ -108,7 +110,7 @@ def _dead_shares(subject: Subject, model: nn.Module) -> xr.DataArray:
             shares[label] = min(shares.get(label, 1), float((output == output[:1]).all()))
 
     with probing.borrowed(model) as model:
-        for x in points.x.tensor_split(math.ceil(len(points) / BATCH)):
+        for x in points.x.tensor_split(math.ceil(len(points) / subject.batch_size(points.x))):
             watching_layers = probing.watching_layers(model, tapped, see_layer)
             with nonlinearities.watching(model, see), watching_layers:
                 probing.run(model, x)
@@ -132,7 +134,7 @@ def _findable(subject: Subject, found: xr.Dataset) -> xr.Dataset:
 
 def _on_other_scales(subject: Subject) -> dict[str, xr.DataArray]:
     points = subject.train_points
-    low, high = points.x.min(), points.x.max()
+    low, high, size = points.x.min(), points.x.max(), subject.batch_size(points.x)
     changes: dict[str, Callable[[Tensor], Tensor]] = {
         "as fed": lambda x: x,
         "times 255": lambda x: x * 255,
@@ -144,7 +146,7 @@ def _on_other_scales(subject: Subject) -> dict[str, xr.DataArray]:
     if not subject.is_of_images:
         changes["as in the file"] = lambda x: subject.data.train.sample(len(x), subject.seed).x
     found = [
-        training.evaluate(subject.model, changed, task=subject.task, batch_size=BATCH)
+        training.evaluate(subject.model, changed, task=subject.task, batch_size=size)
         for changed in map(points.transformed, changes.values())
     ]
     return {
@@ -237,7 +239,7 @@ def _slice(subject: Subject, model: nn.Module, corners: Tensor) -> xr.Dataset:
         corners = subject.embedded(model, torch.stack([text[:length] for text in texts]))
         model = probing.from_layer(model, subject.at, (length,))
     affordable = FOR_A_READING / (5 * subject.operations)  # A pixel takes five passes.
-    side = int(np.clip(math.sqrt(min(affordable, 6 * subject.size)), 8, 48))
+    side = int(np.clip(math.sqrt(min(affordable, 6 * subject.size)), 6, 48))
     u, v = corners[1:] - corners[0]
     centre = corners[0] + (u + v) / 2
     counted = partition.complexity_map(model, centre, 0.75 * u, 0.75 * v, resolution=side)
@@ -255,7 +257,7 @@ def layers(subject: Subject, first: nn.Module | None = None) -> xr.Dataset:
 
     Given the `first` checkpoint, `moved` is each matrix's distance from it, over the larger norm.
     """
-    x = subject.test_points.x[:128]
+    x = subject.test_points.x[: np.clip(subject.size // 2, BATCH, 128)]
     names = guidance.tapped_layers(subject.model, x[:4])
     spaced = np.linspace(0, len(names) - 1, _MOST_LAYERS).round().astype(int)
     names = [names[i] for i in np.unique(spaced)]
@@ -285,7 +287,8 @@ def top_features(subject: Subject) -> xr.Dataset:
         raise ValueError("The model does not end in a linear layer, so it has no such features.")
     received = test.layers[-1][:_MOST_FEATURES]
     points, control = subject.test_points, subject.networks["control"]
-    fresh, _ = features.read_out(control, points.x, batch_size=BATCH, task="regression")
+    size = subject.batch_size(points.x)
+    fresh, _ = features.read_out(control, points.x, batch_size=size, task="regression")
     found = (component_scores(h.cpu(), _SHOWN, at_most=True) for h in (received, fresh))
     scores, by_chance = (nn.functional.pad(z, (0, _SHOWN - z.shape[1])) for z in found)
     n = min(5, len(scores) // 2)

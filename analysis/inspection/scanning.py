@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
 from analysis import guidance, probing
-from analysis.inspection.subject import Examples, Subject, small
+from analysis.inspection.subject import Examples, Subject, once, small
 from analysis.probing.batches import sampled_rows
 from analysis.progress import progress
 from analysis.runtime import gaussian, generator
@@ -57,21 +57,19 @@ class Scan:
 
 def scan(subject: Subject, split: str) -> Scan:
     """Of "test" or of "train", for which the test examples stand in if there are no others."""
-    split = split if subject.has_train else "test"
-    if split not in subject.scans:
-        subject.scans[split] = _scanned(subject, split)
-    return subject.scans[split]
+    return _scanned(subject, split if subject.has_train else "test")
 
 
+@once
 def _scanned(subject: Subject, split: str) -> Scan:
     whole = getattr(subject.data, split)
     most = subject.n_test or len(whole)
     if split == "train":
         most = subject.n_train or min(_MOST_TRAINING, _MOST_VOTES // subject.data.outputs)
     chosen = sampled_rows(len(whole), most, subject.seed)
-    examples, rows, parts = whole[chosen.tolist()], [], []
+    examples, rows, parts = subject.test if split == "test" else whole[chosen.tolist()], [], []
     try:
-        tapped = guidance.tapped_layers(subject.model, subject.test_points.x[:4])[:-1]
+        tapped = guidance.tapped_layers(subject.model, subject.fed(examples[:4]).x)[:-1]
     except ValueError:  # It has none of the usual layers, or calls others for each batch.
         tapped = []
     watched = [tapped[i] for i in sorted({0, len(tapped) // 2}) if tapped]
@@ -114,7 +112,8 @@ def _by_unit(layer: nn.Module, output: Tensor) -> Tensor:
         return output.reshape(len(output), -1)
     is_channels_first = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.AdaptiveAvgPool2d)
     values = (output if is_channels_first else output.movedim(-1, 1)).flatten(2)
-    return torch.cat(torch.std_mean(values, 2, correction=0), 1)
+    mean = values.mean(2, keepdim=True)  # `std_mean` would add a quarter to a ResNet's pass.
+    return torch.cat([(values - mean).square_().mean(2).sqrt(), mean[..., 0]], 1)
 
 
 def _narrowed(rows: Tensor, width: int) -> Tensor:

@@ -1,10 +1,13 @@
 """Does one part of an example decide the answer? G proposes the part, and a swap proves it.
 
 An example gets the part from a donor of another class. The model follows the part if it then names
-the donor's class. The method is ours.
+the donor's class. A few swaps come first, and more only where they could change the verdict. The
+method is ours.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,9 +18,8 @@ from torch import Tensor
 
 from analysis.inspection import gallery
 from analysis.inspection.parts import Part, Pool, Swap, proposed
-from analysis.inspection.scanning import scan
-from analysis.inspection.subject import BATCH, Examples, Subject
-from analysis.probing.batches import sampled_rows
+from analysis.inspection.scanning import Scan, scan
+from analysis.inspection.subject import BATCH, Subject
 from analysis.runtime import generator
 
 _FEWEST, _FEWEST_OF_A_CLASS = 16, 4  # Examples.
@@ -42,11 +44,15 @@ _LEADS = {
 
 
 class Trial(NamedTuple):
-    """How much more often the donor's class is named, and how far the logits go towards it."""
+    """How much more often the donor's class is named, and how far the logits go towards it.
+
+    The share of answers that are `won` for that class ignores those that the swap loses.
+    """
 
     follows: float = math.nan
     pull: float = math.nan
     n: int = 0
+    won: float = math.nan
 
 
 class Proof(NamedTuple):
@@ -73,48 +79,57 @@ class Proof(NamedTuple):
         return own.follows - other.follows > 4 * error
 
     @property
-    def is_shortcut(self) -> bool:
+    def is_ahead(self) -> bool:
         least = _LEADS[self.part.kind][self.has_many_classes][self.label is not None]
-        is_ahead = self.lead >= max(least, 1.5 / math.sqrt(self.own.n))
+        return self.lead >= max(least, 1.5 / math.sqrt(self.own.n))
+
+    @property
+    def is_shortcut(self) -> bool:
         is_leak = self.part.telling > max(0.5, 4 / math.sqrt(self.own.n))
-        return self.own.follows >= _FOLLOWED and (self.fades or is_ahead or is_leak)
+        return self.own.follows >= _FOLLOWED and (self.fades or self.is_ahead or is_leak)
 
 
 def shortcuts(subject: Subject) -> xr.Dataset:
     """Each proposed `part`, how often the model `follows` it, and whether it `is_shortcut`.
 
     The first part is shown, with its `mask` if it has a fixed place. If it is a shortcut, the test
-    `score_without` it has that part of the mean example, or lacks those words.
+    `score_without` it has that part of the mean example, or lacks those words. That and the `score`
+    are of `n_scored` examples.
     """
-    train, n = subject.data.train, max(subject.size, 2 * _FEWEST)
-    if len(train) < 2 * _FEWEST:
+    train, test, n = scan(subject, "train"), scan(subject, "test"), max(subject.size, 2 * _FEWEST)
+    if (total := len(train.examples)) < 2 * _FEWEST:
         raise ValueError(f"It needs at least {2 * _FEWEST} examples.")
-    shuffled = sampled_rows(len(train), len(train), subject.seed)
-    first, rest = shuffled.tensor_split([min(n, len(train) // 2)])
-    tests = torch.arange(len(subject.test) * subject.has_train, device="cpu")
+    first, rest = torch.arange(total, device="cpu").tensor_split([min(n, total // 2)])
+    tests = torch.arange(len(test.examples), device="cpu")
 
     @cache
     def donors(label: int | None, is_test: bool = False) -> Pool | None:
-        split, rows = (subject.test, tests) if is_test else (train, rest)
-        rows = rows if label is None else rows[split.y[rows] == label]
-        return _pool(subject, split, rows[:n]) if len(rows) else None
+        own, rows = (test, tests) if is_test else (train, rest)
+        rows = rows if label is None else rows[own.examples.y[rows] == label]
+        return _pool(subject, own, rows[:n]) if len(rows) else None
 
     proposing, receiving = _pool(subject, train, first), donors(None)
     if not receiving or min(len(pool.classes.unique()) for pool in (proposing, receiving)) < 2:
         raise ValueError("Nearly all the examples are of one class.")
-    proofs, has_many_classes = [], len(subject.data.classes) >= _MANY
     texts = proposing
     if subject.data.vocabulary:  # Counting words is cheap, however costly the model.
-        texts = _pool(subject, train, shuffled[: max(len(first), min(_TEXTS, len(train) // 2))])
-    for part, label in _candidates(proposing, texts):
-        proof = Proof(part, label, has_many_classes, _tried(part.swap, receiving, donors(label)))
-        if proof.own.follows >= _FOLLOWED:
-            control = _tried(part.control, receiving, donors(label))
-            in_test = _tried(part.swap, receiving, donors(label, True))
-            proof = proof._replace(control=control, in_test=in_test)
-        if proof.own.n:
-            proofs.append(proof)
-    if not proofs:
+        texts = _pool(subject, train, torch.cat([first, rest])[: min(max(n, _TEXTS), total // 2)])
+
+    def proved(part: Part, label: int | None = None) -> Proof:
+        own = _tried(part.swap, receiving, donors(label))
+        proof = Proof(part, label, len(subject.data.classes) >= _MANY, own)
+        if not own.follows >= _FOLLOWED:
+            return proof
+        control = _tried(part.control, receiving, donors(label), lambda _: proof.is_ahead)
+        given = donors(label, True) if subject.has_train else None
+        in_test = _tried(part.swap, receiving, given, lambda few: few.follows < 0.8 * own.follows)
+        return proof._replace(control=control, in_test=in_test)
+
+    proofs = [proved(part) for part in proposed(proposing, texts)]
+    # Once there is a shortcut, only a level could be its plainer cause.
+    kinds = ["level"] if any(proof.is_shortcut for proof in proofs) else [*_LEADS]
+    proofs += [proved(*candidate) for candidate in _of_one_class(proposing, texts, kinds)]
+    if not (proofs := [proof for proof in proofs if proof.own.n]):
         raise ValueError("An example has only one part.")
 
     best = _plainest([proof for proof in proofs if proof.is_shortcut] or proofs)
@@ -124,9 +139,7 @@ def shortcuts(subject: Subject) -> xr.Dataset:
         axes = [f"axis_{i}" for i in range(best.part.mask.ndim)]
         found["mask"] = axes, best.part.mask.numpy()
     if best.is_shortcut:
-        test = scan(subject, "test")
-        found["score"] = subject.score(test.outputs, test.examples.y)
-        found["score_without"] = _score_without(best.part, proposing)
+        found.update(_scores(best.part, _pool(subject, test, tests[: 4 * n]), proposing))
     return found.assign_attrs(score_name=subject.score_name)
 
 
@@ -143,31 +156,28 @@ def _plainest(proofs: list[Proof]) -> Proof:
     return min(strong, key=lambda proof: [*_LEADS].index(proof.part.kind))
 
 
-def _pool(subject: Subject, split: Examples, rows: Tensor) -> Pool:
-    fed = subject.fed(split[rows.tolist()])
+def _pool(subject: Subject, own: Scan, rows: Tensor) -> Pool:
+    fed = subject.fed(own.examples[rows.tolist()])
     classes = fed.y
     if subject.data.targets:
         targets = subject.data.train.y.reshape(len(subject.data.train), -1)[:, 0]
         edges = targets.quantile(targets.new_tensor([0.2, 0.4, 0.6, 0.8]))
         classes = torch.bucketize(fed.y.reshape(len(fed), -1)[:, 0].contiguous(), edges)
-    return Pool(subject, fed.x if subject.data.vocabulary else fed.x.float(), fed.y, classes)
+    x = fed.x if subject.data.vocabulary else fed.x.float()
+    return Pool(subject, rows, x, fed.y, classes, own.outputs[rows].float())
 
 
-def _candidates(pool: Pool, texts: Pool) -> list[tuple[Part, int | None]]:
-    """Each kind of part for all classes, and then for the class whose own is followed most.
-
-    A mark on one class of ten would be lost in the mean.
-    """
-    found: list[tuple[Part, int | None]] = [(part, None) for part in proposed(pool, texts)]
+def _of_one_class(pool: Pool, texts: Pool, kinds: list[str]) -> list[tuple[Part, int]]:
+    """Of each kind, the class's part that is followed most. Its mark would be lost in the mean."""
     best: dict[str, tuple[float, Part, int]] = {}
     counts = pool.classes.bincount() * (not pool.subject.data.targets)
     for label in (counts >= _FEWEST_OF_A_CLASS).nonzero()[:, 0].tolist():
         donors = pool[(pool.classes == label).nonzero()[:BATCH, 0]]
         for part in proposed(pool, texts, label):
-            follows = _tried(part.swap, pool, donors).follows
+            follows = _tried(part.swap, pool, donors).follows if part.kind in kinds else 0
             if follows > best.get(part.kind, [_FOLLOWED / 2])[0]:
                 best[part.kind] = follows, part, label
-    return found + [(part, label) for _, part, label in best.values()]
+    return [(part, label) for _, part, label in best.values()]
 
 
 def _paired(receiving: Pool, donors: Pool) -> Pool:
@@ -177,26 +187,36 @@ def _paired(receiving: Pool, donors: Pool) -> Pool:
     return receiving[torch.multinomial(is_other, 1, generator=source)[:, 0]]
 
 
-def _tried(swap: Swap | None, receiving: Pool, donors: Pool | None) -> Trial:
+def _tried(
+    swap: Swap | None,
+    receiving: Pool,
+    donors: Pool | None,
+    needs_more: Callable[[Trial], bool] = lambda few: few.won >= _FOLLOWED / 3,
+) -> Trial:
+    """With a quarter of the donors, and with the others if that trial `needs_more`."""
     if not (swap and donors):
         return Trial()
     own, subject = _paired(receiving, donors), receiving.subject
+    n = max(_FEWEST, len(own.x) // 4)
+    outputs = subject.answers(swap(own[:n], donors[:n]))
+    if n >= len(own.x) or not needs_more(_trial(own[:n], donors[:n], outputs)):
+        return _trial(own[:n], donors[:n], outputs)
+    return _trial(own, donors, torch.cat([outputs, subject.answers(swap(own[n:], donors[n:]))]))
 
-    def judged(outputs: Tensor) -> tuple[float, float]:
-        """How often the donor's label wins, and its mean margin over the example's own."""
-        if subject.data.targets:
+
+def _trial(own: Pool, donors: Pool, swapped: Tensor) -> Trial:
+    def judged(outputs: Tensor) -> tuple[Tensor, float]:
+        """Where the donor's label wins, and its mean margin over the example's own."""
+        if own.subject.data.targets:
             errors = [(outputs - p.y.reshape(outputs.shape)).square().sum(1) for p in (own, donors)]
-            margins = errors[0] - errors[1]
-            return (margins > 0).float().mean().item(), margins.mean().item()
+            return errors[0] > errors[1], (errors[0] - errors[1]).mean().item()
         margins = outputs.gather(1, donors.y[:, None]) - outputs.gather(1, own.y[:, None])
-        return (
-            subject.among_classes(outputs) == donors.y
-        ).float().mean().item(), margins.mean().item()
+        return own.subject.among_classes(outputs) == donors.y, margins.mean().item()
 
-    before, whole = judged(own.outputs), judged(donors.outputs)
-    after = judged(subject.answers(swap(own, donors)))
+    before, whole, after = map(judged, (own.outputs, donors.outputs, swapped))
     pull = (after[1] - before[1]) / (whole[1] - before[1]) if whole[1] > before[1] else 0
-    return Trial(after[0] - before[0], pull, len(own.x))
+    gains = after[0].float() - before[0].float()
+    return Trial(gains.mean().item(), pull, len(gains), gains.relu().mean().item())
 
 
 def _table(subject: Subject, proofs: list[Proof]) -> xr.Dataset:
@@ -234,13 +254,10 @@ def _shown(part: Part, receiving: Pool, donors: Pool | None) -> xr.Dataset:
     return gallery.joined([given, gallery.captioned(swapped, "with its part", captions)])
 
 
-def _score_without(part: Part, pool: Pool) -> float:
-    subject, outputs = pool.subject, []
-    for rows in torch.arange(len(subject.test), device="cpu").split(8 * BATCH):
-        own = _pool(subject, subject.test, rows)
-        if part.remove:
-            x = part.remove(own)
-        else:
-            x = part.swap(own, Pool(subject, pool.x.mean(0).expand_as(own.x), own.y, own.classes))
-        outputs.append(subject.answers(x))
-    return subject.score(torch.cat(outputs), subject.test.y)
+def _scores(part: Part, test: Pool, usual: Pool) -> dict[str, float]:
+    if part.remove:
+        x = part.remove(test)
+    else:
+        x = part.swap(test, replace(test, x=usual.x.mean(0).expand_as(test.x)))
+    before, after = (test.subject.score(z, test.y) for z in (test.outputs, test.subject.answers(x)))
+    return {"score": before, "score_without": after, "n_scored": len(x)}

@@ -4,10 +4,10 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import count
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,12 +24,13 @@ from analysis.results import stack
 from analysis.runtime import derive_seed, seeded
 from analysis.tracking.readings import frozen_copy
 
+T = TypeVar("T")
 Examples = Split | ImageStream
 Tokenizer = Callable[[str], Mapping[str, list[int]]]
 
 # Operations in one pass over the examples, which keep a ResNet or a BERT to minutes on a laptop.
 FOR_A_READING = 2e11
-_CONTROLS = 3
+CONTROLS = 3
 BATCH = 32
 
 
@@ -52,7 +53,7 @@ class Subject:
     scale: Normalisation = RAW
     has_train: bool = True
     notes: list[str] = field(default_factory=list)
-    scans: dict[str, Any] = field(default_factory=dict, init=False)  # See `scanning.scan`.
+    kept: dict[Any, Any] = field(default_factory=dict, init=False)  # See `once`.
     is_masked: bool = False
     n_unread: int = 0
 
@@ -89,7 +90,7 @@ class Subject:
     def controls(self) -> Iterator[nn.Module]:
         """Several re-initialised copies, since one may be far from usual."""
         yield self.networks["control"]
-        yield from (self._reinitialised(f"control {i}") for i in range(1, _CONTROLS))
+        yield from (self._reinitialised(f"control {i}") for i in range(1, CONTROLS))
 
     def _reinitialised(self, purpose: str) -> nn.Module:
         with seeded(derive_seed(self.seed, purpose)):
@@ -153,10 +154,16 @@ class Subject:
         if self.is_masked:
             lengths = (split.x != self.data.padding).sum(1)
             groups = [groups[0][lengths == length] for length in lengths.unique()]
-        is_small = math.prod(split.shape) < 1024 and not self.data.vocabulary
+        size = self.batch_size(self.feed(split[:1]))
         for group in groups:
-            for rows in group.split(8 * BATCH if is_small else BATCH):
+            for rows in group.split(size):
                 yield rows, self.fed(split[rows.tolist()]).x
+
+    def batch_size(self, x: Tensor) -> int:
+        """A CPU is quickest while a layer's output fits into its cache."""
+        if x[0].numel() > 2**16 and probing.placement(self.model)[0].type == "cpu":
+            return BATCH // 4
+        return 8 * BATCH if x[0].numel() < 1024 and not self.data.vocabulary else BATCH
 
     def embedded(self, model: nn.Module, x: Tensor) -> Tensor:
         return probing.layer_output(model, x, self.at).cpu() if self.at else x
@@ -200,6 +207,18 @@ class Subject:
         if any(word.startswith(("Ġ", "▁")) for word in words):
             return "".join(words).replace("Ġ", " ").replace("▁", " ").strip()
         return " ".join(words).replace(" ##", "")
+
+
+def once(work: Callable[[Subject, Any], T]) -> Callable[[Subject, Any], T]:
+    """For what several readings need. The subject keeps it."""
+
+    @wraps(work)
+    def kept(subject: Subject, argument: Any) -> T:
+        if (key := (work.__name__, argument)) not in subject.kept:
+            subject.kept[key] = work(subject, argument)
+        return subject.kept[key]
+
+    return kept
 
 
 @dataclass(frozen=True)

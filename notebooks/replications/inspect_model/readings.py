@@ -1,6 +1,7 @@
 """Each reading with its figure. The control is a re-initialised copy of the model."""
 
 from collections.abc import Iterator, Mapping
+from html import escape
 
 import pandas as pd
 import xarray as xr
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 
 from analysis import inspection
 from analysis.inspection import gallery, plots
-from analysis.notebook import Setting, tables, widgets
+from analysis.notebook import Setting, tables, turns, widgets
 from analysis.notebook.experiments import SkippedError
 from replications.inspect_model.base import reading, reading_or_skip, study
 
@@ -23,14 +24,14 @@ def findings(p: Setting) -> xr.Dataset:
     shortcut, test examples that repeat training examples, wrong labels, a weak group, a dead layer,
     and inputs on the wrong scale.
     """
-    names = [
-        "performance",
-        *inspection.CHECKS,
-        "shift",
-        "estimate",
-        *["layers"] * bool(p.checkpoints),
-    ]
-    found = {name: reading(p, name) for name in names}
+    found = {"performance": reading(p, "performance")}
+    score = inspection.findings(found).text.values[0]
+    turns.announce("news", score)
+    names = [*inspection.CHECKS, "shift", "estimate", *["layers"] * bool(p.checkpoints)]
+    with turns.passing_line() as tell:
+        if not turns.in_batch():
+            tell(escape(score))
+        found |= {name: reading(p, name) for name in names}
     skipped = {name: own for name, own in found.items() if isinstance(own, str)}
     return inspection.findings({k: v for k, v in found.items() if k not in skipped}, skipped)
 
