@@ -159,8 +159,8 @@ class Stretches(nn.Module):
         self.count, self.pooling = count, pooling
 
     def forward(self, x: Tensor) -> Tensor:
-        n, pool = x.shape[-1], torch.amax if self.pooling == "max" else torch.mean
-        edges = pairwise(i * n / self.count for i in range(self.count + 1))
+        pool: Callable[..., Tensor] = torch.amax if self.pooling == "max" else torch.mean
+        edges = pairwise(i * x.shape[-1] / self.count for i in range(self.count + 1))
         return torch.cat([pool(x[..., int(a) : math.ceil(b)], -1, True) for a, b in edges], -1)
 
 
