@@ -55,7 +55,7 @@ def test_a_logger_that_fails_later_only_warns():
 def test_under_the_real_trainer_weights_and_losses_are_the_same_and_tensorboard_has_the_readings(
     tmp_path, monkeypatch
 ):
-    tokens = torch.randint(30, (40, 9))
+    tokens = torch.randint(30, (48, 9))  # Whole steps, or transformers 4 loses one as it resumes.
     examples = [{"input_ids": row, "labels": row, "unused": "text"} for row in tokens]
 
     def trained(name, steps, callbacks, **resume):
