@@ -120,7 +120,8 @@ def grid(titles: list[str], rows: list[list[str]]) -> str:
 
 def folded(summary: str, html: str, *, is_open: bool) -> str:
     opening = "<details open>" if is_open else "<details>"
-    return f'{opening}<summary style="cursor:pointer">{escape(summary)}</summary>{html}</details>'
+    style = "cursor:pointer;display:list-item"  # The classic Notebook takes the triangle away.
+    return f'{opening}<summary style="{style}">{escape(summary)}</summary>{html}</details>'
 
 
 def tally(made: list[claims.Claim]) -> str:
