@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from importlib.util import find_spec
 
 import nbformat
@@ -161,7 +162,9 @@ class Reader:
 class ClassicReader(Reader):
     """Its page has nothing in common with JupyterLab's, and it tells the kernel no cell's id."""
 
-    COMMAND, PAGES = "nbclassic", "notebooks"
+    COMMAND = "nbclassic"
+    _HAS_SEVEN = any(not each.version.startswith("6.") for each in distributions(name="notebook"))
+    PAGES = "nbclassic/notebooks" if _HAS_SEVEN else "notebooks"
 
     def wait_for_kernel(self):
         self.page.wait_for_function(
