@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from functools import partial
@@ -49,6 +50,7 @@ def ahead(p: Reader, repeats: Sequence[Sequence[Step]], cores: int, name: str) -
             if future.cancelled():
                 continue
             if isinstance(future.exception(), BrokenExecutor):
+                warnings.warn("A worker died, so the repeats run here.", ResourceWarning, 1)
                 stop()
                 return
             if future.exception():

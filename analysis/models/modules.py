@@ -168,6 +168,7 @@ class MeanEmbedding(nn.EmbeddingBag):
     """The mean over a text's real tokens, without the kernel that MPS lacks in torch 2.9."""
 
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        assert self.padding_idx is not None
         real = (tokens != self.padding_idx).to(self.weight.dtype)[:, None]
         total = real @ nn.functional.embedding(tokens, self.weight)  # (example, 1, width)
         return total[:, 0] / real.sum(2).clamp_min(1)

@@ -50,7 +50,8 @@ def test_the_work_of_a_killed_worker_is_done_here(kernel):
         "@study.experiment\ndef fatal(p, seed):\n"
         f"    os.getpid() == {os.getpid()} or os.kill(os.getpid(), 9)\n    return {{'x': 2}}"
     )
-    assert kernel.fatal.run().x.values.tolist() == [2, 2, 2]
+    with pytest.warns(ResourceWarning, match="A worker died"):
+        assert kernel.fatal.run().x.values.tolist() == [2, 2, 2]
 
 
 def test_stopping_ends_the_workers(kernel):
