@@ -12,7 +12,16 @@ import warnings
 import torch
 
 from analysis.runtime import resolve_device, seeded
-from tests.benchmarks import data, features, geometry, gradients, guidance, partition, training
+from tests.benchmarks import (
+    data,
+    features,
+    geometry,
+    gradients,
+    guidance,
+    inspection,
+    partition,
+    training,
+)
 from tests.benchmarks.timing import measure
 
 INSTRUMENTS = [training, geometry, partition, guidance, features, gradients]
@@ -29,7 +38,7 @@ def table(device, only=""):
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} thread(s)\n")
     print("| Task | Ours, s | Times its floor | Baseline | Times as fast | Peak memory, MB |")
     print("| --- " * 6 + "|")
-    for module in [*INSTRUMENTS, data]:
+    for module in [*INSTRUMENTS, inspection, data]:
         for case, ours, floor, baseline, peak in measured(module, device, only):
             cells = [case.label, f"{ours:.3g}", floor and f"{ours / floor:.2f}"]
             cells += [baseline and case.baseline, baseline and f"{baseline / ours:.1f}"]
