@@ -20,15 +20,15 @@ from analysis.cache.store import Record
 from analysis.files import replacing
 from analysis.runtime import CPU, random_state, restore_random_state
 
-# Seconds of training, in all and for each megabyte. A shorter run is simply trained again.
-_WORTH_KEEPING = 0.5
+# A finished run is kept if it trained this long, and a second for each megabyte that it would take.
+_WORTH_KEEPING = 0.2
 _MOST_WAITING = 2**28  # Bytes of weights held in memory between two checkpoints.
 
 
 class Journal:
     """One training run. It keeps the weights at each measured step, so that `measure` runs again.
 
-    `parts` are the "model" and whatever else has a state_dict.
+    `parts` are the "model", its "optimizer" and whatever else has a state_dict.
     """
 
     def __init__(self, p: Reader, path: Path, parts: Mapping[str, Any], steps: int) -> None:
@@ -63,15 +63,17 @@ class Journal:
             self._waiting[step] = copy.deepcopy(self._state(["model"]))
         elapsed = time.monotonic() - self._written
         is_due = elapsed > self._interval or len(self._waiting) * self._size > _MOST_WAITING
+        parts = [*self.parts]
         if step == self.steps:
-            megabytes = (len(self._waiting) + 3) * self._size / 1e6  # Adam holds two copies.
-            is_due |= seconds > _WORTH_KEEPING * max(megabytes, 1) or self.path.exists()
+            parts.remove("optimizer")
+            megabytes = (len(self._waiting) + 1) * self._size / 1e6
+            is_due |= seconds > max(megabytes, _WORTH_KEEPING) or self.path.exists()
         if is_due:
             about = {"step": step, "loss": loss, "record": asdict(self.p.record)}
             try:
                 while self._waiting:
                     self._write(*self._waiting.popitem())
-                self._write("latest", self._state(self.parts) | about)
+                self._write("latest", self._state(parts) | about)
             except (OSError, RuntimeError) as error:  # Torch reports a full disk as the second.
                 warnings.warn(f"A checkpoint could not be saved: {error}", ResourceWarning, 3)
             self._written = time.monotonic()
