@@ -1,5 +1,6 @@
 """What `run`, `inspect`, `sweep`, `export` and `report` do. Each returns the exit status."""
 
+import gc
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -10,7 +11,7 @@ from loky import cpu_count
 
 from analysis import checks, files, results
 from analysis.cli import merge, scheduling
-from analysis.cli.execute import Job, locked, visible_gpus
+from analysis.cli.execute import COLLECTING, Job, locked, visible_gpus
 from analysis.cli.plan import plan, plan_sweep, read_grid
 from analysis.cli.scheduling import Outcomes, say
 from analysis.files import FAILED
@@ -24,6 +25,7 @@ def carry_out(given: Namespace) -> int:
     commands |= {"export": _export, "report": _report}
     if given.command == "export" and not given.out:
         given.out = given.result.with_name(f"{given.result.stem}_export")
+    gc.set_threshold(COLLECTING)
     before = files.kept_in(given.out)
     try:
         return commands[given.command](given)

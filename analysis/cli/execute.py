@@ -24,12 +24,15 @@ from analysis import catalogue, files
 from analysis.cache import keys
 from analysis.files import FAILED
 
+# New objects between two searches for garbage. Imports and figures make hundreds of thousands.
+COLLECTING = 50_000
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # This very package and the job's replications are imported before the kernel puts the working
 # folder on its path, and with it any analysis.py or other copy. A kernel ends with its worker, but
 # may miss a death that came before its own start.
 _LAUNCH = """
-import psutil, sys
+import gc, psutil, sys
+gc.set_threshold({collecting})
 sys.path[:0] = {folders!r}
 import {packages}
 del sys.path[:2]
@@ -133,7 +136,9 @@ def _register_kernel(job: Job, scratch: Path, gpu: dict[str, str]) -> None:
         environment |= dict.fromkeys(_THREAD_SETTINGS, str(job.threads))
     folders = [str(scratch), str(Path(files.__file__).parents[1])]
     packages = "analysis, replications" if job.modules else "analysis"
-    launch = _LAUNCH.format(folders=folders, packages=packages, worker=os.getpid())
+    launch = _LAUNCH.format(
+        folders=folders, packages=packages, worker=os.getpid(), collecting=COLLECTING
+    )
     command = [sys.executable, "-P", "-c", launch, "-f", "{connection_file}"]
     with files.replacing(scratch / "kernels/python3/kernel.json") as file:
         file.write_text(json.dumps({"argv": command, "env": environment, "language": "python"}))
