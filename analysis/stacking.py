@@ -189,7 +189,7 @@ class Stack:
                     hooks.enter_context(wide.register_forward_hook(partial(self._hand_round, own)))
             output = self.network(self._layout.stacked(inputs))
         # Copies, since a loss may write to its own, and a guide's safeguard looks through a view.
-        return [*torch.unbind_copy(self._layout.split(output))]
+        return [part.clone() for part in self._layout.split(output).unbind()]
 
     def _hand_round(self, layers: list[nn.Module], wide: nn.Module, args: Any, x: Tensor) -> Any:
         """Call each member's hooks on its own part of a layer's output."""

@@ -103,7 +103,12 @@ def test_a_result_comes_back_from_disk_unless_damaged_or_fresh(at):
 def test_the_store_keeps_to_its_limit_and_gives_up_checkpoints_first(at, monkeypatch):
     p = at()
     for number in range(3):
-        kept(p, "code", str(number), lambda p: xr.Dataset({"x": ("n", np.zeros(10_000))}))
+        kept(
+            p,
+            "code",
+            str(number),
+            lambda p: xr.Dataset({"x": ("n", np.random.default_rng(0).random(10_000))}),
+        )
     (checkpoint := p.store.folder / "code" / "latest.pt").write_bytes(bytes(1000))
     monkeypatch.setenv("ANALYSIS_STORE_GB", "2e-4")
     p.store.prune()
