@@ -5,6 +5,7 @@ layer becomes a batch of products, and a convolution or batch norm has a group o
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -100,7 +101,8 @@ class Stack:
         for wide in self._weights:
             for weight in (wide, *self._columns[wide]):
                 weight.grad = None
-        values = self._evaluated(losses)
+        values: list[Tensor] = []
+        self._evaluate(losses, [], values)
         torch.stack(values).sum().backward()
         for wide in self._weights:
             own = self._columns[wide]
@@ -150,35 +152,32 @@ class Stack:
         optimizer.param_groups = [optimizer.param_groups[0] | {"params": [*optimizer.state]}]
         return optimizer
 
-    def _evaluated(self, losses: Sequence[Callable[[], Tensor]]) -> list[Tensor]:
-        """Each loss is ordinary code that calls its member, perhaps with a guide's hooks on it.
+    def _evaluate(
+        self, losses: Sequence[Callable[[], Tensor]], inputs: list[Tensor], values: list[Tensor]
+    ) -> list[Tensor]:
+        """Fill `values` with the losses that have given no `inputs` yet, and return all outputs.
 
-        That call starts the next loss before it returns, and the last runs the wide network.
+        Each loss is ordinary code that calls its member, perhaps with a guide's hooks on it. That
+        call starts the next loss before it returns, and the last runs the wide network.
         """
-        values: dict[int, Tensor] = {}
-        inputs: list[Tensor] = []
-        outputs: list[Tensor] = []
+        if (i := len(inputs)) == len(losses):
+            return self._forward(inputs)
+        member, outputs = self._members[i], list[Tensor]()
 
-        def start(i: int) -> None:
-            if i == len(losses):
-                outputs.extend(self._forward(inputs))
-                return
-            vars(self._members[i])["forward"] = partial(forward, i)
-            try:
-                values[i] = losses[i]()
-            finally:
-                vars(self._members[i]).pop("forward", None)
-
-        def forward(i: int, x: Tensor) -> Tensor:
+        def forward(x: Tensor) -> Tensor:
             if not torch.is_grad_enabled():  # As when a network is its own guide.
-                return type(self._members[i]).forward(self._members[i], x)
-            del vars(self._members[i])["forward"]
-            inputs.append(x)
-            start(i + 1)
+                return type(member).forward(member, x)
+            del vars(member)["forward"]
+            outputs.extend(self._evaluate(losses, [*inputs, x], values))
             return outputs[i]
 
-        start(0)
-        return [values[i] for i in range(len(losses))]
+        vars(member)["forward"] = forward
+        try:
+            value = losses[i]()
+        finally:
+            vars(member).pop("forward", None)
+        values.insert(0, value)  # The later losses have ended already.
+        return outputs
 
     def _forward(self, inputs: list[Tensor]) -> list[Tensor]:
         if len({x.shape for x in inputs}) > 1:
@@ -227,10 +226,10 @@ class _Layout(NamedTuple):
 
 
 def _widen(layer: Any, layout: _Layout) -> None:
-    own = layer.forward
+    own, layer = type(layer).forward, weakref.proxy(layer)  # Or it would keep itself alive.
 
     def by_channel(x: Tensor) -> Tensor:
-        found = own(x.reshape(len(x) // layout.members, -1, *x.shape[2:]))
+        found = own(layer, x.reshape(len(x) // layout.members, -1, *x.shape[2:]))
         return found.reshape(len(x), -1, *found.shape[2:])
 
     def linear(x: Tensor) -> Tensor:

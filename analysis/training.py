@@ -108,12 +108,13 @@ def train(
                 records[step] = measure(model)
 
     def next_loss() -> Tensor:
+        is_first = stream.first is None
         x, y = next(stream)
         if channels_last and isinstance(x, Tensor) and x.ndim == 4:
             x = x.clone(memory_format=torch.channels_last)
         output, penalty = guided(x) if guided else (probing.call(model, x), None)
         value = scoring.loss(x, output, y)
-        if not run.taken:
+        if is_first:
             scoring.require_same_kind(stream.labels)
         return value if penalty is None else value + penalty
 

@@ -1,5 +1,6 @@
 """Runs that train as one stack end as they would one by one, or else do not stack."""
 
+import gc
 import random
 import warnings
 from functools import partial
@@ -175,6 +176,22 @@ def test_large_networks_form_small_stacks(stacks, monkeypatch):
     monkeypatch.setattr(stacking, "chunk_elements", lambda device: each * 5 // 8)
     assert_as_one_by_one(zoo)
     assert sorted({*stacks}) == [1, 2]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_training_frees_its_tensors_without_a_search_for_garbage(together):
+    """Such searches are rare, and know nothing of how full a GPU is."""
+    train = partial(trained, partial(zoo, "deep_fcn"), lambda model: {}, together)
+    train()  # What it imports leaves garbage of its own.
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        train()
+        gc.collect()
+        assert not sum(isinstance(thing, torch.Tensor) for thing in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_repeats_that_share_a_network_are_refused():
