@@ -45,6 +45,7 @@ notebooks: $(ENVIRONMENT)
 # Rebuild what is out of date of the shipped results, and the docs' tables that come from them.
 evidence: $(ENVIRONMENT)
 	$(BIN)/python -m tests.evidence $(ARGS)
+	$(BIN)/python -m tests.evidence --second-seed $(ARGS)
 	$(BIN)/python -m tests.evidence --default $(ARGS)
 	$(BIN)/python docs/make_verdicts.py
 

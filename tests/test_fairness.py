@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from analysis import catalogue, results
+from analysis import results
 from analysis.notebook import claims, saving
-from tests.evidence import Evidence
+from tests.evidence import SHIPPED, Evidence
 
 MIRRORED = {"holds": "fails", "fails": "holds"}
 PAIRED = "difference", "log10 ratio"
@@ -15,11 +15,11 @@ PAIRED = "difference", "log10 ratio"
 
 @pytest.fixture(scope="module")
 def shipped(tmp_path_factory):
-    """A notebook's definitions at the full preset, and its shipped outcomes."""
+    """A notebook's definitions at a full preset, and its shipped outcomes."""
 
     @cache
-    def load(name):
-        found = Evidence(name, output_dir=tmp_path_factory.mktemp(name))
+    def load(name, preset="full"):
+        found = Evidence(name, preset, output_dir=tmp_path_factory.mktemp(name))
         return found, saving.outcomes_in(results.load(found.path))
 
     return load
@@ -28,7 +28,7 @@ def shipped(tmp_path_factory):
 def judged(notebook, experiment, result=None):
     found, outcomes = notebook
     record, result = outcomes[experiment].record, result or outcomes[experiment].result
-    made = found.study.experiments[experiment].judged(found.p, record, result).claims
+    made = found.study.experiments[experiment].judged(found.offline, record, result).claims
     return {claim.statement: claim for claim in made}
 
 
@@ -45,11 +45,11 @@ def mirrored(monkeypatch, notebook, experiment, statements):
         return judged(notebook, experiment)
 
 
-@pytest.mark.parametrize("name", catalogue.STUDIES)
+@pytest.mark.parametrize(("name", "preset"), SHIPPED)
 def test_mirroring_an_effect_swaps_holds_and_fails_and_changes_no_premise(
-    monkeypatch, shipped, name
+    monkeypatch, shipped, name, preset
 ):
-    notebook = shipped(name)
+    notebook = shipped(name, preset)
     for experiment, outcome in notebook[1].items():
         paired = {c.statement: c for c in outcome.claims if c.scale in PAIRED}
         together = mirrored(monkeypatch, notebook, experiment, paired)

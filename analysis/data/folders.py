@@ -17,7 +17,7 @@ from analysis.data.containers import Data, Request, listed, reserve
 from analysis.files import entries, read_text
 
 IN_TORCHVISION = {name.lower(): name for name in ("MNIST", "CIFAR10", "CIFAR100", "SVHN")}
-IN_TORCHVISION["fashion-mnist"] = "FashionMNIST"
+IN_TORCHVISION |= {"fashion-mnist": "FashionMNIST", "cifar10-16": "CIFAR10"}
 
 _LEVELS = {"class": -1, "context": -2}  # In context/class.
 _NICO = {"autumn", "dim", "grass", "outdoor", "rock", "water"}
@@ -172,6 +172,8 @@ def read_downloaded(request: Request) -> Data:
     finally:
         socket.setdefaulttimeout(timeout)
     x = [np.asarray(split.data) for split in splits]
+    if request.name == "cifar10-16":
+        x = [part.reshape(-1, 16, 2, 16, 2, 3).mean((2, 4)).round().astype(np.uint8) for part in x]
     y = [np.asarray(split.labels if is_svhn else split.targets) for split in splits]
     classes = [*"0123456789"] if is_svhn else splits[0].classes
     return replace(arrays.from_arrays(request, x, [y], classes), also_read=(str(kept_in),))

@@ -267,8 +267,8 @@ def _overview(study: Study, listed: dict[str, Experiment], p: Setting) -> Sheet:
         outcome, source = study.outcome(name, p), "this run"
         basis.include(name, outcome)
         if outcome is None:
-            outcome = saving.shipped_outcome(study.name, experiment)
-            source = "shipped" if outcome else "not run"
+            shipped = saving.shipped_outcome(study.name, experiment)
+            outcome, source = (shipped.outcome, "shipped") if shipped else (None, "not run")
         question = tables.listing(experiment.question, outcome.claims if outcome else [])
         if outcome is None:
             verdicts = ""

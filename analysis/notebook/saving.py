@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -94,26 +94,38 @@ def require_place(path: Path, *, is_sweep: bool = False) -> None:
         raise FileExistsError(files.in_the_way(path, f"the result of a {kind}"))
 
 
-def shipped(notebook: str) -> xr.DataTree:
-    """The result of this notebook's `full` preset, which comes with the package."""
-    return results.load(shipped_path(checks.one_of("notebook", notebook, catalogue.STUDIES)))
+def shipped(notebook: str, preset: str = "full") -> xr.DataTree:
+    """The result of this notebook's `full` or `full_…` preset, which comes with the package."""
+    presets = shipped_presets(checks.one_of("notebook", notebook, catalogue.STUDIES))
+    return results.load(shipped_path(notebook, checks.one_of("preset", preset, presets)))
 
 
-def shipped_path(notebook: str) -> Path:
-    return catalogue.FOLDER / "evidence" / f"{notebook}.nc"
+def shipped_presets(notebook: str) -> list[str]:
+    return sorted(file.stem for file in catalogue.FOLDER.glob(f"presets/{notebook}/full*.yaml"))
 
 
-def shipped_outcome(notebook: str | None, experiment: Experiment) -> Outcome | None:
+def shipped_path(notebook: str, preset: str = "full") -> Path:
+    return catalogue.FOLDER / "evidence" / f"{notebook}{preset.removeprefix('full')}.nc"
+
+
+class Shipped(NamedTuple):
+    outcome: Outcome
+    preset: str
+    parameters: dict[str, Any]
+
+
+@cache
+def shipped_outcomes(notebook: str | None) -> dict[str, Shipped]:
+    """An experiment's is that of `full`, unless a `full_…` preset runs it too."""
+    found = {}
+    for preset in shipped_presets(notebook) if notebook in catalogue.STUDIES else ():
+        if (path := shipped_path(notebook, preset)).exists():
+            parameters = json.loads((tree := results.load(path)).attrs["parameters"])
+            found |= {n: Shipped(own, preset, parameters) for n, own in outcomes_in(tree).items()}
+    return found
+
+
+def shipped_outcome(notebook: str | None, experiment: Experiment) -> Shipped | None:
     """None if there is none, or if the experiment's protocol is another by now."""
-    outcome = _shipped_outcomes(notebook).get(experiment.name)
-    return outcome if outcome and outcome.code == Reach(experiment).hash else None
-
-
-@cache
-def shipped_parameters(notebook: str) -> dict[str, Any]:
-    return json.loads(shipped(notebook).attrs["parameters"])
-
-
-@cache
-def _shipped_outcomes(notebook: str | None) -> dict[str, Outcome]:
-    return outcomes_in(shipped(notebook)) if notebook and shipped_path(notebook).exists() else {}
+    found = shipped_outcomes(notebook).get(experiment.name)
+    return found if found and found.outcome.code == Reach(experiment).hash else None

@@ -191,20 +191,20 @@ class Sheet:
         about = f'Not run. To run it, add "{experiment.name}" to experiments, or press Run.'
         # The command line's notebook records that run alone.
         is_recorded = "ANALYSIS_EVENTS" in os.environ
-        found = None if is_recorded else saving.shipped_outcome(study.name, experiment)
-        if not (found and found.result):
+        shipped = None if is_recorded else saving.shipped_outcome(study.name, experiment)
+        if not (shipped and shipped.outcome.result):
             may_read = study.names - {*saving.DECIDE_NO_NUMBER}
             return cls(basis, tables.paragraphs([about]), may_read=may_read)
-        given = Reader(study.values() | saving.shipped_parameters(str(study.name)), Store())
-        made = drawn(experiment.draw, found.result.copy(), given)
+        given = Reader(study.values() | shipped.parameters, Store())
+        made = drawn(experiment.draw, shipped.outcome.result.copy(), given)
         for figure in made.figures:  # In the picture itself, since pictures get copied.
             title = "\n".join(filter(None, [_SHIPPED, figure.get_suptitle()]))
             figure.suptitle(title, color="#9a6f00", fontsize=9.5)
-        about += " The figure and verdicts here are the shipped result of the full preset: "
+        about += f" The figure and verdicts are the shipped result of the preset {shipped.preset}: "
         about += f"{given.model} on {given.dataset}, with {given.repeats} repeats."
         sheet = cls._drawn(basis, made)
-        sheet.words, sheet.made = tables.remarks([about]) + sheet.words, found.claims
-        sheet.may_read = found.record.reads.keys()
+        sheet.words, sheet.made = tables.remarks([about]) + sheet.words, shipped.outcome.claims
+        sheet.may_read = shipped.outcome.record.reads.keys()
         return sheet
 
     @property

@@ -88,7 +88,8 @@ def of_result(result: Path, notebook: Path | None) -> Contents:
         first = saved.study.key if is_shown else drawn[0]
         contents.exhibits.sort(key=lambda exhibit: exhibit.name != first)
     contents.answer = _answer(contents, saved)
-    if not saved.is_sweep and (card := scorecard.picture("Claim", saved.claims)):
+    tests = [] if saved.is_sweep else scorecard.tests_in(saved.claims)
+    if card := scorecard.picture({"Claim": scorecard.entries(saved.original, tests)}):
         contents.scorecard = base64.b64encode(card).decode()
     files.write(kept, contents.model_dump_json(), {"result": digest, "notebook": drawn_by})
     return contents

@@ -214,3 +214,16 @@ def test_tiny_imagenet_is_read_from_its_folder(tiny_imagenet):
     (tiny_imagenet / "val" / "images" / "17.JPEG").write_text("broken")
     with pytest.raises(ValueError, match=r"17\.JPEG is missing or is not a whole image"):
         data.load(tiny_imagenet)
+
+
+def test_cifar10_16_is_cifar10_averaged_over_squares_of_four_pixels(monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
+
+    class Downloaded:
+        def __init__(self, root, train, download):
+            self.data, self.targets, self.classes = pixels, [0, 1] * 10, ["cat", "dog"]
+
+    monkeypatch.setattr("torchvision.datasets.CIFAR10", Downloaded)
+    whole, halved = data.load("cifar10").train, data.load("cifar10-16").train
+    assert torch.equal(halved.y, whole.y)
+    assert (halved.x - torch.nn.functional.avg_pool2d(whole.x, 2)).abs().max() < 0.51 / 255

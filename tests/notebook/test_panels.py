@@ -334,9 +334,8 @@ def others(notebook, monkeypatch):
         source = CELLS[FIT].replace("fit", name).removesuffix(f"{name}.show()\n")
         notebook.run(source.replace("seed):", f'seed):\n    """Is it {name}?\n\n    Why not."""'))
     study = notebook.shell.user_ns["study"]
-    shipped = {"second": study.outcome("fit", study.now())}
+    shipped = {"second": saving.Shipped(study.outcome("fit", study.now()), "full", {})}
     monkeypatch.setattr(saving, "shipped_outcome", lambda notebook, own: shipped.get(own.name))
-    monkeypatch.setattr(saving, "shipped_parameters", lambda notebook: {})
     notebook.set("experiments = 'fit,first'")
 
 

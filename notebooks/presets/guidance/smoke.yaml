@@ -38,3 +38,5 @@ n_validation: 16
 kept_dimension: 4
 weight_factors: [0.5, 2]
 baselines: [distillation, auxiliary, raw input]
+bare_depth: 3
+tried_factors: [1, 3]

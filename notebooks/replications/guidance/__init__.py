@@ -2,6 +2,7 @@
 
 from replications.guidance.base import study
 from replications.guidance.deep_fcn import guides, auxiliary, controls
+from replications.guidance.alternatives import alternatives
 from replications.guidance.layers import alignment_order, rank, pairings
 from replications.guidance.other_targets import wide_fcn, deep_convnet
 from replications.guidance.synthetic import copy_paste, parity
@@ -23,6 +24,7 @@ from replications.guidance.requirements import check_parameters
 
 __all__ = [
     "alignment_order",
+    "alternatives",
     "auxiliary",
     "check_parameters",
     "collisions",

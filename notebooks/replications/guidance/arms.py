@@ -2,6 +2,9 @@
 
 none                 It gets no help.
 trained, untrained   Guidance by that guide.
+safeguarded          Guidance by the trained guide, with our safeguard on the paper's formula.
+Kaiming start        No help, but weights drawn so that a signal keeps its size through the layers.
+identity start       No help, but each layer between two of one size starts by passing its input on.
 distillation         The softened predictions of the trained guide.
 untrained teacher    Those of the untrained guide.
 auxiliary            A classifier on each layer that guidance would use, and no guide.
@@ -11,7 +14,7 @@ noise-fed guide      Guidance by the untrained guide, which is shown Gaussian no
 noise start          Alignment with the untrained guide on noise, and then no help.
 regulariser          A penalty that holds the dimension of each hidden layer.
 
-Within a repeat, all arms start from the same weights and see the same batches.
+Within a repeat all arms see the same batches, and all but the two starts have the same weights.
 """
 
 from collections.abc import Callable
@@ -29,7 +32,8 @@ GUIDES = ["trained", "untrained"]
 THREE = ["none", *GUIDES]
 TEACHERS = ["distillation", "untrained teacher"]
 BASELINES = ["distillation", "auxiliary", "raw input", "other batch", "untrained teacher"]
-UNGUIDED = ["none", *TEACHERS, "auxiliary", "noise start", "regulariser"]
+STARTS = ["Kaiming start", "identity start"]
+UNGUIDED = ["none", *STARTS, *TEACHERS, "auxiliary", "noise start", "regulariser"]
 UNTRAINED = ["untrained", "untrained teacher", "noise-fed guide", "noise start"]
 
 Pairs = list[tuple[str, str]]  # A layer of the guide, and one of the target.
@@ -136,6 +140,26 @@ def keeps_dimension(dimension: int, rows: Tensor, guide_rows: Tensor) -> Tensor:
     return 1 - guidance.dimension_penalty(rows, dimension)
 
 
+@torch.no_grad()
+def restart(target: nn.Module, arm: str) -> nn.Module:
+    """A recurrent layer's usual good start is orthogonal, which stands in for Kaiming's."""
+    for layer in target.modules():
+        if isinstance(layer, nn.RNNBase):
+            start = nn.init.eye_ if arm == "identity start" else nn.init.orthogonal_
+            for name, weight in layer.named_parameters():
+                if name.startswith("weight_hh"):
+                    start(weight)
+        elif isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            outputs, inputs, *kernel = layer.weight.shape
+            if arm == "identity start" and outputs == inputs:
+                (nn.init.dirac_ if kernel else nn.init.eye_)(layer.weight)
+            else:
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if layer.bias is not None:
+                layer.bias.zero_()
+    return target
+
+
 def helped(
     p: Setting,
     arm: str,
@@ -149,6 +173,8 @@ def helped(
     layers = [layer for _, layer in pairs]
     if arm == "none":
         return {"model": target}
+    if arm in STARTS:
+        return {"model": restart(target, arm)}
     if arm in TEACHERS:
         taught = guidance.Distillation(target, guide, reverse=p.reverse_kl)
         return {"model": taught, "loss": taught.loss}
@@ -165,8 +191,7 @@ def helped(
         guide, pairs = RawInput(), [("input", layer) for layer in layers]
     special = {"other batch": ShownTheBatchBefore, "noise-fed guide": ShownNoise}
     kind = special.get(arm, guidance.Guidance)
-    # Without our safeguard, this is the paper's formula.
-    guided = kind(target, guide, pairs=pairs, safeguard=False, **options)
+    guided = kind(target, guide, pairs=pairs, safeguard=arm == "safeguarded", **options)
     return {"model": target, "guided": guided}
 
 

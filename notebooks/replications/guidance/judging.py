@@ -1,16 +1,17 @@
 """How arms are scored, and the claims that every pair of target and guide makes.
 
 As in the paper, an arm is scored at the checkpoint where its validation loss, as a mean over the
-repeats, is lowest. The paper trains until that loss has stopped falling, and most of our arms are
-still improving when their budget ends. So every verdict is about this short budget, whichever way
-it goes: an arm that is ahead may yet be caught, and one that is behind may yet catch up.
+repeats, is lowest. The paper trains until that loss has stopped falling. We call an arm settled if
+its mean over the last third of the budget is less than 5%, or 0.05, below its lowest value before.
+With `must_settle` a claim is tested only if both its arms are settled. Otherwise a verdict is about
+the budget, whichever way it goes: an arm that is ahead may yet be caught.
 
 In the paper the guide's architecture suits the task far better than the target's. So the claims of
 its tables are tested only where our trained guide is better than the target in both compared arms.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -57,6 +58,20 @@ def chosen(result: xr.Dataset, measure: str = "test_accuracy") -> xr.DataArray:
     return variable(result, measure).isel(step=best, drop=True)
 
 
+def has_settled(result: xr.Dataset) -> xr.DataArray:
+    loss = result.validation_loss.mean("repeat")
+    earlier = loss.head(step=max(1, 2 * loss.step.size // 3)).min("step")
+    late = loss.tail(step=max(1, loss.step.size // 3)).mean("step")
+    return earlier - late < 0.05 * earlier.clip(min=1)
+
+
+def if_settled(claim: Claim, arms: xr.Dataset) -> Claim:
+    if not np.any(arms.get("must_settle", False)):
+        return claim
+    reason = "An arm's validation loss is still falling. Give the target more steps."
+    return claim.given(has_settled(arms), reason)
+
+
 def halves(values: xr.DataArray, dimension: str) -> tuple[xr.DataArray, xr.DataArray]:
     size = {dimension: max(1, values.sizes[dimension] // 2)}
     return values.head(size).mean(dimension), values.tail(size).mean(dimension)
@@ -76,15 +91,16 @@ def beats(
     if at_end:
         words = f"final {words}"
     better = claims.greater if measure.endswith("accuracy") else claims.less
-    return better(
-        statement, *pair(values, **{hue: [first, second]}), f"{words}, {first} against {second}"
-    )
+    arms: dict[str, Any] = {hue: [first, second]}
+    made = better(statement, *pair(values, **arms), f"{words}, {first} against {second}")
+    return if_settled(made, result.sel(arms))
 
 
 def matches(statement: str, result: xr.Dataset, first: str, second: str) -> Claim:
     control = f"test {scores.word(result)}, {first} against {second}"
     both = pair(chosen(result), arm=[first, second])
-    return claims.within(statement, *both, control, margin=0.05)
+    made = claims.within(statement, *both, control, margin=0.05)
+    return if_settled(made, result.sel(arm=[first, second]))
 
 
 def published(claim: Claim, source: str, first: float, second: float) -> Claim:
@@ -108,8 +124,8 @@ def if_guide_is_better(claim: Claim, result: xr.Dataset, row: Row, *targets: xr.
     """The claim is tested only if the trained guide beats each of these scores of a target."""
     own = variable(result, row.measure.replace("test", "guide")).sel(guide="trained", drop=True)
     better = np.less if row.measure == "test_loss" else np.greater
-    reason = "The trained guide is not better than the target in both arms of every repeat."
-    premise = [better(own, target) for target in targets]
+    reason = "On average the trained guide is not better than the target in both arms."
+    premise = [better(own.mean(), target.mean()) for target in targets]
     return claim.given(premise, f"{reason} Raise {row.guide_budget}.")
 
 
@@ -148,6 +164,7 @@ def gains_little(result: xr.Dataset, row: Row) -> Claim:
     guided, alone = pair(chosen(result), guide=["untrained", "none"])
     statement = about(row, "an untrained guide gains less than 0.05")
     made = claims.less(statement, guided, alone + 0.05, "test score, untrained against none + 0.05")
+    made = if_settled(made, result.sel(guide=["untrained", "none"]))
     effect = (row.untrained - row.none) / 100 - 0.05
     return made.paper(row.source, f"{row.untrained}% against {row.none}%", effect=effect)
 

@@ -21,7 +21,7 @@ from replications.guidance.deep_fcn import DEEP_FCN
 from replications.guidance.figures import ARM_COLOURS, arm_curves, draw_matching, draw_similarity
 from replications.guidance.images import MAIN, image_examples
 from replications.guidance.judging import halves, matched_sooner, variable
-from replications.guidance.runs import finished, kept_run, rate_of, run, settled
+from replications.guidance.runs import finished, kept_run, rate_of, recalibrated, run
 
 study.parameter(
     "early_step",
@@ -111,7 +111,7 @@ def rank(p: Setting, seed: int, guide: str) -> xr.Dataset:
     values.
     """
     with seeded(seed):
-        initial = settled(MAIN.target.build(p), image_examples(p, seed).seen)
+        initial = recalibrated(MAIN.target.build(p), image_examples(p, seed).seen)
     brief = p.but(steps=p.early_step or max(1, p.steps // 10))
     early = kept_run(brief, seed, MAIN, guide, rate_of(p, MAIN, guide)).target
     return dimensions_of(p, seed, finished(p, seed, MAIN, guide).target).assign(

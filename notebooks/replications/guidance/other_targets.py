@@ -29,6 +29,12 @@ study.parameter(
     kinds.Whole,
 )
 study.parameter(
+    "wide_examples",
+    None,
+    "Size of the wide target's training set. None takes n_examples.",
+    kinds.optional(kinds.whole(4)),
+)
+study.parameter(
     "long_steps",
     None,
     "The budget in wide_fcn, overfitting and noise. None takes twice steps.",
@@ -52,6 +58,10 @@ def long_budget(p: Setting) -> int:
     return p.long_steps or 2 * p.steps
 
 
+def ample(p: Setting) -> Setting:
+    return p.but(n_examples=p.wide_examples) if p.wide_examples else p
+
+
 WIDE = MAIN._replace(
     name="wide",
     target=Learner(
@@ -62,6 +72,8 @@ WIDE = MAIN._replace(
     guide=MAIN.guide._replace(
         budget=lambda p: guide_budget(p, p.guide_lr, p.wide_guide_steps), trained_once=True
     ),
+    batches=lambda p, seed: MAIN.batches(ample(p), seed),
+    examples=lambda p, seed: MAIN.examples(ample(p), seed),
     guided_lr=lambda p: None,
     kept=(),
 )

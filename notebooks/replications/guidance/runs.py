@@ -45,9 +45,15 @@ study.parameter(
     "Who chooses among lr_factors: guides (the arms none, trained and untrained) or all.",
     kinds.choice(["guides", "all"]),
 )
+study.parameter(
+    "must_settle",
+    False,
+    "Whether a claim is tested only if its arms' validation losses have stopped falling.",
+    kinds.Flag,
+)
 
 
-def settled(network: nn.Module, examples: Split) -> nn.Module:
+def recalibrated(network: nn.Module, examples: Split) -> nn.Module:
     """Batch norm's running statistics lag behind the weights, which makes a deep network's score
     jump from step to step. Recomputing them does not change the training."""
     batch = probing.placed(examples[:500].in_memory().x, network)
@@ -108,7 +114,7 @@ def fresh_run(
             guidance.align_on_noise(setup.pop("guided"), x, **on_noise, seed=seed)
 
     def measure(model: nn.Module) -> dict[str, Any]:
-        settled(target, seen)
+        recalibrated(target, seen)
         similarity = layer_similarity(p, target, guide, shown, pairs)
         found = scores_on(p, task, target, train=seen[:500], test=test, validation=validation)
         return {**found, **similarity}
@@ -174,11 +180,12 @@ def run(
     """Its curves, with the parameters in `but` changed. A target may be large, so few are kept."""
     keep = arm in task.kept and not options and not p.differences(but)
     lr = rate_of(p, task, arm, but, **options)
-    return curves_of(p.but(**but), seed, task, arm, lr, keep, **options)
+    curves = curves_of(p.but(**but), seed, task, arm, lr, keep, **options)
+    return curves.assign(must_settle=p.must_settle)
 
 
 def scored(p: Setting, seed: int, task: Task, arm: str, **options: Any) -> xr.Dataset:
     """As `run`, but only the target's scores and its learning rate."""
     curves = run(p, seed, task, arm, **options)
-    wanted = "train_", "test_", "validation_", "learning_rate"
+    wanted = "train_", "test_", "validation_", "learning_rate", "must_settle"
     return curves[[name for name in curves if str(name).startswith(wanted)]]

@@ -52,6 +52,12 @@ study.parameter(
     kinds.many(kinds.Whole),
 )
 study.parameter("parity_steps", 360, "The budget of both models in parity.", kinds.Whole)
+study.parameter(
+    "parity_examples",
+    None,
+    "Size of a fixed training set in parity. None takes sequence_examples.",
+    kinds.optional(kinds.whole(4)),
+)
 study.parameter("parity_depth", 1, "Layers of the transformer in parity.", kinds.Whole)
 study.parameter(
     "parity_width",
@@ -102,6 +108,10 @@ def parity_guide(p: Setting) -> nn.Module:
     return models.Recurrent(*BITS, padding=PARITY_PADDING, width=width, depth=1)
 
 
+def own_size(p: Setting) -> Setting:
+    return p.but(sequence_examples=p.parity_examples) if p.parity_examples else p
+
+
 COPYING = Task(
     "copying",
     target=Learner(copy_target, copy_budget, "sequence_lr"),
@@ -121,8 +131,8 @@ COUNTING = Task(
         lambda p: sequence_budget(p, p.parity_steps, p.parity_guide_lr),
         "parity_guide_lr",
     ),
-    batches=lambda p, seed: synthetic_batches(p, seed, bits_to_count, p.parity_lengths),
-    examples=lambda p, seed: synthetic_examples(p, seed, bits_to_count, p.parity_lengths),
+    batches=lambda p, seed: synthetic_batches(own_size(p), seed, bits_to_count, p.parity_lengths),
+    examples=lambda p, seed: synthetic_examples(own_size(p), seed, bits_to_count, p.parity_lengths),
     shape=lambda p: (max(p.parity_lengths),),
     scoring=lambda p: {},
 )
