@@ -24,9 +24,8 @@ others:
     - "neighbourhood: *"
   Deeper networks reach the second descent sooner:
     - "depth: *"
-  Width raises the peak, up to a point:
+  Wider networks peak higher:
     - "width: *higher"
-    - "width: *shrinks"
   Wider networks peak sooner:
     - "width: *sooner"
   GELU networks have the same three phases:
