@@ -12,6 +12,7 @@ give --again. A rebuild that was cut off goes on where it stopped.
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from analysis import catalogue, results
@@ -50,12 +51,15 @@ class Evidence:
         """The shipped outcomes whose protocol and values still stand, with today's claims."""
         if not self.path.exists():
             return {}
-        tree = results.load(self.path)
         return {
-            name: self.study.experiments[name].judged(self.offline, found.record, found.result)
-            for name, found in saving.outcomes_in(tree).items()
+            name: self.judged(name, found)
+            for name, found in saving.outcomes_in(results.load(self.path)).items()
             if found.code == self.protocols.get(name) and not self.p.differences(found.record.reads)
         }
+
+    def judged(self, name, found):
+        anew = self.study.experiments[name].judged(self.offline, found.record, found.result)
+        return replace(anew, record=found.record)  # The new one may name the stand-in data.
 
     def write(self, **new):
         found = self.current() | new

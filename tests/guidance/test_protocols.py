@@ -1,4 +1,6 @@
-"""The replication's rule for a settled arm, and its better starts."""
+"""How the replication scores its arms, and its better starts."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from torch import nn
 
 from replications.guidance.arms import restart
 from replications.guidance.judging import beats, has_settled
+from replications.guidance.penalties import disconnect
 
 FLAT, FALLING = [2, 1.5, 1.3, 1.2, 1.19, 1.18], [2, 1.8, 1.6, 1.4, 1.2, 1]
 OVERFITTING, NEAR_ZERO = [1.5, 1, 1.2, 1.5, 1.8, 2], [1, 0.3, 0.1, 0.04, 0.02, 0.01]
@@ -31,6 +34,16 @@ def test_either_arm_that_is_still_improving_voids_a_claim_that_must_settle(losse
     assert beats("A wins", result(*losses), "a", "b").verdict == "not tested"
     assert beats("A wins", result(*losses, must_settle=False), "a", "b").verdict == "holds"
     assert beats("A wins", result(FLAT, FLAT), "a", "b").verdict == "holds"
+
+
+def test_a_gain_that_ends_when_the_guide_is_dropped_does_not_count_as_remaining():
+    arms = ["none", "trained, dropped", "untrained, dropped"]
+    accuracy = np.array([[0.5, 0.5, 0.5], [0.9, 0.4, 0.4], [0.9, 0.8, 0.8]])
+    accuracy = accuracy * np.array([0.99, 1, 1.01])[:, None, None]
+    found = xr.Dataset({"test_accuracy": (("repeat", "arm", "step"), accuracy)})
+    found = found.assign(validation_loss=1 - found.test_accuracy, arm=arms, step=[10, 20, 30])
+    made = disconnect._claims(found, SimpleNamespace(steps=30, disconnect_step=None))
+    assert [claim.verdict for claim in made] == ["fails", "holds"]
 
 
 def test_after_an_identity_start_layers_of_one_size_pass_their_input_on():

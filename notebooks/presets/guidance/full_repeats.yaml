@@ -1,5 +1,7 @@
 # The experiments of full whose effects are too small for five repeats.
-experiments: [guides, rank, wide_fcn, copy_paste, parity, distillation, disconnect, overfitting]
+experiments:
+  [guides, alignment_order, rank, wide_fcn, copy_paste, parity, distillation, disconnect,
+   overfitting]
 repeats: 12
 seed: 2
 baselines: [distillation, untrained teacher]

@@ -36,12 +36,12 @@ def arm_dots(values: xr.DataArray, hue: str, ax: Axes) -> Axes:
     return ax
 
 
-def draw_arms(result: xr.Dataset, count: int = 2) -> Sequence[Axes]:
-    """Test scores through training and at the chosen checkpoint, in the first two of the panels."""
+def draw_arms(result: xr.Dataset, count: int = 2, after: int = 0) -> Sequence[Axes]:
+    """Test scores through training, and at the checkpoint chosen among those `after` a step."""
     axes = plotting.panels(count, size=(6.5 + count, 3.6))
     through_training = variable(result, "test_accuracy").mean("repeat")
     arm_curves(through_training, "step", "arm", axes[0]).set_title("through training")
-    ends = arm_dots(chosen(result), "arm", axes[1])
+    ends = arm_dots(chosen(result.sel(step=result.step > after)), "arm", axes[1])
     ends.set(title="at the chosen checkpoint", xlabel="kind of help")
     return axes
 

@@ -141,7 +141,7 @@ def disconnect(p: Setting, seed: int, arm: str) -> xr.Dataset:
     """Does the gain remain if the guide is dropped early?
 
     It would if the guide only leads the target to a good starting point, as the paper suggests. We
-    drop it after `disconnect_step`.
+    drop it after `disconnect_step`, and the claims choose among the checkpoints after that.
     """
     if arm in THREE:
         return scored(p, seed, MAIN, arm)
@@ -150,16 +150,18 @@ def disconnect(p: Setting, seed: int, arm: str) -> xr.Dataset:
 
 @disconnect.claims
 def disconnect_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
+    # At an earlier checkpoint, the target would still be under its guide.
+    later = result.sel(step=result.step > dropped_after(p))
     for guide in GUIDES:
         statement = f"The {guide} guide still helps if it is dropped early"
-        yield beats(statement, result, f"{guide}, dropped", "none").paper("§6")
+        yield beats(statement, later, f"{guide}, dropped", "none").paper("§6")
 
 
 @disconnect.figure
 def disconnect_figure(result: xr.Dataset, p: Setting) -> None:
     """Each guide kept to the end, and dropped early."""
-    step = p.disconnect_step or p.steps // 3
-    draw_arms(result)[0].axvline(step, label="guide dropped", **plotting.REFERENCE)
+    step = dropped_after(p)
+    draw_arms(result, after=step)[0].axvline(step, label="guide dropped", **plotting.REFERENCE)
 
 
 def weighings(p: Setting) -> dict[str, float]:
