@@ -28,7 +28,8 @@ DATASETS = {
     "cifar10-16": "CIFAR-10 at 16 px",
 }
 OTHER_DATA = {  # Of the experiments that take no examples from `dataset`.
-    "no data": "spectrum architectures closed_form",
+    "random inputs": "spectrum architectures",
+    "the paper's formulas": "closed_form",
     "synthetic data": "donut memorisation eigen_index simplicity unit_probes theorem_mlp "
     "theorem_conv copy_paste collisions parity",
     "Python's help pages": "language large_language",

@@ -26,7 +26,7 @@ from analysis.notebook.setting import Setting
 from analysis.notebook.study import Study
 from analysis.notebook.widgets import Explorer
 
-_SHIPPED = "Shipped result of the full preset, not of this notebook's parameters"
+_SHIPPED = "Shipped result of a preset, not of this notebook's parameters"
 
 
 @dataclass

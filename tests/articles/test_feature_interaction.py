@@ -106,3 +106,8 @@ def test_the_limits_describe_the_shipped_run(article):
     counts = result["thresholds"].n_clusters.sel(k=50, data_percentile=90).mean("repeat")
     theirs, ours = counts.sel(corr_percentile=[90, 99]).values
     assert article.says(f"gives {theirs:.0f}, and the 99th gives {ours:.0f}")
+
+
+def test_on_cifar_agreement_stays_close_to_accuracy_in_every_fifth():
+    gaps = shipped("feature_interaction", "full_cifar10")["repartition"].gap
+    assert abs(gaps).mean("repeat").max() < 0.05

@@ -105,7 +105,9 @@ def test_the_memorisation(article):
 
 def test_what_the_closing_words_take_from_the_shipped_run(article):
     result = shipped("geometry_bias")
-    accuracy = result["pruning"].accuracy.mean(["repeat", "share"])
+    on_cifar = shipped("geometry_bias", "full_cifar10")
+    assert on_cifar["claims"].verdict[on_cifar["claims"].experiment == "conjecture"][0] == "holds"
+    accuracy = on_cifar["pruning"].accuracy.mean(["repeat", "share"])
     loss = accuracy.sel(dropped="random") - accuracy.sel(dropped="lowest")
     assert article.says(f"ends {100 * loss:.0f} points *below* dropping at random")
     ratio = result["pooling"].participation_ratio.mean("repeat")

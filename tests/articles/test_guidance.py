@@ -1,25 +1,44 @@
 from analysis.notebook import shipped
 from replications.guidance import toy
-from replications.guidance.judging import chosen
+from replications.guidance.alternatives import by_target
+from replications.guidance.judging import chosen, has_settled
 
 
 def means(result):
     return chosen(result).mean("repeat").to_series()
 
 
-def test_the_opening_and_the_close_describe_the_shipped_run(article):
-    evidence = {name: node.to_dataset() for name, node in shipped("guidance").items()}
-    scores = means(evidence["guides"])
-    assert min(scores["trained"], scores["untrained"]) > scores["none"] + 0.05
-    own = evidence["guides"].guide_accuracy.sel(guide="trained").mean()
-    assert article.says(f"the {own:.0%} that the trained guide scores")
-    for other in (
-        means(evidence["auxiliary"])["auxiliary"],
-        means(evidence["controls"])["raw input"],
-    ):
-        assert abs(other - scores["trained"]) < 0.05
-    parity = means(evidence["parity"])
+def test_the_opening_and_the_close_describe_the_shipped_runs(article):
+    repeated = shipped("guidance", "full_repeats")
+    for name in ("guides", "copy_paste"):
+        result = repeated[name].to_dataset()
+        scores = means(result)
+        assert min(scores["trained"], scores["untrained"]) > scores["none"] + 0.05
+        assert has_settled(result).sel(guide=["none", "trained", "untrained"]).all()
+    own = repeated["guides"].guide_accuracy.sel(guide="trained")
+    assert article.says(f"the {own.mean():.0%} that the trained guide scores") and own.size == 12
+    controls = means(shipped("guidance")["controls"].to_dataset())
+    assert abs(controls["raw input"] - controls["untrained"]) < 0.03
+    parity = means(repeated["parity"].to_dataset())
     assert article.says(f"costs it {100 * (parity['none'] - parity['trained']):.0f} points")
+
+
+def test_the_race_between_the_kinds_of_help(article):
+    results = by_target(shipped("guidance")["alternatives"].to_dataset()).values()
+    main, bare, rnn = map(means, results)
+    assert [own.idxmax() for own in (main, bare, rnn)] == ["identity start"] * 2 + ["Kaiming start"]
+    assert main["auxiliary"] > main["trained"] and bare["auxiliary"] > bare["safeguarded"]
+    for words in [
+        f"guidance reaches {main['trained']:.0%} and ours {main['safeguarded']:.0%}",
+        f"distillation's {main['distillation']:.0%}",
+        f"{main['auxiliary']:.0%} too, and the identity start {main['identity start']:.0%}",
+        f"formula stays at {bare['trained']:.0%}",
+        f"{bare['safeguarded']:.0%}, against the identity start's {bare['identity start']:.0%}",
+        f"gets {rnn['trained']:.0%} with its guide, and {rnn['Kaiming start']:.0%}",
+    ]:
+        assert article.says(words)
+    improving = [own.arm[~has_settled(own)].values.tolist() for own in results]
+    assert improving == [["safeguarded"], [], ["trained"]]
 
 
 def ends(*settings):

@@ -52,3 +52,12 @@ def test_train_against_test(article):
     assert article.says("at the peak, {:.1f} against {:.1f}".format(*close.sel(step=1000).values))
     assert article.says("they have {:.1f} against {:.1f}".format(*close.sel(step=20000).values))
     assert [*article.verdicts("train_test").values()] == ["fails", "holds"]
+
+
+def test_the_close_describes_the_shipped_runs_on_mnist():
+    wide, narrow = (
+        shipped("partition_density", preset)["claims"].verdict.to_series()
+        for preset in ("full_mnist_wide", "full_mnist")
+    )
+    assert wide["In the ascent complexity is higher at training points"] == "holds"
+    assert narrow["With large weights the network generalises while complexity falls"] == "fails"

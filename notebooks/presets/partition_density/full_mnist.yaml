@@ -1,6 +1,6 @@
 # The papers' data and a narrower network, which can be trained past its peak in every variant.
 experiments:
-  [phases, robustness, migration, exact_check, depth, width, gelu, data_size, random_labels, grokking]
+  [phases, robustness, migration, exact_check, width, gelu, data_size, random_labels, grokking]
 repeats: 12
 seed: 2
 dataset: mnist
@@ -9,5 +9,4 @@ trough_at: 0.003
 peak_at: 0.1
 epsilon: 0.1
 attack_steps: 10
-depths: [1, 4]
 widths: [24, 64]

@@ -83,12 +83,17 @@ def alternatives_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
                 yield beats(f"For the {name}, {words} beats {other}", own, arm, rival)
 
 
-@alternatives.figure
-def alternatives_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
-    """Each repeat's test accuracy at its arm's best learning rate and checkpoint."""
+def draw_alternatives(result: xr.Dataset) -> None:
     axes = plotting.panels(len(TARGETS), sharey=True, size=(10.5, 3.8))
     for ax, (name, own) in zip(axes, by_target(result).items(), strict=True):
         arm_dots(chosen(own), "arm", ax).set(title=name, xlabel="", ylabel="test accuracy")
         ax.label_outer()
+
+
+@alternatives.figure
+def alternatives_figure(result: xr.Dataset, p: Setting) -> Iterator[str]:
+    """Each repeat's test accuracy at its arm's best learning rate and checkpoint."""
+    draw_alternatives(result)
+    for name, own in by_target(result).items():
         if improving := own.arm[~has_settled(own)].values.tolist():
             yield f"For the {name}, these are still improving at the end: {', '.join(improving)}."

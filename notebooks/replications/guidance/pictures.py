@@ -1,4 +1,4 @@
-"""The pictures in the first half of the article, which use no parameter."""
+"""The article's pictures that use no parameter."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from analysis import plotting
 from analysis.notebook import shipped
+from replications.guidance.alternatives import draw_alternatives
 from replications.guidance.arms import THREE
 from replications.guidance.figures import ARM_COLOURS
 
@@ -23,7 +24,7 @@ def key_picture() -> None:
     plotting.use_style()
     left, right = plotting.panels(2, size=(8.5, 3.3), width_ratios=[1, 1.25])
     draw_method(left)
-    accuracy = shipped("guidance")["guides"].to_dataset().test_accuracy
+    accuracy = shipped("guidance", "full_repeats")["guides"].to_dataset().test_accuracy
     for arm in THREE:
         own = accuracy.sel(guide=arm)
         right.plot(own.step, own.mean("repeat"), ".-", color=ARM_COLOURS[arm], label=ARM_NAMES[arm])
@@ -31,6 +32,11 @@ def key_picture() -> None:
     right.set(xlabel="training step", ylabel="test accuracy of the target", ylim=(0, 0.65))
     right.yaxis.set_major_formatter("{x:.0%}")
     right.legend(loc="upper left", ncols=2, columnspacing=1)
+
+
+def show_alternatives() -> None:
+    plotting.use_style()
+    draw_alternatives(shipped("guidance")["alternatives"].to_dataset())
 
 
 def draw_method(ax: Axes) -> None:
