@@ -41,7 +41,7 @@ class Evidence:
         given = catalogue.preset(notebook, preset, name) if preset else {}
         given |= {"device": "cpu", "output_dir": output_dir, **changes}
         self.study = definitions.load(notebook, catalogue.cells(notebook), given)
-        self.p = self.study.now()
+        self.p = self.study.unchecked()  # Checking it would load the data.
         # Claims only ask the data for its classes, so judging them needs no download.
         self.offline = self.study.now(dataset=EMBEDDED)
         self.asked = self.study.asked(self.p)
@@ -73,7 +73,7 @@ class Evidence:
             reads = outcome.record.reads
             outcome.record.reads = {k: v for k, v in reads.items() if not k.startswith(FILE)}
         values = self.study.values() | {"experiments": [*found], "output_dir": "results"}
-        tree = saving.assemble(self.p, values, found, [])
+        tree = saving.assemble(self.study.now(), values, found, [])
         tree.attrs |= {"notebook": self.study.name, "sources": json.dumps({})}
         results.save(tree, self.path)
 
@@ -81,7 +81,7 @@ class Evidence:
         done = {} if again else self.current()
         for name in [name for name in self.asked if name in (only or [name]) and name not in done]:
             started = time.monotonic()
-            outcome = self.study.experiments[name].outcome(self.p, compute=True)
+            outcome = self.study.experiments[name].outcome(self.study.now(), compute=True)
             assert not outcome.skipped, outcome.skipped
             self.write(**{name: outcome})
             print(f"{self.path.stem}: {name} took {time.monotonic() - started:.0f} s", flush=True)

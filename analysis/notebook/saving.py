@@ -117,8 +117,10 @@ class Shipped(NamedTuple):
 @cache
 def shipped_outcomes(notebook: str | None) -> dict[str, Shipped]:
     """An experiment's is that of `full`, unless a `full_…` preset runs it too."""
-    found = {}
-    for preset in shipped_presets(notebook) if notebook in catalogue.STUDIES else ():
+    if notebook is None or notebook not in catalogue.STUDIES:
+        return {}
+    found: dict[str, Shipped] = {}
+    for preset in shipped_presets(notebook):
         if (path := shipped_path(notebook, preset)).exists():
             parameters = json.loads((tree := results.load(path)).attrs["parameters"])
             found |= {n: Shipped(own, preset, parameters) for n, own in outcomes_in(tree).items()}
