@@ -35,6 +35,13 @@ def test_the_second_seeds_results_are_current_and_share_no_repeat_with_the_first
             assert {*seeds}.isdisjoint(found.result.seed.values)
 
 
+@pytest.mark.parametrize("name", catalogue.NOTEBOOKS)
+def test_the_main_claims_keep_their_verdicts_on_the_second_seed(name):
+    second = VERDICTS["on_the_second_seed"](name)
+    for entry in VERDICTS["entries"](name):
+        assert not entry.is_main or second[entry.statement].verdict == entry.verdict
+
+
 def require_current(today):
     current = today.current()
     assert [*current] == today.asked
