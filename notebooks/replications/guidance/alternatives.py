@@ -86,7 +86,8 @@ def alternatives_claims(result: xr.Dataset, p: Setting) -> Iterable[Claim]:
 def draw_alternatives(result: xr.Dataset) -> None:
     axes = plotting.panels(len(TARGETS), sharey=True, size=(10.5, 3.8))
     for ax, (name, own) in zip(axes, by_target(result).items(), strict=True):
-        arm_dots(chosen(own), "arm", ax).set(title=name, xlabel="", ylabel="test accuracy")
+        arm_dots(chosen(own), "arm", ax)
+        ax.set(title=name, xlabel="kind of help", ylabel="test accuracy")
         ax.label_outer()
 
 
